@@ -1,0 +1,1 @@
+"""A registry and evaluator for image-to-3D generators."""

@@ -1,0 +1,32 @@
+"""The `forge` command: parse, call one function, print."""
+
+import sys
+from importlib import import_module
+
+from forgebench.cli.common import app, say
+from forgebench.errors import ForgeError
+
+# In the order of `forge --help`. Each module registers its commands on `app`.
+_COMMAND_MODULES = (
+    "demo",
+    "add",
+    "status",
+    "claim",
+    "tables",
+    "score",
+    "check",
+    "generate",
+    "prepare",
+    "audit",
+    "upkeep",
+)
+for _module in _COMMAND_MODULES:
+    import_module(f"{__name__}.{_module}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="forge")
+    except ForgeError as error:
+        say(f"error: {error}")
+        sys.exit(error.exit_code)

@@ -1,0 +1,28 @@
+"""Errors meant for the user. Each message names the file or object, the cause and what to do next."""
+
+
+class ForgeError(Exception):
+    """Printed without a traceback; the command exits with `exit_code`."""
+
+    exit_code = 2
+
+
+class InputError(ForgeError):
+    """A file, name or flag that cannot be used."""
+
+
+class WeightsUnavailable(ForgeError):
+    """A metric's network weights could not be had, or are not the pinned ones."""
+
+    def __init__(self, metric: str, reason: str) -> None:
+        super().__init__(metric, reason)
+        self.metric, self.reason = metric, reason
+
+    def __str__(self) -> str:
+        return f"no weights for {self.metric}: {self.reason}"
+
+
+class WorkerStopped(ForgeError):
+    """The machine is at fault (a broken CUDA context, a full disk), so no mesh is blamed."""
+
+    exit_code = 1

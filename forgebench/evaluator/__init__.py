@@ -1,0 +1,1 @@
+"""Plain data in, numbers out: rendering, appearance, geometry and placement."""

@@ -1,0 +1,1 @@
+"""Readers for meshes, cameras, photos and dataset layouts."""

@@ -1,0 +1,51 @@
+"""A mesh as the readers hand it on: a list of parts, each with its own material."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Wrap: TypeAlias = Literal["repeat", "clamp", "mirror"]
+
+
+@dataclass(frozen=True, eq=False)
+class Texture:
+    """Parts that use the same image hold the same `pixels` array."""
+
+    pixels: NDArray[np.uint8]  # (H, W, 4), row 0 on top; the fourth channel is never read
+    wrap: tuple[Wrap, Wrap] = ("repeat", "repeat")  # along u, along v
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Colour is texture × factor × vertex colour. With none of the three, the part has no colour.
+
+    Every vertex is finite and used by a face, and node transforms are applied. Vertices keep the file's sharing,
+    since antialiasing finds a triangle's neighbours by vertex index.
+    """
+
+    vertices: NDArray[np.float32]  # (V, 3)
+    faces: NDArray[np.int32]  # (F, 3)
+    uv: NDArray[np.float32] | None = None  # (V, 2) wherever there is a texture; v = 0 is the top row
+    texture: Texture | None = None
+    factor: tuple[float, float, float] | None = None
+    colours: NDArray[np.float32] | None = None  # (V, 3), 0 to 1
+
+    @property
+    def has_colour(self) -> bool:
+        return self.texture is not None or self.factor is not None or self.colours is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    parts: tuple[Part, ...]
+    sha256: str = ""  # of the bytes decoded, side files included
+    # Remarks by code, stored with the score: no_colour, grey_factor_ignored.
+    flags: dict[str, str] = field(default_factory=dict)
+
+    def geometry(self) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        """All parts' (V, 3) vertices and (F, 3) faces, joined in order."""
+        starts = np.cumsum([0] + [len(part.vertices) for part in self.parts[:-1]], dtype=np.int32)
+        faces = [part.faces + start for part, start in zip(self.parts, starts, strict=True)]
+        return np.concatenate([part.vertices for part in self.parts]), np.concatenate(faces)

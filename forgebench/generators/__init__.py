@@ -1,0 +1,1 @@
+"""Method definitions and their drivers."""

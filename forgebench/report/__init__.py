@@ -1,0 +1,1 @@
+"""Tables, statistics, exports and HTML, from registry rows."""

@@ -1,0 +1,51 @@
+"""Fixtures that any test may use."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
+settings.load_profile("seeded")
+if (SHARED / "weights").is_dir():
+    os.environ.setdefault("FORGE_WEIGHTS", str(SHARED / "weights"))
+
+
+def unavailable(reason):
+    """Skip on a machine that lacks something, but fail in CI, which must have it all."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        unavailable("needs the test data in ../shared, which is not part of the repository")
+    return SHARED
+
+
+@pytest.fixture
+def forge(tmp_path, monkeypatch, capsys):
+    """Run `forge ARGS...` in this process, from a fresh folder. Returns stdout, stderr and the exit code."""
+    from types import SimpleNamespace
+
+    from forgebench.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FORGE_DB", raising=False)
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def run(*args, code=0):
+        monkeypatch.setattr("sys.argv", ["forge", *map(str, args)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert code is None or (stop.value.code or 0) == code, f"exit {stop.value.code}\n{out}\n{err}"
+        return SimpleNamespace(out=out, err=err, code=stop.value.code or 0)
+
+    return run
