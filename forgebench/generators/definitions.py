@@ -1,16 +1,96 @@
 """What is known about a method: the shipped table, under a study's overrides and then a cell's."""
 
 import re
+import shlex
 import tomllib
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
+
+from forgebench.errors import InputError
+from forgebench.protocol import PLACEMENTS
+
+HUB_PREFIX = "hf:"
+DRIVERS_FOLDER = Path(__file__).with_name("drivers")
+SHIPPED_DRIVERS = {
+    "reconviagen": ("run_reconviagen.py",),
+    "amodal3r": ("run_amodal3r.py",),
+    "hunyuan3d": ("run_hunyuan3d.py",),
+    "cupid": ("run_cupid.py",),
+    "pixal3d-multi-view": ("run_pixal3d.py", "--pipeline", "multi_view"),
+    "pixal3d-recentered": ("run_pixal3d.py", "--pipeline", "recentered"),
+    "pixal3d-single-view": ("run_pixal3d.py", "--pipeline", "single_view"),
+    "visual-hull": ("run_visual_hull.py",),
+}
+FRONT_ONLY_DRIVERS = ("cupid", "pixal3d-single-view")
+
+# `${HOME}` and JSON's braces are not placeholders.
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+PLACEHOLDERS = (
+    "exp", "out", "objects_file", "selection", "shard", "nshards", "gpus", "scratch", "seed", "checkpoints",
+    "interpreter", "workdir", "dataset", "dataset_name", "setting", "views", "tags", "cell",
+)  # fmt: skip
+_SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
+
+_TEXT, _WORDS = "text", "text or a list of texts"
+_EXPECTED = {
+    **dict.fromkeys(["label", "placement", "interpreter", "workdir", "driver", "inputs"], _TEXT),
+    **dict.fromkeys(["collect", "dataset_name", "note"], _TEXT),
+    **dict.fromkeys(["command", "args", "checkpoints"], _WORDS),
+    "seed": "a whole number from 0 to 4294967295",
+    "batch": "a whole number above 0",
+    "all_gpus": "true or false",
+    "env": "a table of texts or numbers",
+    "when": "a table of tables, each named after a dataset, protocol or setting",
+}
+DEFINITION_KEYS = tuple(_EXPECTED)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """How one cell's meshes are made. docs/generation.md explains each key."""
+
+    name: str
+    label: str
+    dataset_name: str
+    placement: str = "none"
+    interpreter: str | None = None
+    workdir: str | None = None
+    driver: str | None = None
+    command: Sequence[str] = ()
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    seed: int = 42
+    checkpoints: Sequence[str] = ()
+    inputs: str | None = None
+    collect: str | None = None
+    all_gpus: bool = False
+    batch: int = 50
+    note: str = ""
+    needs: Sequence[str] = ()  # keys that the study must give
+    study_folder: str | None = None  # where a command runs if it has no workdir
+
+
+def resolve(method: str, dataset: str, protocol_name: str, setting: str, *tables: Mapping[str, Any]) -> Definition:
+    """The definition for one cell. `tables` have passed `check_table`, and later ones win."""
+    names = {dataset, protocol_name, setting}
+    shipped = _select(_shipped_table(method), names)
+    own: dict[str, Any] = reduce(_overlay, [_select(table, names) for table in tables], {})
+    if "command" in own or ("driver" in own and own["driver"] not in SHIPPED_DRIVERS):
+        # The user's own program: what we say of how to run ours does not hold for it.
+        shipped = {key: value for key, value in shipped.items() if key in ("label", "placement", "dataset_name")}
+    chosen = _overlay({"label": method, "dataset_name": dataset} | shipped, own)
+    if chosen.get("driver") in FRONT_ONLY_DRIVERS and setting != "1v":
+        chosen["note"] = "; ".join(filter(None, ["front view only", chosen.get("note")]))
+    return Definition(method, **chosen)
 
 
 def default_placement(method: str, protocol_name: str, setting: str) -> str:
     """How the protocol places this method's meshes; `none` for a method we do not know."""
-    return _select(_shipped_table(method), {protocol_name, setting}).get("placement", "none")
+    return resolve(method, protocol_name, protocol_name, setting).placement
 
 
 def method_label(method: str) -> str:
@@ -18,12 +98,98 @@ def method_label(method: str) -> str:
     return _shipped_table(method).get("label", method)
 
 
+def check_table(table: Mapping[str, Any], base: Path, where: str) -> dict[str, Any]:
+    """A method's or a cell's keys as JSON data, with commands split into words and paths made absolute from `base`."""
+    if "driver" in table and "command" in table:
+        raise InputError(f"{where}: has both `driver` and `command`; keep one")
+    checked = {}
+    for key, value in table.items():
+        if key not in _EXPECTED:
+            close = get_close_matches(key, DEFINITION_KEYS, 1)
+            hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(DEFINITION_KEYS)}"
+            raise InputError(f"{where}: unknown key `{key}`; {hint}")
+        if not _fits(key, value):
+            raise InputError(f"{where}: `{key}` must be {_EXPECTED[key]}, not {value!r}")
+        checked[key] = _normalise(key, value, base, where)
+    if "command" in checked:
+        checked["study_folder"] = str(base.absolute())
+    return checked
+
+
+def _fits(key: str, value: Any) -> bool:
+    if key in ("seed", "batch"):
+        return type(value) is int and (key == "batch") <= value < 2**32
+    if key in ("env", "when"):
+        kinds = (str, int, float) if key == "env" else (dict,)
+        return isinstance(value, dict) and all(type(item) in kinds for item in value.values())
+    if _EXPECTED[key] == _WORDS and isinstance(value, list):
+        return all(isinstance(word, str) for word in value)
+    return isinstance(value, bool if key == "all_gpus" else str)
+
+
+def _normalise(key: str, value: Any, base: Path, where: str) -> Any:
+    def absolute(path: str) -> str:
+        # Not resolved: a virtual environment's python is a link, and only works under its own name.
+        return str((base / Path(path).expanduser()).absolute())
+
+    match key:
+        case "placement" if value not in PLACEMENTS:
+            raise InputError(f"{where}: `placement` is one of {', '.join(PLACEMENTS)}, not {value!r}")
+        case "workdir" | "inputs":
+            return absolute(value)
+        case "interpreter" if "/" in value:
+            return absolute(value)
+        case "driver" if value not in SHIPPED_DRIVERS:
+            if not value.endswith(".py"):
+                raise InputError(f"{where}: `driver` is a .py file or one of {', '.join(SHIPPED_DRIVERS)}")
+            return absolute(value)
+        case "collect" if not value or Path(value).is_absolute():
+            raise InputError(f"{where}: `collect` is a folder inside the scratch folder, such as runs/*/glb")
+        case "checkpoints":
+            paths = [value] if isinstance(value, str) else value
+            return [path if path.startswith(HUB_PREFIX) else absolute(path) for path in paths]
+        case "command" | "args":
+            return [_check_template(word, where) for word in _words(value, f"{where}: `{key}`")]
+        case "env":
+            return {name: _check_template(str(text), where) for name, text in value.items()}
+        case "when":
+            return {name: check_table(nested, base, f"{where}, when.{name}") for name, nested in value.items()}
+    return value
+
+
+def _words(value: str | list[str], where: str) -> list[str]:
+    if isinstance(value, list):
+        return value
+    try:
+        words = shlex.split(value.replace("\\\n", " "))
+    except ValueError as error:
+        raise InputError(f"{where}: {error}") from None
+    if _SHELL_OPERATORS.intersection(words) or (words and re.match(r"\w+=", words[0])):
+        raise InputError(f"{where} runs with no shell; put variables in `env`, and pipes or && in a script")
+    return words
+
+
+def _check_template(text: str, where: str) -> str:
+    for name in PLACEHOLDER.findall(text):
+        if name not in PLACEHOLDERS:
+            known = " ".join(f"{{{known}}}" for known in PLACEHOLDERS)
+            raise InputError(f"{where}: unknown placeholder {{{name}}}; choose from {known}")
+    return text
+
+
+def _overlay(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Variables add up. A new driver or command replaces the old one, and its arguments with it."""
+    replaced = ("driver", "command", "args") if changes.keys() & {"driver", "command"} else ()
+    kept = {key: value for key, value in table.items() if key not in replaced}
+    return {**kept, **changes, "env": {**table.get("env", {}), **changes.get("env", {})}}
+
+
 def _select(table: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
-    """`table`, with those of its `when` tables applied that name this cell's protocol or setting."""
+    """`table`, with those of its `when` tables applied that name this cell's dataset, protocol or setting."""
     chosen = {key: value for key, value in table.items() if key != "when"}
     for name, nested in table.get("when", {}).items():
         if name in names:
-            chosen |= _select(nested, names)
+            chosen = _overlay(chosen, _select(nested, names))
     return chosen
 
 
