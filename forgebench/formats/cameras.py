@@ -1,0 +1,79 @@
+"""Cameras in the FORGE3D layout's .npz files."""
+
+import zlib
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+
+from forgebench.errors import InputError
+from forgebench.formats import limits
+from forgebench.formats.arrays import read_npy
+from forgebench.formats.files import PathLike, naming, open_file
+from forgebench.jobs import Camera, Matrix
+
+_KEYS = ("fx", "fy", "cx", "cy", "c2w_cv", "bbox", "res")
+# Admits a rotation written with four decimals.
+_RIGID_TOLERANCE = 1e-3
+
+
+def read_camera(path: PathLike) -> Camera:
+    """A camera at the origin loads like any other: `forge check` is what reports it."""
+    with naming(path):
+        arrays = _read_arrays(path)
+        fx, fy, cx, cy = (_scalar(arrays[key], key) for key in ("fx", "fy", "cx", "cy"))
+        if min(fx, fy) <= 0:
+            raise InputError(f"fx and fy must be positive, not {fx:g} and {fy:g}")
+        res = _scalar(np.unique(arrays["res"]), "res")
+        if res < 1 or res % 1:
+            raise InputError(f"res must be a positive whole number of pixels, not {res:g}")
+        with naming("c2w_cv"):
+            c2w = rigid_matrix(arrays["c2w_cv"])
+        return Camera(fx, fy, cx, cy, c2w, (int(res), int(res)), _bbox(arrays["bbox"]))
+
+
+def rigid_matrix(values: np.ndarray) -> Matrix:
+    """A 3×4 or 4×4 rotation and translation as a 4×4."""
+    matrix = np.squeeze(values)
+    if matrix.shape not in ((3, 4), (4, 4)):
+        raise InputError(f"has shape {values.shape}; expected 4×4 or 3×4")
+    if not np.isfinite(matrix).all():
+        raise InputError("holds non-finite values (NaN or infinity)")
+    if len(matrix) == 4 and np.abs(matrix[3] - (0, 0, 0, 1)).max() > _RIGID_TOLERANCE:
+        raise InputError(f"is not rigid: its last row is {matrix[3].tolist()}, not [0, 0, 0, 1]; is it transposed?")
+    rotation = matrix[:3, :3]
+    error = np.abs(rotation.T @ rotation - np.eye(3)).max()
+    if error > _RIGID_TOLERANCE:
+        raise InputError(f"is not rigid: it scales or shears (RᵀR is off the identity by {error:.3g})")
+    if np.linalg.det(rotation) < 0:
+        raise InputError("is not rigid: it mirrors (the determinant is −1); one axis has the wrong sign")
+    return (*map(tuple, matrix[:3].tolist()), (0.0, 0.0, 0.0, 1.0))
+
+
+def _read_arrays(path: PathLike) -> dict[str, np.ndarray]:
+    arrays = {}
+    try:
+        with open_file(path) as stream, ZipFile(stream) as archive:
+            if absent := [key for key in _KEYS if f"{key}.npy" not in archive.namelist()]:
+                raise InputError(f"has no {', '.join(absent)}; a camera file holds {', '.join(_KEYS)}")
+            for key in _KEYS:
+                with naming(key), archive.open(f"{key}.npy") as member:
+                    arrays[key] = read_npy(member, max_values=1024).astype(np.float64)
+    except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"is truncated, or is not an .npz file ({error})") from None
+    return arrays
+
+
+def _scalar(values: np.ndarray, key: str) -> float:
+    if values.size != 1 or not np.isfinite(values).all():
+        raise InputError(f"{key} must be one finite number, not {values.tolist()}")
+    return float(values.item())
+
+
+def _bbox(values: np.ndarray) -> tuple[int, int, int, int]:
+    if values.size != 4 or not np.isfinite(values).all() or (values % 1).any():
+        raise InputError(f"bbox must be four whole numbers (y0, y1, x0, x1), not {values.tolist()}")
+    y0, y1, x0, x1 = map(int, values.ravel())
+    if y1 <= y0 or x1 <= x0:
+        raise InputError(f"bbox {(y0, y1, x0, x1)} is empty; its order is (y0, y1, x0, x1)")
+    limits.within_limit((y1 - y0) * (x1 - x0), limits.WINDOW_PIXELS, "pixels in bbox")
+    return y0, y1, x0, x1

@@ -1,0 +1,56 @@
+"""Decoding any image to 8-bit RGBA."""
+
+from io import BytesIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, UnidentifiedImageError
+
+from forgebench.errors import InputError
+from forgebench.formats import limits
+
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "DDS", "PPM", "TGA")
+
+# Pillow's own limit is below a 16K texture; ours is checked before any pixel is decoded.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS)
+
+
+def open_image(data: bytes, max_pixels: int = limits.IMAGE_PIXELS) -> Image.Image:
+    """Read the header alone."""
+    try:
+        image = Image.open(BytesIO(data), formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise InputError(f"too large: the limit is {max_pixels:,} pixels; export a smaller one") from None
+    except UnidentifiedImageError:
+        raise InputError("unreadable image: not a PNG, JPEG, WebP or other common format") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"unreadable image: damaged or truncated ({error})") from None
+    limits.within_limit(image.width * image.height, max_pixels, "pixels")
+    return image
+
+
+def rgba_pixels(image: Image.Image) -> NDArray[np.uint8]:
+    """(H, W, 4) with straight alpha, which is 255 where the image has none."""
+    try:
+        image.load()
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise InputError(f"unreadable image: damaged or truncated ({error})") from None
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        return _from_grey16(image)
+    if image.mode in ("I", "F"):
+        raise InputError("unreadable image: 32-bit values have no agreed range; save it with 8 or 16 bits a channel")
+    pixels = np.empty((image.height, image.width, 4), np.uint8)
+    # Pasting into an image that shares the array's memory releases the GIL; np.asarray(image) holds it throughout.
+    target = Image.frombuffer("RGBA", image.size, pixels, "raw", "RGBA", 0, 1)  # type: ignore[arg-type]
+    target.readonly = 0
+    target.paste(image if image.mode == "RGBA" else image.convert("RGBA"))
+    return pixels
+
+
+def _from_grey16(image: Image.Image) -> NDArray[np.uint8]:
+    """Pillow's `convert` clips 16-bit grey to white. Keep the high byte, as it does for 16-bit colour."""
+    values = np.asarray(image)
+    grey = (values >> 8).astype(np.uint8)
+    alpha = np.where(values == image.info.get("transparency", -1), 0, 255).astype(np.uint8)
+    return np.stack([grey, grey, grey, alpha], axis=-1)

@@ -1,0 +1,120 @@
+"""The checks and colour rules that every mesh format shares."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forgebench.errors import InputError
+from forgebench.formats import limits
+from forgebench.formats.files import naming
+from forgebench.formats.images import open_image, rgba_pixels
+from forgebench.formats.mesh import Mesh, Part, Texture
+
+_GREY_TOLERANCE = 1e-6
+
+
+class TextureImages:
+    """Decodes each of a mesh's images once, within one limit for them all."""
+
+    def __init__(self) -> None:
+        self._decoded: dict[Hashable, NDArray[np.uint8]] = {}
+        self._pixel_count = 0
+
+    def pixels(self, key: Hashable, label: str, read: Callable[[], bytes]) -> NDArray[np.uint8]:
+        if key not in self._decoded:
+            data = read()
+            with naming(f"texture {label}"):
+                image = open_image(data)
+                self._pixel_count += image.width * image.height
+                limits.within_limit(self._pixel_count, limits.TEXTURE_PIXELS, "texture pixels in all")
+                self._decoded[key] = rgba_pixels(image)
+        return self._decoded[key]
+
+
+def missing_texture(name: str) -> InputError:
+    return InputError(f"missing texture {name}; put it where the mesh names it, or export a GLB that embeds it")
+
+
+def check_indices(indices: np.ndarray, count: int, what: str = "vertices") -> None:
+    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+        raise InputError(f"index out of range: a face points outside its {count:,} {what}; export it again")
+
+
+def make_part(
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    uv: np.ndarray | None = None,
+    texture: Texture | None = None,
+    factor: Sequence[float] | None = None,
+    colours: np.ndarray | None = None,
+) -> Part:
+    """Check a part, and copy it without the vertices that no face uses."""
+    limits.within_limit(len(faces), limits.FACES, "faces")
+    check_indices(faces, len(vertices))
+    if texture is not None and uv is None:
+        raise InputError("missing UVs: a textured material is on faces with no texture coordinates; export them too")
+    used = np.zeros(len(vertices), bool)
+    used[faces.ravel()] = True
+    kept = None if used.all() else np.flatnonzero(used)
+    if kept is not None:
+        renumbered = np.empty(len(vertices), np.int32)
+        renumbered[kept] = np.arange(len(kept), dtype=np.int32)
+        faces = renumbered.take(faces)
+
+    def per_vertex(values: np.ndarray, what: str) -> NDArray[np.float32]:
+        if len(values) != len(used):
+            raise InputError(f"malformed: {len(values):,} {what} for {len(used):,} vertices; export it again")
+        return finite_floats(values if kept is None else values[kept], what)
+
+    rgb = (
+        None if factor is None else finite_floats(np.array(factor, np.float64), "material colours").clip(0, 1).tolist()
+    )
+    return Part(
+        vertices=per_vertex(vertices, "vertex positions"),
+        faces=np.array(faces, np.int32, order="C"),
+        uv=None if texture is None or uv is None else per_vertex(uv, "UVs"),
+        texture=texture,
+        factor=None if rgb is None else (rgb[0], rgb[1], rgb[2]),
+        colours=None if colours is None else per_vertex(colours, "vertex colours").clip(0, 1),
+    )
+
+
+def finite_floats(values: np.ndarray, what: str) -> NDArray[np.float32]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        floats = np.array(values, np.float32, order="C")
+    if not np.isfinite(floats).all():
+        raise InputError(f"non-finite {what} (NaN or infinity); generate or export it again")
+    return floats
+
+
+def assemble(parts: Sequence[Part], sha256: str) -> Mesh:
+    """Refuse a mesh with no surface, and apply the protocol's colour rules."""
+    if not parts:
+        raise InputError("has no triangles; points, lines and empty scenes cannot be scored as a mesh")
+    limits.within_limit(sum(len(part.faces) for part in parts), limits.FACES, "faces")
+    if not any(map(_has_area, parts)):
+        raise InputError("has zero area: every triangle is a point or a line; generate or export it again")
+    flags = {}
+    if greys := {part.factor[0] for part in parts if part.factor and _has_grey_factor(part)} - {1.0}:
+        values = ", ".join(f"{grey:.3g}" for grey in sorted(greys))
+        flags["grey_factor_ignored"] = f"a grey factor ({values}) beside a texture is an exporter's default: ignored"
+    if bare := sum(not part.has_colour for part in parts):
+        subject = "the mesh has" if bare == len(parts) else f"{bare} of the mesh's {len(parts)} parts have"
+        flags["no_colour"] = f"{subject} no colour: drawn in grey 0.5"
+    return Mesh(tuple(replace(part, factor=None) if _has_grey_factor(part) else part for part in parts), sha256, flags)
+
+
+def _has_grey_factor(part: Part) -> bool:
+    return bool(part.texture and part.factor and max(part.factor) - min(part.factor) <= _GREY_TOLERANCE)
+
+
+def _has_area(part: Part) -> bool:
+    # Nearly always, the first few faces settle it.
+    starts = [0, *range(64, len(part.faces), 2**18)]
+    for start, stop in zip(starts, [*starts[1:], None], strict=True):
+        corners = part.vertices[part.faces[start:stop]].astype(np.float64)
+        if np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).any():
+            return True
+    return False
