@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import cache, reduce
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,8 @@ from forgebench.errors import InputError
 from forgebench.protocol import PLACEMENTS
 
 HUB_PREFIX = "hf:"
-DRIVERS_FOLDER = Path(__file__).with_name("drivers")
-SHIPPED_DRIVERS = {
-    "reconviagen": ("run_reconviagen.py",),
-    "amodal3r": ("run_amodal3r.py",),
-    "hunyuan3d": ("run_hunyuan3d.py",),
-    "cupid": ("run_cupid.py",),
-    "pixal3d-multi-view": ("run_pixal3d.py", "--pipeline", "multi_view"),
-    "pixal3d-recentered": ("run_pixal3d.py", "--pipeline", "recentered"),
-    "pixal3d-single-view": ("run_pixal3d.py", "--pipeline", "single_view"),
-    "visual-hull": ("run_visual_hull.py",),
-}
-FRONT_ONLY_DRIVERS = ("cupid", "pixal3d-single-view")
+_SHIPPED = tomllib.loads(Path(__file__).with_name("methods.toml").read_text(encoding="utf-8"))
+SHIPPED_DRIVERS: dict[str, dict[str, Any]] = _SHIPPED["drivers"]
 
 # `${HOME}` and JSON's braces are not placeholders.
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
@@ -70,6 +60,7 @@ class Definition:
     all_gpus: bool = False
     batch: int = 50
     note: str = ""
+    script: Sequence[str] = ()  # the driver's file, then its flags
     needs: Sequence[str] = ()  # keys that the study must give
     study_folder: str | None = None  # where a command runs if it has no workdir
 
@@ -77,15 +68,26 @@ class Definition:
 def resolve(method: str, dataset: str, protocol_name: str, setting: str, *tables: Mapping[str, Any]) -> Definition:
     """The definition for one cell. `tables` have passed `check_table`, and later ones win."""
     names = {dataset, protocol_name, setting}
-    shipped = _select(_shipped_table(method), names)
+    shipped = _with_driver_defaults(_select(_shipped_table(method), names), names)
     own: dict[str, Any] = reduce(_overlay, [_select(table, names) for table in tables], {})
-    if "command" in own or ("driver" in own and own["driver"] not in SHIPPED_DRIVERS):
-        # The user's own program: what we say of how to run ours does not hold for it.
+    if own.keys() & {"driver", "command"}:
+        # How we would have run the method does not hold for another program.
         shipped = {key: value for key, value in shipped.items() if key in ("label", "placement", "dataset_name")}
+        own = _with_driver_defaults(own, names)
     chosen = _overlay({"label": method, "dataset_name": dataset} | shipped, own)
-    if chosen.get("driver") in FRONT_ONLY_DRIVERS and setting != "1v":
-        chosen["note"] = "; ".join(filter(None, ["front view only", chosen.get("note")]))
-    return Definition(method, **chosen)
+    return Definition(method, **chosen | _joined_notes(shipped, own))
+
+
+def _with_driver_defaults(table: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    if "driver" not in table:
+        return table
+    defaults = _select(SHIPPED_DRIVERS.get(table["driver"], {"script": [table["driver"]]}), names)
+    return defaults | table | _joined_notes(defaults, table)
+
+
+def _joined_notes(*tables: Mapping[str, Any]) -> dict[str, str]:
+    """A study's note never hides a driver's "front view only"."""
+    return {"note": "; ".join(table["note"] for table in tables if table.get("note"))}
 
 
 def default_placement(method: str, protocol_name: str, setting: str) -> str:
@@ -194,13 +196,10 @@ def _select(table: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
 
 
 def _shipped_table(method: str) -> Mapping[str, Any]:
-    return _shipped().get(_plain(method), {})
-
-
-@cache
-def _shipped() -> dict[str, Mapping[str, Any]]:
-    tables = tomllib.loads(Path(__file__).with_name("methods.toml").read_text(encoding="utf-8"))
-    return {_plain(alias): table for name, table in tables.items() for alias in [name, *table.pop("aliases", [])]}
+    for name, table in _SHIPPED["methods"].items():
+        if _plain(method) in map(_plain, [name, *table.get("aliases", [])]):
+            return {key: value for key, value in table.items() if key != "aliases"}
+    return {}
 
 
 def _plain(name: str) -> str:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from driverkit import View, unit
 from PIL import Image
+
+from driverkit import View, unit
 
 SIZE = 1024  # the largest that the model reads
 MARGIN = 1.1  # upstream's, around the mask

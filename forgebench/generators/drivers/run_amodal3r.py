@@ -6,9 +6,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Callable
 
-import driverkit
 import numpy as np
 from PIL import Image
+
+import driverkit
 
 OCCLUDED, VISIBLE, BACKGROUND = 0, 188, 255
 SIZE = (512, 512)

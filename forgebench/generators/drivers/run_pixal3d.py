@@ -9,10 +9,11 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any, Callable
 
-import driverkit
 import numpy as np
-import pixal3d_views
 from PIL import Image
+
+import driverkit
+import pixal3d_views
 
 REDRAW = {
     "multi_view": pixal3d_views.full_frame,

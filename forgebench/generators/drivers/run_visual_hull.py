@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import driverkit
 import numpy as np
 import trimesh
-from driverkit import View, unit
 from scipy import ndimage
+
+import driverkit
+from driverkit import View, unit
 
 GRID = 72
 MASK_SIZE = 256  # finer than the grid can use
