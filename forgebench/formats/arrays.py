@@ -1,4 +1,4 @@
-"""Arrays from .npy data, never unpickled, and from text."""
+"""NumPy's .npy format, read without unpickling and without trusting the size in its header."""
 
 import math
 from tokenize import TokenError
@@ -24,19 +24,3 @@ def read_npy(stream: IO[bytes], max_values: int) -> np.ndarray:
         return values.reshape(shape, order="F" if fortran_order else "C")
     except (ValueError, SyntaxError, TokenError) as error:
         raise InputError(f"is truncated, or is not a NumPy array ({error})") from None
-
-
-def parse_numbers(text: bytes, dtype: type[np.number]) -> np.ndarray:
-    """The numbers in whitespace-separated text. Raises ValueError at anything else."""
-    if not text or text.isspace():
-        return np.empty(0, dtype)
-    # NumPy 1 only warns when it stops early, so a last number shows whether it reached the end.
-    values = np.fromstring(text + b" 7777777", dtype, sep=" ")
-    if not len(values) or values[-1] != 7777777:
-        raise ValueError("not a number")
-    return values[:-1]
-
-
-def positions_in_runs(lengths: np.ndarray) -> np.ndarray:
-    """Lengths 2, 3 give 0, 1, 0, 1, 2."""
-    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

@@ -8,7 +8,7 @@ VERTICES = 3 * FACES
 IMAGE_PIXELS = 16_384**2
 TEXTURE_PIXELS = 4 * IMAGE_PIXELS  # all of one mesh's textures together
 WINDOW_PIXELS = 8_192**2
-POLYGON_CORNERS = 5_000  # of one concave face
+POLYGON_CORNERS = 2_000  # of one concave face
 
 
 def within_limit(count: int, limit: int, unit: str) -> int:

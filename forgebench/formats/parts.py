@@ -55,17 +55,11 @@ def make_part(
     check_indices(faces, len(vertices))
     if texture is not None and uv is None:
         raise InputError("missing UVs: a textured material is on faces with no texture coordinates; export them too")
-    used = np.zeros(len(vertices), bool)
-    used[faces.ravel()] = True
-    kept = None if used.all() else np.flatnonzero(used)
-    if kept is not None:
-        renumbered = np.empty(len(vertices), np.int32)
-        renumbered[kept] = np.arange(len(kept), dtype=np.int32)
-        faces = renumbered.take(faces)
+    kept, faces = used_vertices(faces, len(vertices))
 
     def per_vertex(values: np.ndarray, what: str) -> NDArray[np.float32]:
-        if len(values) != len(used):
-            raise InputError(f"malformed: {len(values):,} {what} for {len(used):,} vertices; export it again")
+        if len(values) != len(vertices):
+            raise InputError(f"malformed: {len(values):,} {what} for {len(vertices):,} vertices; export it again")
         return finite_floats(values if kept is None else values[kept], what)
 
     rgb = (
@@ -79,6 +73,30 @@ def make_part(
         factor=None if rgb is None else (rgb[0], rgb[1], rgb[2]),
         colours=None if colours is None else per_vertex(colours, "vertex colours").clip(0, 1),
     )
+
+
+def used_vertices(faces: np.ndarray, count: int) -> tuple[np.ndarray | None, np.ndarray]:
+    """The vertices that faces use (None if they use all `count`), and the faces renumbered to them."""
+    if faces.size * 32 < count:
+        # Many small parts of one large vertex list must not each pay for the whole list.
+        kept, renumbered = np.unique(faces, return_inverse=True)
+        return kept, renumbered.reshape(faces.shape)
+    used = np.zeros(count, bool)
+    used[faces.ravel()] = True
+    if used.all():
+        return None, faces
+    return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1).take(faces)
+
+
+def unit_colours(values: np.ndarray) -> np.ndarray:
+    """Colours from 0 to 1, out of a format that does not say whether they run to 1 or to 255."""
+    top = np.max(values, initial=0, where=np.isfinite(values))
+    # Predicted colours overshoot 1 by a little.
+    if top < 2:
+        return values
+    if top > 256 or (top < 32 and np.nanmax(values % 1)):
+        raise InputError(f"colour out of range: values reach {top:g}; export them from 0 to 1 or from 0 to 255")
+    return values / 255
 
 
 def finite_floats(values: np.ndarray, what: str) -> NDArray[np.float32]:

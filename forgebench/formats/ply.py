@@ -8,8 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from forgebench.errors import InputError
-from forgebench.formats.arrays import parse_numbers, positions_in_runs
 from forgebench.formats.ply_header import Element, Header, read_header
+from forgebench.formats.polygons import positions_in_runs
+from forgebench.formats.text_numbers import parse_numbers
 
 _TRUNCATED = "truncated: it holds less than its PLY header declares; is it still being written or copied?"
 
@@ -34,21 +35,14 @@ def read_ply(data: bytes) -> tuple[Header, dict[str, Columns]]:
     if header.byte_order:
         body = np.frombuffer(data, np.uint8, offset=header.size)
     else:
-        body = _ascii_numbers(data[header.size :]).view(np.uint8)
+        body = parse_numbers(data[header.size :], np.float64).view(np.uint8)
     elements = {}
     for name, element in header.elements.items():
         elements[name], size = _read_element(body, element, header.byte_order)
         body = body[size:]
-    if body.tobytes().strip() if header.byte_order else len(body):
+    if body.tobytes().strip(b" \r\n\0") if header.byte_order else len(body):
         raise InputError("malformed: it holds more than its PLY header declares; export it again")
     return header, elements
-
-
-def _ascii_numbers(text: bytes) -> np.ndarray:
-    try:
-        return parse_numbers(text, np.float64)
-    except ValueError:
-        raise InputError("malformed: its ASCII PLY data holds something other than numbers; export it again") from None
 
 
 def _read_element(body: np.ndarray, element: Element, byte_order: str | None) -> tuple[Columns, int]:
