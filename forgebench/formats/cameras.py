@@ -16,19 +16,26 @@ _KEYS = ("fx", "fy", "cx", "cy", "c2w_cv", "bbox", "res")
 _RIGID_TOLERANCE = 1e-3
 
 
-def read_camera(path: PathLike) -> Camera:
-    """A camera at the origin loads like any other: `forge check` is what reports it."""
+def read_camera(path: PathLike, frame: tuple[int, int] | None = None) -> Camera:
+    """A camera at the origin loads like any other: `forge check` is what reports it.
+
+    With the (height, width) of an uncropped image as `frame`, the window is all of it, and the file needs no
+    `bbox` or `res`.
+    """
     with naming(path):
-        arrays = _read_arrays(path)
+        arrays = _read_arrays(path, required=_KEYS if frame is None else _KEYS[:-2])
         fx, fy, cx, cy = (_scalar(arrays[key], key) for key in ("fx", "fy", "cx", "cy"))
         if min(fx, fy) <= 0:
             raise InputError(f"fx and fy must be positive, not {fx:g} and {fy:g}")
-        res = _scalar(np.unique(arrays["res"]), "res")
-        if res < 1 or res % 1:
-            raise InputError(f"res must be a positive whole number of pixels, not {res:g}")
         with naming("c2w_cv"):
             c2w = rigid_matrix(arrays["c2w_cv"])
-        return Camera(fx, fy, cx, cy, c2w, (int(res), int(res)), _bbox(arrays["bbox"]))
+        if frame is None:
+            res = _res(arrays["res"])
+            return Camera(fx, fy, cx, cy, c2w, (res, res), _bbox(arrays["bbox"]))
+        height, width = frame
+        if "res" in arrays and (res := _res(arrays["res"])) != max(frame):
+            raise InputError(f"the camera is for res {res}, but its frame is {width}×{height}")
+        return Camera(fx, fy, cx, cy, c2w, frame, (0, height, 0, width))
 
 
 def rigid_matrix(values: np.ndarray) -> Matrix:
@@ -49,13 +56,14 @@ def rigid_matrix(values: np.ndarray) -> Matrix:
     return (*map(tuple, matrix[:3].tolist()), (0.0, 0.0, 0.0, 1.0))
 
 
-def _read_arrays(path: PathLike) -> dict[str, np.ndarray]:
+def _read_arrays(path: PathLike, required: tuple[str, ...]) -> dict[str, np.ndarray]:
     arrays = {}
     try:
         with open_file(path) as stream, ZipFile(stream) as archive:
-            if absent := [key for key in _KEYS if f"{key}.npy" not in archive.namelist()]:
-                raise InputError(f"has no {', '.join(absent)}; a camera file holds {', '.join(_KEYS)}")
-            for key in _KEYS:
+            present = [key for key in _KEYS if f"{key}.npy" in archive.namelist()]
+            if absent := [key for key in required if key not in present]:
+                raise InputError(f"has no {', '.join(absent)}; a camera file holds {', '.join(required)}")
+            for key in present:
                 with naming(key), archive.open(f"{key}.npy") as member:
                     arrays[key] = read_npy(member, max_values=1024).astype(np.float64)
     except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
@@ -67,6 +75,13 @@ def _scalar(values: np.ndarray, key: str) -> float:
     if values.size != 1 or not np.isfinite(values).all():
         raise InputError(f"{key} must be one finite number, not {values.tolist()}")
     return float(values.item())
+
+
+def _res(values: np.ndarray) -> int:
+    res = _scalar(np.unique(values), "res")
+    if res < 1 or res % 1:
+        raise InputError(f"res must be a positive whole number of pixels, not {res:g}")
+    return int(res)
 
 
 def _bbox(values: np.ndarray) -> tuple[int, int, int, int]:

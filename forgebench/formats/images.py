@@ -10,6 +10,8 @@ from forgebench.errors import InputError
 from forgebench.formats import limits
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "DDS", "PPM", "TGA")
+# Their decoders write an RGB pixel as four bytes, the last of them 255.
+_FILL_FOUR_BYTES = ("PNG", "JPEG", "WEBP")
 
 # Pillow's own limit is below a 16K texture; ours is checked before any pixel is decoded.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -31,20 +33,26 @@ def open_image(data: bytes, max_pixels: int = limits.IMAGE_PIXELS) -> Image.Imag
 
 
 def rgba_pixels(image: Image.Image) -> NDArray[np.uint8]:
-    """(H, W, 4) with straight alpha, which is 255 where the image has none."""
+    """(H, W, 4) with straight alpha, which is 255 where the image has none. `image` is not yet loaded."""
+    # Pillow holds the GIL while it clears its own memory, and np.asarray holds it while copying out of it. Decoding
+    # or pasting into an image that shares the array's memory avoids both.
+    pixels = np.zeros((image.height, image.width, 4), np.uint8)
+    target = Image.frombuffer("RGBA", image.size, pixels, "raw", "RGBA", 0, 1)  # type: ignore[arg-type]
+    if image.format in _FILL_FOUR_BYTES and image.mode in ("RGB", "RGBA") and "transparency" not in image.info:
+        image.im = target.im
+        image.decodermaxblock = 2**30  # type: ignore[attr-defined]  # each block waits for the GIL again
     try:
         image.load()
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise InputError(f"unreadable image: damaged or truncated ({error})") from None
+    if image.im is target.im:
+        return pixels
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
         return _from_grey16(image)
     if image.mode in ("I", "F"):
         raise InputError("unreadable image: 32-bit values have no agreed range; save it with 8 or 16 bits a channel")
-    pixels = np.empty((image.height, image.width, 4), np.uint8)
-    # Pasting into an image that shares the array's memory releases the GIL; np.asarray(image) holds it throughout.
-    target = Image.frombuffer("RGBA", image.size, pixels, "raw", "RGBA", 0, 1)  # type: ignore[arg-type]
     target.readonly = 0
-    target.paste(image if image.mode == "RGBA" else image.convert("RGBA"))
+    target.paste(image.convert("RGBA"))
     return pixels
 
 
