@@ -1,0 +1,87 @@
+"""The appearance metrics of every tile of a sheet, against a reference that any number of predictions share."""
+
+import torch
+from torch import Tensor
+from torch.profiler import record_function as stage
+
+from forgebench.evaluator import pixel_metrics
+from forgebench.evaluator.clip_net import Clip
+from forgebench.evaluator.lpips_net import Lpips, LpipsOnSheet
+from forgebench.evaluator.pairs import prediction_image, reference_image, visible
+from forgebench.evaluator.sheets import Regions, Sheet
+from forgebench.protocol import Protocol
+
+
+class Networks:
+    """Each network is loaded on first use and then kept."""
+
+    def __init__(self, device: torch.device | str) -> None:
+        self.device = torch.device(device)
+        self._lpips: dict[str, Lpips] = {}
+        self._clip: dict[str, Clip] = {}
+
+    def lpips(self, protocol: Protocol) -> Lpips:
+        if protocol.lpips_net not in self._lpips:
+            self._lpips[protocol.lpips_net] = Lpips(protocol.lpips_net, self.device)
+        return self._lpips[protocol.lpips_net]
+
+    def clip(self, protocol: Protocol) -> Clip:
+        if protocol.clip_weights not in self._clip:
+            self._clip[protocol.clip_weights] = Clip(protocol.clip_weights, self.device)
+        return self._clip[protocol.clip_weights]
+
+    def digests(self, protocol: Protocol) -> dict[str, str]:
+        """Load what `protocol` needs, and name it."""
+        lpips = self.lpips(protocol).digests if "lpips" in protocol.metrics else {}
+        return lpips | (self.clip(protocol).digests if "clip" in protocol.metrics else {})
+
+    def flush(self) -> None:
+        """Fill in the CLIP values handed out so far."""
+        for clip in self._clip.values():
+            clip.flush()
+
+    def discard(self) -> None:
+        for clip in self._clip.values():
+            clip.discard()
+
+
+class Reference:
+    """What a sheet's predictions are compared with: a (4, H, W) uint8 photo, the GT's render, or that under its mask."""
+
+    def __init__(
+        self,
+        networks: Networks,
+        protocol: Protocol,
+        sheet: Sheet,
+        photo: Tensor | None,
+        gt_render: Tensor | None = None,
+    ) -> None:
+        self._protocol, self._sheet, self._photo = protocol, sheet, photo
+        self.image = reference_image(photo, gt_render, protocol)
+        self._crops = Regions(sheet.tiles, (sheet.height, sheet.width), self.image.device)
+        if "lpips" in protocol.metrics:
+            with stage("forge: lpips"):
+                self._lpips = LpipsOnSheet(networks.lpips(protocol), sheet, protocol.lpips_range, self.image)
+        if "clip" in protocol.metrics:
+            self._clip = networks.clip(protocol)
+            self._embeddings = self._clip.embed(self.image, sheet)
+
+    def compare(self, render: Tensor) -> dict[str, Tensor]:
+        """Each metric's (T,) values for a premultiplied (4, H, W) render. CLIP's wait for `Networks.flush`."""
+        protocol, image = self._protocol, prediction_image(render, self._photo, self._protocol)
+        values = {}
+        if "lpips" in protocol.metrics:
+            with stage("forge: lpips"):
+                values["lpips"] = self._lpips.distances(image)
+        if "ssim" in protocol.metrics:
+            with stage("forge: ssim"):
+                values["ssim"] = pixel_metrics.ssim(image, self.image, self._sheet.tiles, protocol.ssim_border)
+        if "psnr" in protocol.metrics:
+            values["psnr"] = pixel_metrics.psnr(image, self.image, self._crops, protocol.psnr_pool, protocol.psnr_cap)
+        if "clip" in protocol.metrics:
+            values["clip"] = self._clip.cosines(self._clip.embed(image, self._sheet), self._embeddings)
+        if "coverage" in protocol.metrics and self._photo is not None:
+            mask = visible(self._photo)
+            covered, masked = self._crops.means(torch.stack([mask & (render[3] > 0.5), mask]))
+            values["coverage"] = covered / masked
+        return values

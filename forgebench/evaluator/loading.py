@@ -1,0 +1,201 @@
+"""Decoding one object's files in the background, while the device works on earlier ones."""
+
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from forgebench.errors import InputError
+from forgebench.evaluator.cameras import orbit_cameras, window_size
+from forgebench.evaluator.device import is_gpu, staging
+from forgebench.evaluator.device_mesh import DeviceMesh, stage_mesh
+from forgebench.evaluator.pixel_metrics import WINDOW
+from forgebench.evaluator.sheets import Sheet, pack
+from forgebench.formats.hashing import bundle_sha256, sha256_file
+from forgebench.formats.meshes import mesh_files, read_mesh
+from forgebench.formats.photos import Photo, read_photo, read_rendered
+from forgebench.formats.splats import read_splats
+from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
+from forgebench.protocol import Protocol
+
+T = TypeVar("T")
+
+
+class FileChanged(InputError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path}: has changed since it was registered")
+        self.path = path
+
+
+def checked(source: Source, read: Callable[[str], T], digest: Callable[[Any], str] = lambda value: value.sha256) -> T:
+    """Decode `source`. A file that is no longer the registered one is not blamed for what it now holds."""
+    try:
+        value = read(source.path)
+    except InputError:
+        if source.sha256 and _present_hash(Path(source.path)) not in (source.sha256, None):
+            raise FileChanged(source.path) from None
+        raise
+    if source.sha256 not in (None, digest(value)):
+        raise FileChanged(source.path)
+    return value
+
+
+def _present_hash(path: Path) -> str | None:
+    try:
+        return bundle_sha256([sha256_file(file) for file in mesh_files(path)])
+    except (InputError, OSError):
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class SheetOfViews:
+    sheet: Sheet
+    views: list[View]  # one for each tile
+    cameras: list[Camera]
+    photo: Tensor | None  # (H, W, 4) uint8 on the host; None for orbit views
+
+
+@dataclass(frozen=True)
+class PhotoFacts:
+    size: tuple[int, int]
+    has_alpha: bool
+    has_mask: bool
+
+
+class Decoders:
+    """Tasks on `objects` wait for tasks on `files`, so the two cannot be one pool."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        process = psutil.Process()
+        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+        # Without this, pinning memory in a new thread would open a context on GPU 0.
+        start = (lambda: torch.cuda.set_device(device)) if is_gpu(device) else None
+        self.files = ThreadPoolExecutor(min(cores, 16), "forge-decode", start)
+        self.objects = ThreadPoolExecutor(min(cores, 4), "forge-lay-out", start)
+
+
+class ObjectInputs:
+    """The files of jobs that share an object. Each is decoded once, and asking for a bad one raises InputError."""
+
+    def __init__(self, jobs: Sequence[Job], decoders: Decoders, sheet_height: int) -> None:
+        self.jobs, self._decoders = jobs, decoders
+        self._started: dict[Hashable, Future] = {}
+        scoring = [job for job in jobs if isinstance(job, ScoreJob)]
+        views = list(dict.fromkeys(view for job in scoring if job.protocol.view_metrics for view in job.views))
+        self._sheets = decoders.objects.submit(self._lay_out, views, sheet_height)
+        for job in jobs:
+            self._futures(job)
+
+    def wait_for(self, job: Job) -> None:
+        """Raise the first reason why `job` cannot run."""
+        for future in self._futures(job):
+            future.result()
+        if isinstance(job, ScoreJob) and job.protocol.view_metrics:
+            facts = self._sheets.result()[1]
+            for view in job.views:
+                if view.photo is not None:
+                    _check_photo(view.photo.path, facts[view], job.protocol)
+
+    def sheets(self) -> list[SheetOfViews]:
+        return self._sheets.result()[0]
+
+    def staged(self, source: Source, transform: Matrix | None = None) -> Future[tuple[DeviceMesh, dict[str, str]]]:
+        return self._start(_read_and_stage, source, transform, self._decoders.device)
+
+    def decoded(self, source: Source, read: Callable[[str], T]) -> Future[T]:
+        return self._start(checked, source, read)
+
+    def images(self, sources: Sequence[Source]) -> list[NDArray[np.float32]]:
+        """Predicted images are large, so they are decoded a sheet at a time."""
+        read = self._decoders.files.map(lambda source: checked(source, read_rendered, lambda pair: pair[1]), sources)
+        return [pixels for pixels, _ in read]
+
+    def _start(self, task: Callable[..., T], *arguments: Hashable) -> Future[T]:
+        if (key := (task, *arguments)) not in self._started:
+            self._started[key] = self._decoders.files.submit(task, *arguments)
+        return self._started[key]
+
+    def _futures(self, job: Job) -> list[Future]:
+        if isinstance(job, PlaceJob):
+            meshes: list[Future] = [self.decoded(source, read_mesh) for source in (job.mesh, job.gt) if source]
+            return meshes + [self.decoded(view.photo, read_photo) for view in job.views if view.photo]
+        futures: list[Future] = [self.staged(job.gt)] if job.gt and needs_gt(job) else []
+        if job.prediction.kind == "mesh":
+            futures.append(self.staged(job.prediction.source, job.prediction.transform))
+        elif job.prediction.kind == "splats":
+            futures.append(self.decoded(job.prediction.source, read_splats))
+        return futures
+
+    def _lay_out(
+        self, views: list[View], height: int
+    ) -> tuple[list[SheetOfViews], dict[View, PhotoFacts | InputError]]:
+        pending = {view: self._decoders.files.submit(_read_view, view.photo) for view in views if view.photo}
+        facts: dict[View, PhotoFacts | InputError] = {}
+        photos: dict[View, Photo] = {}
+        for view, future in pending.items():
+            try:
+                photos[view], facts[view] = future.result()
+            except InputError as error:
+                facts[view] = error
+        sheets = []
+        for group in (list(photos), [view for view in views if not view.photo]):
+            cameras = [view.camera or orbit_cameras()[view.tag] for view in group]
+            sizes = [
+                photos[view].pixels.shape[:2] if view.photo else window_size(camera)
+                for view, camera in zip(group, cameras, strict=True)
+            ]
+            for sheet in pack(sizes, height):
+                members = [group[index] for index in sheet.members]
+                photo = self._paste(sheet, [photos[view] for view in members]) if members[0].photo else None
+                sheets.append(SheetOfViews(sheet, members, [cameras[index] for index in sheet.members], photo))
+        return sheets, facts
+
+    def _paste(self, sheet: Sheet, photos: list[Photo]) -> Tensor:
+        # The gaps stay unset: no metric reads them, and any byte is a valid pixel.
+        staged = staging((sheet.height, sheet.width, 4), np.uint8, self._decoders.device)
+        pixels = staged.numpy()
+        for (top, left, height, width), photo in zip(sheet.tiles, photos, strict=True):
+            pixels[top : top + height, left : left + width] = photo.pixels
+        return staged
+
+
+def compares_with_gt_render(view: View, protocol: Protocol) -> bool:
+    return view.photo is None or protocol.ref == "gtrender"
+
+
+def needs_gt(job: ScoreJob) -> bool:
+    return job.geometry or any(compares_with_gt_render(view, job.protocol) for view in job.views)
+
+
+def _read_and_stage(
+    source: Source, transform: Matrix | None, device: torch.device
+) -> tuple[DeviceMesh, dict[str, str]]:
+    mesh = checked(source, read_mesh)
+    return stage_mesh(mesh, device, transform), mesh.flags
+
+
+def _read_view(source: Source) -> tuple[Photo, PhotoFacts]:
+    photo = checked(source, read_photo)
+    return photo, PhotoFacts(photo.pixels.shape[:2], photo.has_alpha, bool(photo.mask.any()))
+
+
+def _check_photo(path: str, facts: PhotoFacts | InputError, protocol: Protocol) -> None:
+    if isinstance(facts, InputError):
+        raise facts
+    if protocol.masked and not facts.has_alpha:
+        raise InputError(f"{path}: has no alpha channel, and this protocol masks by alpha; save it as RGBA")
+    if not facts.has_mask and (protocol.masked or "coverage" in protocol.metrics):
+        raise InputError(f"{path}: its mask is empty (no alpha above 0.5); mend the photo, or exclude the object")
+    if "ssim" in protocol.metrics and min(facts.size) < WINDOW:
+        height, width = facts.size
+        raise InputError(
+            f"{path}: {width}×{height} px is under SSIM's {WINDOW} px window; crop wider, or exclude the object"
+        )

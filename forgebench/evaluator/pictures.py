@@ -1,0 +1,86 @@
+"""The scored images as bytes, for people to look at."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from forgebench.evaluator.cameras import look_at
+from forgebench.evaluator.device import upload
+from forgebench.evaluator.device_mesh import DeviceMesh
+from forgebench.evaluator.drawing import ObjectScene
+from forgebench.evaluator.geometry import SURFACE_POINTS
+from forgebench.evaluator.neighbours import Cloud
+from forgebench.evaluator.pairs import prediction_image, reference_image
+from forgebench.evaluator.projection import Viewports
+from forgebench.evaluator.render import render_sheet
+from forgebench.evaluator.sampling import sample_surface
+from forgebench.evaluator.sheets import GPU_SHEET_HEIGHT, pack
+from forgebench.jobs import Camera, ScoreJob
+
+ERROR_VIEW_SIZE = 256
+_DIRECTIONS = np.array([(1, -1, 0.7), (1, 1, 0.7), (-1, 1, 0.7), (-1, -1, -0.9)])
+
+
+@dataclass(eq=False)
+class Pictures:
+    # By tag: the (H, W, 3) prediction and reference, as the metrics see them.
+    pairs: dict[str, tuple[NDArray[np.uint8], NDArray[np.uint8]]] = field(default_factory=dict)
+    # (4, S, S) each, from four sides: how far the visible surface is from the other mesh; NaN on the background.
+    pred_to_gt: NDArray[np.float32] | None = None
+    gt_to_pred: NDArray[np.float32] | None = None
+
+
+def object_pictures(scene: ObjectScene) -> dict[ScoreJob, Pictures]:
+    found = {}
+    for jobs in scene.rounds():
+        found |= {job: Pictures() for job in jobs}
+        backdrop = None
+        for drawn in scene.draw(jobs):
+            if drawn.backdrop is not backdrop:
+                backdrop = drawn.backdrop
+                ref = _as_bytes(reference_image(backdrop.photo, backdrop.gt_render, backdrop.protocol))
+            pred = _as_bytes(prediction_image(drawn.render, backdrop.photo, backdrop.protocol))
+            for tag, number in drawn.tiles.items():
+                tile = backdrop.sheet.tiles[number]
+                found[drawn.job].pairs[tag] = (
+                    tile.of(pred).permute(1, 2, 0).numpy(),
+                    tile.of(ref).permute(1, 2, 0).numpy(),
+                )
+        for job in jobs:
+            if job.geometry:
+                mesh, gt = scene.mesh(job.prediction), scene.gt(job.gt)
+                found[job].pred_to_gt, found[job].gt_to_pred = _distances(mesh, gt, gt), _distances(gt, mesh, gt)
+    return found
+
+
+def _as_bytes(image: Tensor) -> Tensor:
+    return image.clamp(0, 1).mul_(255).round_().byte().cpu()
+
+
+def _distances(shown: DeviceMesh, other: DeviceMesh, gt: DeviceMesh) -> NDArray[np.float32]:
+    """Distances are taken at pixels, not vertices, so that a coarse mesh's error shows within its faces."""
+    device, size = shown.vertices.device, ERROR_VIEW_SIZE
+    centre, radius = gt.bounds.mean(0), 2 * np.linalg.norm(gt.bounds[1] - gt.bounds[0])
+    eyes = centre + radius * _DIRECTIONS / np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
+    cameras = [
+        Camera(1.8 * size, 1.8 * size, size / 2, size / 2, look_at(eye, centre), (size, size), (0, size, 0, size))
+        for eye in eyes
+    ]
+    (sheet,) = pack([(size, size)] * len(cameras), GPU_SHEET_HEIGHT)
+    # Colouring the mesh by position turns the render into the surface point under each pixel.
+    low = upload(shown.bounds[0].astype(np.float32), device)
+    attributes = torch.zeros_like(shown.attributes)
+    attributes[:, 2:5] = (shown.vertices - low) / shown.extent
+    white = upload(np.array([[0, 1, 1, 0, 0]]), device), upload(np.array([-1], np.int32), device)
+    painted = replace(shown, attributes=attributes, materials=white[0], texels=white[1])
+    image = render_sheet(painted, Viewports.of(sheet, cameras, device), antialias=False)
+    pixels = torch.stack([tile.of(image) for tile in sheet.tiles]).permute(0, 2, 3, 1)
+    covered = pixels[..., 3] > 0
+    distances = torch.full(covered.shape, torch.nan, device=device)
+    if covered.any():
+        targets = Cloud(sample_surface(other.vertices, other.faces, SURFACE_POINTS)[0])
+        distances[covered] = Cloud(pixels[covered][:, :3] * shown.extent + low).nearest_in(targets)[0]
+    return distances.cpu().numpy()

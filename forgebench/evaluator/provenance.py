@@ -1,0 +1,43 @@
+"""What a score records about the code and the machine that made it."""
+
+import hashlib
+import platform
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import torch
+
+from forgebench.evaluator import kernels
+from forgebench.evaluator.device import is_gpu
+from forgebench.jobs import Provenance
+from forgebench.protocol import Protocol
+
+_PACKAGES = ("forgebench", "torch", "torchvision", "numpy", "scipy", "pillow", "lpips", "open_clip_torch")
+
+
+def provenance(protocol: Protocol, weights: dict[str, str], device: torch.device) -> Provenance:
+    names = [*_PACKAGES, *["triton"] * kernels.usable(device)]
+    if protocol.engine == "reference":
+        names += ["nvdiffrast", "pytorch3d"]
+    packages = {"python": platform.python_version()} | {name: _version(name) for name in names}
+    hardware = torch.cuda.get_device_name(device) if is_gpu(device) else platform.machine()
+    return Provenance(source_sha256(), weights, packages, platform.node(), f"{device} ({hardware})")
+
+
+@cache
+def source_sha256() -> str:
+    """Of every source file that a number passes through."""
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256()
+    for path in sorted([package / "protocol.py", *package.glob("evaluator/**/*.py"), *package.glob("formats/*.py")]):
+        digest.update(path.relative_to(package).as_posix().encode() + path.read_bytes())
+    return digest.hexdigest()
+
+
+@cache
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "unknown"

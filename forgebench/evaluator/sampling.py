@@ -1,0 +1,39 @@
+"""Area-weighted points on a mesh's surface, the same on every device."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from forgebench.evaluator.device import upload
+
+_FACES_AT_ONCE = 1 << 21
+
+
+def sample_surface(vertices: Tensor, faces: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """(count, 3) points and their faces' unit normals. The random stream restarts for each mesh."""
+    picks, weights = _draws(count, vertices.device)
+    precise = vertices.double()
+    areas = torch.cat([_normals(precise[piece]).norm(dim=1) for piece in faces.split(_FACES_AT_ONCE)])
+    # A GPU adds a running total in no fixed order, which integers do not mind.
+    table = (areas / areas.max() * (2**62 // len(faces))).long().cumsum(0)
+    chosen = torch.searchsorted(table, (picks * table[-1]).long(), right=True).clamp_(max=len(faces) - 1)
+    corners = precise[faces[chosen]]
+    return (corners * weights).sum(1).float(), F.normalize(_normals(corners), dim=1, eps=1e-100).float()
+
+
+def _normals(corners: Tensor) -> Tensor:
+    """Twice the area vector of each of (N, 3, 3) triangles."""
+    return torch.linalg.cross(*(corners[:, 1:] - corners[:, :1]).unbind(1))
+
+
+@lru_cache(maxsize=8)
+def _draws(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """(count,) positions in the area table, and (count, 3, 1) barycentric weights."""
+    # NumPy promises that RandomState's stream never changes; it makes no such promise for Generator.
+    picks, radius, turn = np.random.RandomState(0).random_sample((3, count))
+    radius = np.sqrt(radius)
+    weights = np.column_stack([1 - radius, radius * (1 - turn), radius * turn])
+    return upload(picks, device), upload(weights[..., None], device)

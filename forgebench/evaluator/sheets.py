@@ -1,0 +1,106 @@
+"""Crops of different sizes laid out on one image, so that the device handles an object's views at once.
+
+The layout keeps crops from affecting each other: each starts on the networks' coarsest stride, and the gap after it
+is as wide as their padding.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from forgebench.evaluator.device import is_gpu, upload
+
+MARGIN = 1  # drawn around each crop, for antialiasing to blend with
+SMALLEST_SIDE = 32  # LPIPS pads crops to this
+
+_STRIDE, _GAP = 16, 9
+# Four orbit views wide and six high. Sizes come in steps because cuDNN plans anew for each new one.
+_WIDTH, _HEIGHT_STEP, GPU_SHEET_HEIGHT = 2112, 528, 3168
+
+
+class Tile(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def of(self, image: Tensor) -> Tensor:
+        """This tile of a (..., H, W) sheet, as a view."""
+        return image[..., self.top : self.top + self.height, self.left : self.left + self.width]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    height: int
+    width: int
+    tiles: tuple[Tile, ...]
+    members: tuple[int, ...]  # each tile's index among the sizes that were packed
+
+
+class Regions:
+    """Rectangles of an (H, W) map, as 0/1 selections of its rows and its columns."""
+
+    def __init__(self, tiles: Sequence[Tile] | NDArray, shape: Sequence[int] | NDArray, device: torch.device) -> None:
+        top, left, height, width = np.array(tiles).T[..., None]
+        y, x = np.arange(shape[0]), np.arange(shape[1])
+        rows, columns = (top <= y) & (y < top + height), (left <= x) & (x < left + width)
+        both = upload(np.hstack([rows, columns, height * width], dtype=np.float64), device)
+        self._rows, self._columns, self._areas = both.split([shape[0], shape[1], 1], dim=1)
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """(H, W): 1 inside any rectangle, else 0."""
+        return (self._rows.T @ self._columns).float()
+
+    def means(self, values: Tensor) -> Tensor:
+        """(..., T) means of (..., H, W) values. Products add in a fixed order, which scattered sums do not."""
+        return ((self._rows @ values.double()) * self._columns).sum(-1) / self._areas[:, 0]
+
+
+def sheet_height(device: torch.device | str) -> int:
+    """A CPU gains nothing from sharing a sheet, and would pay for the gaps."""
+    return GPU_SHEET_HEIGHT if is_gpu(device) else 0
+
+
+def pack(sizes: Sequence[tuple[int, int]], max_height: int) -> list[Sheet]:
+    """Shelve (height, width) crops, tallest first. One that fits no shared sheet gets its own, cut to size."""
+    sheets: list[Sheet] = []
+    shelves: list[list[int]] = []  # the top of each, and how much of its width is taken
+    placed: dict[int, Tile] = {}
+    bottom = 0
+
+    def close_sheet() -> None:
+        if placed:
+            sheets.append(Sheet(_round_up(bottom, _HEIGHT_STEP), _WIDTH, tuple(placed.values()), tuple(placed)))
+        placed.clear()
+        shelves.clear()
+
+    for index, size in sorted(enumerate(sizes), key=lambda item: -item[1][0]):
+        padded = [max(side, SMALLEST_SIDE) for side in size]
+        height, width = (_round_up(side + _GAP, _STRIDE) for side in padded)
+        if height > max_height or width > _WIDTH:
+            sheets.append(
+                Sheet(padded[0] + 2 * MARGIN, padded[1] + 2 * MARGIN, (Tile(MARGIN, MARGIN, *size),), (index,))
+            )
+            continue
+        shelf = next((shelf for shelf in shelves if shelf[1] + width <= _WIDTH), None)
+        if shelf is None:
+            if bottom + height > max_height:
+                close_sheet()
+                bottom = 0
+            shelves.append(shelf := [bottom, 0])
+            bottom += height
+        placed[index] = Tile(shelf[0] + MARGIN, shelf[1] + MARGIN, *size)
+        shelf[1] += width
+    close_sheet()
+    return sheets
+
+
+def _round_up(value: int, step: int) -> int:
+    return -(-value // step) * step

@@ -1,0 +1,64 @@
+"""Finding the networks' weights, and checking that they are the pinned ones."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from forgebench.errors import WeightsUnavailable
+
+PINNED = {
+    "alexnet": "44534cd66e37ce9a6258bb5e845ef8cd47c33aa68024441c7e616d63c0c1c41a",
+    "vgg16": "02ea23240491c2589ec6c79346a0cd2cde49db15b57118399c02f252fb928f83",
+    "lpips-alex": "fe47fe248a4e995d0b0dd65b7ab587c70728e6784637e8556ec00bf4e24d91f9",
+    "lpips-vgg": "59a9a46c1eb2f7f4dd2fa0c92177860fd185b52133c424d35b7f8561b51938db",
+    "clip-openai": "44253616abdce1e5fcf66cd6ef8ce45378876fbdf6ecd9db60f57be355af7173",
+}
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    """Of names and float32 values, so that it does not depend on the file format."""
+    total = hashlib.sha256()
+    for name in sorted(tensors):
+        total.update(name.encode())
+        total.update(tensors[name].detach().float().contiguous().numpy().data)
+    return total.hexdigest()
+
+
+def check(metric: str, name: str, tensors: Mapping[str, Tensor], origin: object) -> str:
+    """The digest of `tensors`, which must be the pinned one where `name` has a pin."""
+    found = digest(tensors)
+    if found != PINNED.get(name, found):
+        raise WeightsUnavailable(metric, f"{origin} does not hold the {name} weights (digest {found[:12]}); replace it")
+    return found
+
+
+def load(
+    metric: str, name: str, prefix: str, download: Callable[[], Mapping[str, Tensor]], hub_checks: bool = False
+) -> tuple[dict[str, Tensor], str]:
+    """The tensors under `prefix` and their digest, from `$FORGE_WEIGHTS/<name>.safetensors` or else the hub."""
+    path = Path(os.environ.get("FORGE_WEIGHTS", "")) / f"{name}.safetensors"
+    local = bool(os.environ.get("FORGE_WEIGHTS")) and path.exists()
+    try:
+        with redirect_stdout(sys.stderr):  # torch.hub reports to stdout, which holds results
+            everything = load_file(path) if local else download()
+    except Exception as error:  # each hub and file format raises its own kinds
+        failure = f"cannot read {path}" if local else "the download failed"
+        advice = (
+            f"put {path.name} in the folder that FORGE_WEIGHTS names, or leave the metric out: --set metrics=-{metric}"
+        )
+        raise WeightsUnavailable(metric, f"{failure} ({error}); {advice}") from error
+    tensors = {key: value for key, value in everything.items() if key.startswith(prefix)}
+    if hub_checks and not local:
+        return tensors, digest(tensors)
+    return tensors, check(metric, name, tensors, path if local else "the download")
+
+
+def read_checkpoint(path: str) -> Mapping[str, Tensor]:
+    return load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)

@@ -1,0 +1,63 @@
+"""Score two files, with no registry."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+from forgebench.errors import InputError
+from forgebench.evaluator.device import pick_device
+from forgebench.evaluator.scoring import Evaluator
+from forgebench.formats.splats import is_splat_ply
+from forgebench.jobs import Failed, Job, Outcome, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source, View
+from forgebench.protocol import ORBIT_TAGS, Protocol
+
+
+@dataclass(frozen=True)
+class PairScore:
+    nv: dict[str, float]  # means over the orbit
+    geometry: dict[str, float]  # empty for splats
+    views: dict[str, dict[str, float]]
+    flags: dict[str, str]
+    signature: str
+    placement: Placed | None = None
+
+
+class Scorer:
+    """Scores a prediction against its GT mesh on the 24-view orbit. The networks are loaded once, here."""
+
+    def __init__(self, settings: Iterable[str] = (), *, gpu: int | None = None, cpu: bool = False) -> None:
+        self.protocol = Protocol.named("toys300", settings)
+        if self.protocol.nv_set != "orbit":
+            raise InputError("two files have no photos, so nv_set must be orbit; for photos, use `forge add dataset`")
+        self._evaluator = Evaluator(pick_device(gpu, cpu))
+        self._evaluator.require(self.protocol)
+
+    def score(self, pred: str | os.PathLike[str], gt: str | os.PathLike[str], place: str = "none") -> PairScore:
+        """`pred` is a mesh or a 3DGS .ply. With `place="align"`, a mesh is first fitted to the GT."""
+        protocol, name, truth = self.protocol, Path(pred).stem, Source(os.fspath(gt))
+        prediction = Prediction(Source(os.fspath(pred)), "splats" if is_splat_ply(Path(pred)) else "mesh")
+        if place not in ("none", "align"):
+            raise InputError(f"--place {place}: two files have no cameras, so choose none or align")
+        placement = None
+        if place == "align":
+            placement = self._run(PlaceJob(name, protocol, place, prediction.source, truth, ()))
+            assert isinstance(placement, Placed)
+            prediction = replace(prediction, transform=placement.transform)
+        metrics = [metric for metric in protocol.view_metrics if metric != "coverage"]
+        views = tuple(map(View, ORBIT_TAGS)) if metrics else ()
+        geometry = prediction.kind == "mesh" and bool(protocol.geometry_metrics)
+        if not views and not geometry:
+            raise InputError(f"{pred}: none of the chosen metrics applies to it; change --set metrics")
+        scores = self._run(ScoreJob(name, protocol, prediction, truth, views, geometry))
+        assert isinstance(scores, Scores)
+        means = {metric: fmean(view[metric] for view in scores.views.values()) for metric in metrics}
+        flags = scores.flags | (placement.flags if placement else {})
+        return PairScore(means, scores.geometry or {}, scores.views, flags, protocol.signature, placement)
+
+    def _run(self, job: Job) -> Outcome:
+        (outcome,) = self._evaluator.evaluate([job])
+        if isinstance(outcome, Failed):
+            raise InputError(outcome.cause)
+        return outcome
