@@ -1,0 +1,126 @@
+"""`forge claim`: one driver opens the registry, claims and writes; its workers only evaluate."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from forgebench.errors import InputError, WorkerStopped
+from forgebench.protocol import Protocol
+from forgebench.registry.database import Registry, busy_message, open_registry
+from forgebench.registry.queue import pending_protocols, queue_counts, queue_work
+from forgebench.registry.recovery import live_workers
+from forgebench.workflows.fleet import Fleet, Progress, Slots
+from forgebench.workflows.gpus import choose_gpus
+from forgebench.workflows.worker import Link, MakeEvaluator, ThreadLink
+from forgebench.workflows.worker_process import ProcessLink
+from forgebench.workflows.worker_signals import interruptible
+
+_WATCH_SECONDS = 2.0
+_BUSY_NOTE_SECONDS = 2.0
+_BUSY_EXIT_SECONDS = 3.0
+
+
+def claim(
+    db: Path | str,
+    settings: Sequence[str] = (),
+    *,
+    gpu: str | int | None = None,
+    cpu: bool = False,
+    ray: str | None = None,
+    watch: bool = False,
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+    say: Callable[[str], None] = lambda note: None,
+    make_evaluator: MakeEvaluator | None = None,
+    in_process: bool = False,
+    batch: int | None = None,
+    lease_seconds: float = 60.0,
+) -> Progress:
+    """Place and score pending jobs until none can be claimed or, with `watch`, until `Interrupted` is raised.
+
+    `make_evaluator` replaces `Evaluator`; a child process must be able to import it. `in_process` saves a second
+    import of torch, but a mesh that crashes the worker then ends the caller too. `batch` is the most jobs in a batch.
+    """
+    if cpu and gpu is not None:
+        raise InputError("--gpu and --cpu exclude each other; give one of them")
+    if ray is None:
+        cluster = _this_machine(gpu, cpu, make_evaluator, in_process)
+    elif gpu not in (None, "all"):
+        raise InputError(f"--gpu {gpu}: --ray uses every GPU that the cluster was started with; leave --gpu out")
+    else:
+        from forgebench.workflows.ray_slots import ray_cluster
+
+        cluster = ray_cluster(ray, cpu, make_evaluator)
+    busy = _Busy(Path(db), say)
+    with interruptible(), open_registry(Path(db), "write", busy) as registry, ExitStack() as cleanup:
+        protocols = queue_work(registry, settings)
+        progress = Progress()
+        if watch or _has_claimable_work(registry, protocols):
+            fleet = Fleet(registry, protocols, cleanup.enter_context(cluster), batch, lease_seconds, on_progress, say)
+            cleanup.callback(fleet.close)
+            cleanup.callback(busy.stop_waiting_soon)
+            while watch:
+                began = time.monotonic()
+                fleet.add_protocols(queue_work(registry, settings, scan=True))
+                # Looking at every file is slow on network storage, so spend at most a tenth of the time on it.
+                fleet.drain(at_least=max(_WATCH_SECONDS, 9 * (time.monotonic() - began)))
+            fleet.drain()
+            while not settings and fleet.add_protocols(pending_protocols(registry)):
+                fleet.drain()
+            progress = fleet.progress()
+        _say_what_remains(registry, say)
+        return progress
+
+
+def _has_claimable_work(registry: Registry, protocols: Sequence[Protocol]) -> bool:
+    with registry.reading() as db:
+        counts, some_are_gone = (
+            queue_counts(registry, protocols),
+            queue_counts(registry).workers > len(live_workers(db)),
+        )
+    return bool(counts.pending or (counts.running and some_are_gone))
+
+
+def _say_what_remains(registry: Registry, say: Callable[[str], None]) -> None:
+    counts = queue_counts(registry)
+    if counts.running:
+        say(f"{counts.running} job(s) are running in other workers; if those die, forge claim takes them over")
+    if counts.failed:
+        say(f"{counts.failed} job(s) stand failed: forge status gives the causes, and forge retry queues them again")
+
+
+@contextmanager
+def _this_machine(
+    gpu: str | int | None, cpu: bool, make_evaluator: MakeEvaluator | None, in_process: bool
+) -> Iterator[Slots]:
+    device = "cpu" if cpu else "auto"
+    slots: dict[str, Callable[[], Link]]
+    if gpu is None:
+        slots = {"cpu" if cpu else "worker": partial(ThreadLink if in_process else ProcessLink, device, make_evaluator)}
+    elif in_process:
+        slots = {f"gpu {number}": partial(ThreadLink, number, make_evaluator) for number in choose_gpus(gpu)}
+    else:
+        slots = {f"gpu {n}": partial(ProcessLink, 0, make_evaluator, alone) for n, alone in choose_gpus(gpu).items()}
+    yield lambda: slots
+
+
+class _Busy:
+    """Says that another process holds the registry, once a wait. On the way out it gives up: the leases will lapse."""
+
+    def __init__(self, db: Path, say: Callable[[str], None]) -> None:
+        self._db, self._say = db, say
+        self._said_at = -math.inf
+        self._deadline = math.inf
+
+    def stop_waiting_soon(self) -> None:
+        self._deadline = time.monotonic() + _BUSY_EXIT_SECONDS
+
+    def __call__(self, waited: float) -> None:
+        now = time.monotonic()
+        if now > self._deadline:
+            raise WorkerStopped(f"another process holds {self._db}; the next forge claim recovers this one's jobs")
+        if waited >= _BUSY_NOTE_SECONDS and self._said_at < now - waited:
+            self._said_at = now
+            self._say(busy_message(self._db))
