@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from forgebench.errors import InputError
 from forgebench.formats.files import canonical, list_files
-from forgebench.formats.lists import read_heldout_index, read_object_list
+from forgebench.formats.lists import LIST_SHAPES, read_heldout_index, read_object_list
 from forgebench.protocol import INPUT_TAGS, SAVED_TAGS, Protocol
 
 Role: TypeAlias = Literal["input", "saved", "heldout"]
@@ -136,7 +136,10 @@ def find_dataset(
 def _object_names(exp: Path, on_disk: set[str], objects_file: Path | None) -> tuple[list[str], Path]:
     selection = exp / "selection.json"
     if listing := objects_file or (selection if selection.exists() else None):
-        return read_object_list(listing, on_disk), listing.absolute()
+        names = read_object_list(listing, on_disk)
+        if on_disk.isdisjoint(names):
+            raise InputError(f"{listing}: names no object that {exp} has (its first is {names[0]!r}); {LIST_SHAPES}")
+        return names, listing.absolute()
     if not on_disk:
         raise InputError(f"{exp}: holds no objects; expected files such as inputs/<obj>_front.png")
     return sorted(on_disk), exp

@@ -10,13 +10,12 @@ from typing import Any
 from forgebench.errors import InputError
 from forgebench.formats.files import PathLike, canonical, naming, parse_json, read_json, read_text
 
+LIST_SHAPES = 'expected a name on each line, or JSON: ["NAME", ...], [{"object": "NAME"}, ...] or {"NAME": ..., ...}'
+
 _NAME_KEYS = ("object", "obj", "name", "object_name", "obj_name", "object_id", "obj_id", "uid", "id")
 _LIST_KEYS = ("selections", "selection", "objects", "items", "excluded", "excluded_objects")
-_HEADINGS = (*_NAME_KEYS, "objects", "names")
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"(.*)')
-_COMMENT = re.compile(r"(?:^|\s)#")
-# What ends a name that may hold spaces: a tab, a comma, a semicolon, a colon, a spaced dash or two spaces.
-_SEPARATOR = re.compile(r"[\t,;:]|\s[-–—]+\s|\s\s")
+_LINES_ABOVE_HEADER = 6
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _INDEX_SHAPE = 'expected {"OBJECT": [{"tag": "cam00", "vis": 0.81}, ...], ...}'
 
 
@@ -35,19 +34,29 @@ def read_exclusions(path: PathLike, known: Collection[str] = ()) -> dict[str, st
 
 def exclusion_line(name: str, reason: str) -> str:
     """A line that `read_exclusions` reads back, whatever the name holds."""
-    plain = re.fullmatch(r"\w[\w.+-]*", name) and name.lower() not in _HEADINGS
+    plain = re.fullmatch(r"\w[\w.+-]*", name)
     quoted = '"' + name.replace('"', '""') + '"'
     return f"{name if plain else quoted}\t{' '.join(reason.split())}"
 
 
 def _read_entries(path: PathLike, known: Collection[str]) -> dict[str, str]:
-    text = read_text(path)
+    text, suffix, names = canonical(read_text(path)), Path(path).suffix.lower(), set(known)
     entries: dict[str, str] = {}
     with naming(path):
-        is_json = Path(path).suffix.lower() == ".json" or re.match(r'\s*(\[\s*["{]|\{\s*")', text)
-        for name, reason in _json_entries(parse_json(text)) if is_json else _text_entries(text, set(known)):
+        if suffix == ".json" or re.match(r'\s*(\[\s*["{]|\{\s*")', text):
+            listed = _json_entries(parse_json(text), names)
+        else:
+            # Joining two files leaves the second one's byte order mark at the start of a line.
+            lines = [line.lstrip("\ufeff") for line in text.split("\n")]
+            lines = [line for line in lines if not line.strip().startswith(("#", "sep=", "```"))]
+            table = _table_entries(lines, names)
+            listed = _line_entries(lines, names) if table is None else table
+        for name, reason in listed:
             name = _checked_name(name)
-            entries[name] = entries.get(name) or reason
+            words = re.findall(r"[^\s,;]+", reason)
+            if words and names.issuperset(words):
+                raise InputError(f"{name} and {words[0]} are on one line; write one name a line")
+            entries[name] = entries.get(name) or " ".join(reason.split())
     return entries
 
 
@@ -57,42 +66,60 @@ def _checked_name(name: Any) -> str:
     return canonical(name.strip())
 
 
-def _text_entries(text: str, known: set[str]) -> Iterator[tuple[str, str]]:
-    lines = [line.strip().lstrip("\ufeff") for line in canonical(text).splitlines()]
-    lines = [line for line in lines if line.strip(",;") and not line.startswith(("#", '"#', "sep="))]
-    for index, line in enumerate(lines):
-        name, rest = _split_line(line, known)
-        if index == 0 and name.lower() in _HEADINGS and name not in known and not line.endswith(f'"{name}"'):
+def _table_entries(lines: list[str], known: set[str]) -> list[tuple[Any, str]] | None:
+    """The rows under a spreadsheet's header, whatever its columns' order. None if there is no header."""
+    for start, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
+        cells = [cell.strip().strip('"') for cell in re.split("[\t,;]", line)]
+        if known.intersection([*cells, *line.split()]):
+            break
+        header = [cell.lower() for cell in cells]
+        heading = next((key for key in (*_NAME_KEYS, "objects") if key in header), None)
+        # Below the first line, only a full header tells a table under a title from an object called `name`.
+        if heading is None or ("reason" not in header and any(map(str.strip, lines[:start]))):
             continue
-        reason = rest.strip().lstrip(",;:#-–— \t").rstrip(",; \t")
-        yield name, next(csv.reader([reason]))[0] if re.fullmatch(r'"([^"]|"")*"', reason) else reason
+        delimiter = max("\t;,", key=line.count)
+        try:
+            rows = [row for row in csv.reader(lines[start + 1 :], delimiter=delimiter) if "".join(row).strip()]
+        except csv.Error as error:
+            raise InputError(f"is not a valid table ({error})") from None
+        records = [dict(zip(header, row, strict=False)) for row in rows]
+        return [(record.get(heading, ""), record.get("reason", "")) for record in records]
+    return None
+
+
+def _line_entries(lines: list[str], known: set[str]) -> list[tuple[Any, str]]:
+    entries = []
+    for line in filter(None, (line.strip().strip(",;") for line in lines)):
+        name, rest = _split_line(line, known)
+        reason = rest.lstrip(",;:#-–— \t").strip()
+        entries.append((name, quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(reason)) else reason))
+    return entries
 
 
 def _split_line(line: str, known: set[str]) -> tuple[str, str]:
-    """The name, and the rest of the line."""
+    """The name, and the rest of the line. An unknown name ends at a tab, or else at the first space or separator."""
     if quoted := _QUOTED.match(line):
-        return quoted[1].replace('""', '"'), quoted[2]
-    ends = [len(line), *reversed([match.start() for match in re.finditer(r"[\s,;:]", line[:256])])]
-    end = next((end for end in ends if line[:end] in known), None)
+        return quoted[1].replace('""', '"'), line[quoted.end() :]
+    ends = [match.start() for match in re.finditer(r"[\s,;:]", line[:256])] + [len(line)]
+    end = next((end for end in reversed(ends) if line[:end] in known), None)
     if end is None:
-        stops = [
-            match.start() for pattern in (_COMMENT, _SEPARATOR, re.compile(r"\s")) if (match := pattern.search(line))
-        ]
-        # Failing a known name, a marked separator allows spaces in the name, and a plain space does not.
-        marked = _SEPARATOR.search(line)
-        end = marked.start() if marked and marked[0] == "\t" else min(stops, default=len(line))
+        end = line.index("\t") if "\t" in line and not re.search(r"\s#", line.partition("\t")[0]) else ends[0]
     return line[:end], line[end:]
 
 
-def _json_entries(data: Any) -> Iterator[tuple[Any, str]]:
+def _json_entries(data: Any, known: set[str]) -> list[tuple[Any, str]]:
     if isinstance(data, dict):
         data = next((data[key] for key in _LIST_KEYS if isinstance(data.get(key), list | dict)), data)
-    if isinstance(data, dict):
-        yield from ((name, _reason(value)) for name, value in data.items())
-    elif isinstance(data, list):
-        yield from ((_named(item), _reason(item)) if isinstance(item, dict) else (item, "") for item in data)
-    else:
-        raise InputError('expected ["NAME", ...], [{"object": "NAME"}, ...] or {"NAME": ..., ...}')
+    if isinstance(data, list):
+        return [(_named(item), _reason(item)) if isinstance(item, dict) else (item, "") for item in data]
+    if not isinstance(data, dict):
+        raise InputError(LIST_SHAPES)
+    entries: list[tuple[Any, str]] = []
+    for key, value in data.items():
+        # {"frame_offset": ["cup_001", ...]} groups names under their reason.
+        is_group = key not in known and isinstance(value, list) and known.intersection(map(str, value))
+        entries += [(name, key) for name in value] if is_group else [(key, _reason(value))]
+    return entries
 
 
 def _named(record: dict[str, Any]) -> Any:
