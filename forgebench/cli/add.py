@@ -1,0 +1,120 @@
+"""`forge add`: register datasets, predictions and whole studies."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from forgebench.cli.common import Db, Settings, app, registry_path, say
+from forgebench.errors import InputError
+
+if TYPE_CHECKING:
+    from forgebench.registry.datasets import AddedDataset
+    from forgebench.registry.runs import AddedMeshes
+
+add = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(
+    add,
+    name="add",
+    help="""Register a dataset, a method's meshes or a whole study. Repeat it to pick up what is new or changed.
+
+    Example: forge add meshes fb150 4v cupid runs/cupid""",
+)
+
+
+@add.command()
+def dataset(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    exp: Annotated[Path, typer.Option(metavar="DIR", help="Holds inputs/ and renders/, or transforms_*.json.")],
+    protocol: Annotated[
+        str | None, typer.Option(metavar="fb150|omni300|toys300|nerf", help="[default: NAME, if it is one of these]")
+    ] = None,
+    gt: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="The GT meshes.  [default: EXP/gt/{obj}/canon.glb]")
+    ] = None,
+    objects: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The expected objects.  [default: EXP/selection.json, or all]")
+    ] = None,
+    heldout_root: Annotated[Path | None, typer.Option(metavar="DIR", help="Holds the held-out views.")] = None,
+    heldout_index: Annotated[Path | None, typer.Option(metavar="FILE", help="Their tags and visibility.")] = None,
+    exclude: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Objects to leave out of the means, each with a reason.")
+    ] = None,
+    settings: Settings = None,
+    db: Db = None,
+) -> None:
+    """Register a benchmark's objects, views and GT meshes. --set changes its default protocol.
+
+    Example: forge add dataset fb150 --exp fb/exp --heldout-root fb/heldout --heldout-index fb/heldout_index.json
+    """
+    from forgebench.registry.database import open_registry
+    from forgebench.registry.datasets import add_dataset
+
+    with open_registry(registry_path(db), "create") as registry:
+        files = (objects, heldout_root, heldout_index, exclude)
+        _print_added([add_dataset(registry, name, exp, protocol, settings or (), gt, *files)], [])
+
+
+@add.command()
+def meshes(
+    dataset: Annotated[str, typer.Argument(metavar="DATASET")],
+    setting: Annotated[str, typer.Argument(metavar="SETTING")],
+    method: Annotated[str, typer.Argument(metavar="METHOD")],
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None,
+    place: Annotated[
+        str | None,
+        typer.Option(metavar="none|align|cammap|cammap-recenter", help="[default: the method's own, or none]"),
+    ] = None,
+    placed_by: Annotated[str | None, typer.Option(metavar="NAME", help="The tool that has placed them.")] = None,
+    note: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown in the table's last column.")] = None,
+    pred_is_gt: Annotated[bool, typer.Option("--pred-is-gt", help="Score the GT itself: the ceiling.")] = False,
+    top_up: Annotated[bool, typer.Option("--top-up", help="Fill the cell's gaps from DIR, and keep the rest.")] = False,
+    alpha: Annotated[
+        str | None, typer.Option(metavar="straight|premultiplied", help="Of rendered images.  [default: straight]")
+    ] = None,
+    settings: Settings = None,
+    db: Db = None,
+) -> None:
+    """Register one method's meshes, splats or rendered images, and queue their scoring.
+
+    A different DIR replaces the cell's whole set.
+
+    Example: forge add meshes fb150 4v cupid runs/cupid --place align
+    """
+    from forgebench.registry.database import open_registry
+    from forgebench.workflows.add import add_meshes
+
+    if pred_is_gt == (folder is not None):
+        raise InputError("give either a folder of meshes or --pred-is-gt; see `forge add meshes --help`")
+    with open_registry(registry_path(db), "write") as registry:
+        options = (place, placed_by, note, alpha, top_up, settings or ())
+        _print_added([], [add_meshes(registry, dataset, setting, method, folder, *options)], settings)
+
+
+@add.command()
+def study(file: Annotated[Path, typer.Argument(metavar="FILE")], db: Db = None) -> None:
+    """Register the datasets, cells, folders, labels and row order of a TOML file.
+
+    Example: forge add study forge.toml
+    """
+    from forgebench.registry.database import open_registry
+    from forgebench.workflows.study import add_study, read_study
+
+    plan = read_study(file)
+    with open_registry(registry_path(db), "create") as registry:
+        added = add_study(registry, plan)
+    _print_added(added.datasets, added.cells)
+
+
+def _print_added(datasets: "list[AddedDataset]", cells: "list[AddedMeshes]", settings: list[str] | None = None) -> None:
+    from forgebench.report import added
+    from forgebench.report.text import command, plain, set_options
+
+    for line in [*map(added.dataset_line, datasets), *map(added.cell_line, cells)]:
+        print(plain(line))
+    for note in [note for each in (*datasets, *cells) for note in each.notes]:
+        say(f"note: {plain(note)}")
+    if refusals := [added.refusal(each) for each in datasets if each.problems]:
+        raise InputError("\n".join(refusals))
+    if any(cell.n_changed for cell in cells):
+        say(f"next: {command('claim', *set_options(settings or ()))}")

@@ -1,0 +1,124 @@
+"""`forge retry`, `rescore`, `exclude`, `backup` and `merge`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forgebench.cli.common import Db, Settings, app, registry_path, say
+from forgebench.errors import InputError
+
+AnyDataset = Annotated[str | None, typer.Argument(metavar="[DATASET]")]
+AnySetting = Annotated[str | None, typer.Argument(metavar="[SETTING]")]
+AnyMethod = Annotated[str | None, typer.Argument(metavar="[METHOD]")]
+Objects = Annotated[list[str] | None, typer.Argument(metavar="[OBJECT]...")]
+
+
+@app.command()
+def retry(
+    dataset: AnyDataset = None,
+    setting: AnySetting = None,
+    method: AnyMethod = None,
+    objects: Objects = None,
+    db: Db = None,
+) -> None:
+    """Queue failed jobs again: all of them, or those of the cells and objects named.
+
+    Example: forge retry fb150 4v cupid
+    """
+    from forgebench.registry import queue
+    from forgebench.registry.database import open_registry
+
+    with open_registry(registry_path(db), "write") as registry:
+        count = queue.retry(registry, dataset, setting, method, objects or ())
+    print(f"{count:,} failed jobs queued again")
+    if count:
+        say("next: forge claim (or forge generate, for meshes that failed to be made)")
+
+
+@app.command()
+def rescore(
+    dataset: Annotated[str, typer.Argument(metavar="DATASET")],
+    setting: AnySetting = None,
+    method: AnyMethod = None,
+    objects: Objects = None,
+    settings: Settings = None,
+    db: Db = None,
+) -> None:
+    """Queue the cells or objects named to be scored afresh. Their old scores are kept as history.
+
+    A --set that only selects views keeps the scored views, and queues the rest.
+
+    Example: forge rescore fb150 4v cupid --set antialias=off
+    """
+    from forgebench.registry import queue
+    from forgebench.registry.database import open_registry
+    from forgebench.report.text import command, set_options
+
+    with open_registry(registry_path(db), "write") as registry:
+        count = queue.rescore(registry, dataset, setting, method, objects or (), settings or ())
+    print(f"{count:,} objects queued")
+    if count:
+        say(f"next: {command('claim', *set_options(settings or ()))}")
+
+
+@app.command()
+def exclude(
+    dataset: Annotated[str, typer.Argument(metavar="DATASET")],
+    objects: Objects = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. Exports list it.")] = "",
+    file: Annotated[Path | None, typer.Option(metavar="PATH", help="A list: a name a line, then its reason.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Expect these objects again.")] = False,
+    db: Db = None,
+) -> None:
+    """Leave objects out of every method's means, then list the dataset's exclusions.
+
+    Example: forge exclude omni300 insole_001 --reason "GT is not in the cameras' frame"
+    """
+    from forgebench.registry import exclusions
+    from forgebench.registry.database import open_registry
+    from forgebench.report.text import plain
+
+    if not objects and not file and (reason or undo):
+        raise InputError("name the objects, or give a list of them with --file")
+    with open_registry(registry_path(db), "write" if objects or file else "read") as registry:
+        reasons = exclusions.reasons_for(registry, dataset, objects or (), reason, file)
+        if undo:
+            exclusions.include_objects(registry, dataset, reasons)
+        elif reasons:
+            exclusions.exclude_objects(registry, dataset, reasons)
+        excluded = exclusions.list_exclusions(registry, dataset)
+    for name, why in excluded.items():
+        print(f"{plain(name)}\t{plain(why)}")
+    say(f"{len(excluded):,} objects of {dataset} are excluded")
+
+
+@app.command()
+def backup(target: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None, db: Db = None) -> None:
+    """Copy the registry, safely even while workers run. FILE defaults to a dated name beside it.
+
+    Example: forge backup before-rebuttal.db
+    """
+    from forgebench.registry.database import open_registry
+
+    with open_registry(registry_path(db)) as registry:
+        print(registry.backup(target))
+
+
+@app.command()
+def merge(other: Annotated[Path, typer.Argument(metavar="OTHER.db")], db: Db = None) -> None:
+    """Take in another registry's cells and scores, matched by content hash, and list any conflicts.
+
+    Example: forge merge server2.db
+    """
+    from forgebench.registry.database import open_registry
+    from forgebench.registry.merge import merge_registry
+    from forgebench.report.text import plain
+
+    with open_registry(other) as theirs, open_registry(registry_path(db), "create") as ours:
+        merged = merge_registry(ours, theirs)
+    print(f"{merged.n_scores:,} object scores merged, {len(merged.conflicts):,} conflicts")
+    for conflict in merged.conflicts:
+        print(plain(f"conflict: {conflict}"))
+    for note in merged.notes:
+        say(f"note: {plain(note)}")

@@ -1,0 +1,123 @@
+"""Where each cell stands. A cell is final only if every expected object is scored, under one protocol."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from forgebench.protocol import Protocol
+from forgebench.registry.catalog import Cell, list_cells, read_cells
+from forgebench.registry.database import Registry
+from forgebench.registry.gate import Gate, ObjectState
+from forgebench.registry.recovery import live_workers
+from forgebench.registry.refresh import notice_changes
+from forgebench.registry.views import DatasetSummary, summarise
+
+STATES = ("scored", "missing", "pending", "running", "failed", "stale")
+
+
+@dataclass(frozen=True, eq=False)
+class CellState:
+    """The lists of names leave the excluded objects out; `objects` has them all."""
+
+    cell: Cell
+    protocol: Protocol
+    dataset_summary: DatasetSummary
+    objects: dict[str, ObjectState]
+
+    @cached_property
+    def by_state(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {state: [] for state in STATES}
+        for name, each in self.objects.items():
+            if each.row.exclusion is None:
+                names[each.state].append(name)
+        return names
+
+    scored = property(lambda self: self.by_state["scored"])
+    missing = property(lambda self: self.by_state["missing"])
+    pending = property(lambda self: self.by_state["pending"])
+    running = property(lambda self: self.by_state["running"])
+    failed = property(lambda self: self.by_state["failed"])
+    stale = property(lambda self: self.by_state["stale"])
+
+    @cached_property
+    def expected(self) -> list[str]:
+        return [name for name, each in self.objects.items() if each.row.exclusion is None]
+
+    @cached_property
+    def excluded(self) -> dict[str, str]:
+        return {name: each.row.exclusion for name, each in self.objects.items() if each.row.exclusion is not None}
+
+    @property
+    def final(self) -> bool:
+        return bool(self.expected) and self.scored == self.expected
+
+    @property
+    def final_including_excluded(self) -> bool:
+        return all(each.state == "scored" for each in self.objects.values())
+
+    @property
+    def causes(self) -> dict[str, str]:
+        return {name: self.objects[name].detail or "" for name in self.failed}
+
+    @property
+    def flags(self) -> dict[str, list[str]]:
+        flagged = defaultdict(list)
+        for name, each in self.objects.items():
+            for code in each.flags if each.row.exclusion is None else ():
+                flagged[code].append(name)
+        return dict(flagged)
+
+    @property
+    def count(self) -> str:
+        """What a table prints for n."""
+        count = str(len(self.expected)) if self.final else f"pending {len(self.scored)}/{len(self.expected)}"
+        return f"{count} (+{len(self.excluded)} excluded)" if self.excluded else count
+
+
+def cell_states(
+    registry: Registry,
+    dataset: str | None = None,
+    setting: str | None = None,
+    method: str | None = None,
+    settings: Sequence[str] = (),
+) -> list[CellState]:
+    """In row order, after a look at every file behind them."""
+    cells, states = current_cells(registry, dataset, setting, method, settings), {}
+    for group in by_dataset(cells):
+        protocol = group[0].dataset.variant(settings)
+        with registry.reading() as db:
+            gate, live = Gate(db, group[0], protocol), live_workers(db)
+            summary = summarise(group[0].dataset, protocol, gate.objects.values())
+            for cell in read_cells(db, [cell.id for cell in group]):
+                objects = gate.assess(cell)
+                gate.show_jobs(cell, objects, live)
+                states[cell.id] = CellState(cell, protocol, summary, {each.row.name: each for each in objects.values()})
+    return [states[cell.id] for cell in cells]
+
+
+def cell_state(registry: Registry, dataset: str, setting: str, method: str, settings: Sequence[str] = ()) -> CellState:
+    return cell_states(registry, dataset, setting, method, settings)[0]
+
+
+def current_cells(
+    registry: Registry,
+    dataset: str | None = None,
+    setting: str | None = None,
+    method: str | None = None,
+    settings: Sequence[str] = (),
+) -> list[Cell]:
+    """The named cells, once any changed files behind them have been registered."""
+    registry.catch_up()
+    Protocol().with_settings(settings)  # a mistyped flag is an error even where there is no cell
+    cells = list_cells(registry, dataset, setting, method)
+    for group in by_dataset(cells):
+        notice_changes(registry, group[0].dataset, group, group[0].dataset.variant(settings))
+    return cells
+
+
+def by_dataset(cells: Iterable[Cell]) -> list[list[Cell]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[cell.dataset.id].append(cell)
+    return [groups[key] for key in sorted(groups)]

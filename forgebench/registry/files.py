@@ -1,0 +1,130 @@
+"""Knowing a file's hash without reading it again: a stamp of its size, times and inode stands for its bytes."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from forgebench.errors import InputError
+from forgebench.formats import hashing
+from forgebench.formats.meshes import mesh_files
+from forgebench.registry.database import IN_LIST, Db, as_list
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# File times advance in ticks: a few ms on most file systems, and up to 2 s on those that store whole seconds.
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+_SELF_CONTAINED = (".glb", ".stl")
+
+
+class FileRecord(NamedTuple):
+    path: str
+    kind: str  # mesh, splats or plain
+    sha256: str | None = None
+    stamp: str = ""
+    side_files: str | None = None  # JSON
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Hashing and image decoding release the GIL."""
+    if len(items) < 2:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def stamp_of(path: str | Path) -> str | None:
+    """The change time moves on every write, and no copying tool can set it back."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (building a Path would cost more than the call)
+    except OSError:
+        return None
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}:{status.st_ctime_ns}"
+
+
+def looks_changed(path: str, stamp: str, side_files: str | None) -> bool:
+    """A file that is merely absent has not changed."""
+    now = stamp_of(path)
+    if now is None or side_files is None:
+        return now is not None and now != stamp
+    stamps = [now, *map(stamp_of, json.loads(side_files))]
+    return not stamp or any(new not in (None, old) for new, old in zip(stamps, stamp.split("|"), strict=True))
+
+
+def known_files(db: Db, dataset_id: int, paths: Iterable[str]) -> dict[str, FileRecord]:
+    query = f"SELECT path, kind, sha256, stamp, side_files FROM file WHERE dataset_id = ? AND path {IN_LIST}"
+    return {row[0]: FileRecord(*row) for row in db.execute(query, (dataset_id, as_list(paths)))}
+
+
+def examine(kinds: Mapping[str, str], known: Mapping[str, FileRecord]) -> dict[str, FileRecord]:
+    """A record for each path, of kind `mesh` or `plain`. Only new and changed files are read."""
+    records = {path: known.get(path) or FileRecord(path, kind) for path, kind in kinds.items()}
+    due = [record for record in records.values() if _is_due(record)]
+    return records | {record.path: record for record in in_threads(_read, due)}
+
+
+def store_files(db: Db, dataset_id: int, records: Mapping[str, FileRecord]) -> dict[str, int]:
+    """Each path's id."""
+    known = known_files(db, dataset_id, records)
+    db.executemany(
+        """INSERT INTO file (dataset_id, path, kind, sha256, stamp, side_files) VALUES (?, ?, ?, ?, ?, ?)
+           ON CONFLICT (dataset_id, path) DO UPDATE SET kind = excluded.kind, sha256 = excluded.sha256,
+               stamp = excluded.stamp, side_files = excluded.side_files""",
+        [(dataset_id, *record) for path, record in records.items() if known.get(path) != record],
+    )
+    query = f"SELECT path, id FROM file WHERE dataset_id = ? AND path {IN_LIST}"
+    return dict(db.execute(query, (dataset_id, as_list(records))))
+
+
+def _is_due(record: FileRecord) -> bool:
+    if looks_changed(record.path, record.stamp, record.side_files):
+        return True
+    if record.kind != "mesh" or record.path.lower().endswith(_SELF_CONTAINED):
+        return False
+    # A material or texture that arrives after its mesh changes no stamp.
+    return not set(map(str, mesh_files(record.path)[1:])) <= set(json.loads(record.side_files or "[]"))
+
+
+def _read(record: FileRecord) -> FileRecord:
+    path = Path(record.path)
+    # Stamps are taken before the bytes are read, so that a write in between shows at the next look.
+    stamps = [_settled_stamp(path)]
+    side_files = [] if record.kind == "plain" else mesh_files(path)[1:]
+    stamps += map(_settled_stamp, side_files)
+    try:
+        sha256 = hashing.bundle_sha256([hashing.sha256_file(file) for file in [path, *side_files]])
+        kind = record.kind if record.kind == "plain" else _mesh_or_splats(path)
+    except InputError:
+        # Without permission to read, nothing says that the file has changed, unless its size or date does.
+        same = record.stamp.split(":")[:2] == stamps[0].split(":")[:2]
+        return record if same or not stamps[0] else FileRecord(record.path, record.kind)
+    return FileRecord(
+        record.path, kind, sha256, "|".join(stamps), as_list(map(str, side_files)) if side_files else None
+    )
+
+
+def _settled_stamp(path: Path) -> str:
+    """Waits out the tick in which the file was last written, since a second write in it would keep the stamp."""
+    stamp = stamp_of(path)
+    if stamp is None:
+        return ""
+    changed = int(stamp.rpartition(":")[2])
+    tick = _TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
+    if 0 <= (age := time.time_ns() - changed) < tick:
+        time.sleep((tick - age) / 1e9)
+    return stamp
+
+
+def _mesh_or_splats(path: Path) -> str:
+    if path.suffix.lower() != ".ply":
+        return "mesh"
+    from forgebench.formats.splats import is_splat_ply
+
+    return "splats" if is_splat_ply(path) else "mesh"

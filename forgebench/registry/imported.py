@@ -1,0 +1,58 @@
+"""Another evaluator's results. They keep their own identity, and never count towards a cell."""
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from forgebench.registry.database import Registry
+
+
+@dataclass(frozen=True)
+class Imported:
+    dataset: str
+    setting: str
+    method: str
+    evaluator: str
+    rows: dict[str, Any]  # by object name
+    sources: Any
+    conflicts: Any
+    created: float
+
+
+def store_imported(
+    registry: Registry,
+    dataset: str,
+    setting: str,
+    method: str,
+    evaluator: str,
+    rows: Mapping[str, Any],
+    sources: Any,
+    conflicts: Any = (),
+) -> None:
+    """Replaces any earlier import under the same four names."""
+    with registry.writing() as db:
+        db.execute(
+            """INSERT OR REPLACE INTO imported
+               (dataset, setting, method, evaluator, results, sources, conflicts, created)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
+            (dataset, setting, method, evaluator, *map(json.dumps, (rows, sources, conflicts)), time.time()),
+        )
+
+
+def load_imported(
+    registry: Registry,
+    dataset: str | None = None,
+    setting: str | None = None,
+    method: str | None = None,
+    evaluator: str | None = None,
+) -> list[Imported]:
+    with registry.reading() as db:
+        rows = db.execute(
+            """SELECT dataset, setting, method, evaluator, results, sources, conflicts, created FROM imported
+               WHERE dataset = coalesce(?, dataset) AND setting = coalesce(?, setting)
+                 AND method = coalesce(?, method) AND evaluator = coalesce(?, evaluator) ORDER BY created""",
+            (dataset, setting, method, evaluator),
+        )
+        return [Imported(*row[:4], *map(json.loads, row[4:7]), row[7]) for row in rows]  # type: ignore[call-arg]

@@ -1,0 +1,99 @@
+"""Noticing that a registered file has changed on disk."""
+
+from collections.abc import Iterable, Sequence
+
+from forgebench.protocol import Protocol
+from forgebench.registry.catalog import Cell, Dataset, object_ids, read_cells
+from forgebench.registry.database import IN_LIST, Db, Registry, as_list
+from forgebench.registry.files import examine, known_files, looks_changed, stamp_of, store_files
+from forgebench.registry.planning import plan
+from forgebench.registry.view_import import read_views, store_views, stored_views
+from forgebench.registry.views import view_kinds
+
+# The files behind the scores of some runs and of some kinds of view, among the objects that {objects} chooses.
+# The last column is true where a view was decoded from other bytes than its file is now known to hold.
+_FILES = """
+    SELECT path, stamp, side_files, 0 FROM object JOIN file ON file.id = gt_id WHERE {objects}
+    UNION ALL
+    SELECT path, stamp, side_files, sha256 IS NOT photo_sha256
+    FROM object JOIN object_view ON object_id = object.id JOIN file ON file.id = photo_id
+    WHERE {objects} AND is_current AND object_view.kind IN (SELECT value FROM json_each(:kinds))
+    UNION ALL
+    SELECT path, stamp, side_files, sha256 IS NOT camera_sha256
+    FROM object JOIN object_view ON object_id = object.id JOIN file ON file.id = camera_id
+    WHERE {objects} AND is_current AND object_view.kind IN (SELECT value FROM json_each(:kinds))
+    UNION ALL
+    SELECT path, stamp, side_files, 0 FROM artifact JOIN file ON file.id = file_id WHERE {artifacts}
+    UNION ALL
+    SELECT path, stamp, side_files, 0 FROM artifact JOIN file ON file.id = cams_id WHERE {artifacts}
+    UNION ALL
+    SELECT path, stamp, side_files, 0
+    FROM artifact JOIN artifact_image ON artifact_id = artifact.id JOIN file ON file.id = artifact_image.file_id
+    WHERE {artifacts} AND artifact.file_id IS NULL
+"""
+_RUNS = "run_id IN (SELECT value FROM json_each(:runs))"
+_ALL_KINDS = ("input", "saved", "heldout", "train", "val", "test")
+
+
+def notice_changes(registry: Registry, dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None) -> None:
+    """Register anew whichever files behind these cells were written to. With no protocol, every view is looked at."""
+    scope = {
+        "dataset": dataset.id,
+        "kinds": as_list(view_kinds(protocol) if protocol else _ALL_KINDS),
+        "runs": as_list(cell.run.id for cell in cells if cell.run),
+    }
+    with registry.reading() as db:
+        rows = db.execute(_FILES.format(objects="object.dataset_id = :dataset", artifacts=_RUNS), scope).fetchall()
+    changed = {path for path, stamp, side_files, behind in rows if behind or looks_changed(path, stamp, side_files)}
+    if changed:
+        _register(registry, dataset, changed, trust_stamps=True)
+
+
+def reexamine(registry: Registry, cell: Cell, object_id: int) -> None:
+    """A worker read other bytes than the registered ones, so hash the object's files whatever their stamps say."""
+    assert cell.run
+    scope = {"object": object_id, "kinds": as_list(_ALL_KINDS), "runs": as_list([cell.run.id])}
+    query = _FILES.format(objects="object.id = :object", artifacts=f"{_RUNS} AND object_id = :object")
+    with registry.reading() as db:
+        paths = {row[0] for row in db.execute(query, scope)}
+    # Files are mostly overwritten by the folder, and one pass over them all saves a wasted job for each.
+    notice_changes(registry, cell.dataset, [cell], None)
+    _register(registry, cell.dataset, paths, trust_stamps=False)
+
+
+def _register(registry: Registry, dataset: Dataset, paths: set[str], trust_stamps: bool) -> None:
+    with registry.reading() as db:
+        stored = stored_views(db, dataset.id)
+        views = [view for view in stored.values() if paths.intersection(view.paths)]
+        before = known_files(db, dataset.id, paths.union(*[view.paths for view in views]))
+    known = {
+        path: old if trust_stamps or path not in paths or not stamp_of(path) else old._replace(stamp="")
+        for path, old in before.items()
+    }
+    files = examine({path: old.kind for path, old in known.items()}, known)
+    changed_views = read_views(views, files, stored)
+    rewritten = [path for path, new in files.items() if new.sha256 != before[path].sha256]
+    with registry.writing() as db:
+        file_ids = store_files(db, dataset.id, files)
+        store_views(db, object_ids(db, dataset), file_ids, changed_views)
+        if rewritten or changed_views:
+            cells = [cell for cell in read_cells(db) if cell.dataset.id == dataset.id]
+            _drop_leftovers(db, cells, [file_ids[path] for path in rewritten])
+            plan(db, cells)
+
+
+def _drop_leftovers(db: Db, cells: Iterable[Cell], rewritten: list[int]) -> None:
+    """A folder that was emptied and filled again is a new set: meshes that did not come back do not complete it."""
+    for run in (cell.run for cell in cells if cell.run and not cell.run.pred_is_gt):
+        query = f"SELECT 1 FROM artifact WHERE run_id = ? AND file_id {IN_LIST}"
+        if db.execute(query, (run.id, as_list(rewritten))).fetchone():
+            query = "SELECT artifact.id, path FROM artifact JOIN file ON file.id = file_id WHERE run_id = ?"
+            gone = [(key,) for key, path in db.execute(query, (run.id,)).fetchall() if not stamp_of(path)]
+            db.executemany("DELETE FROM artifact WHERE id = ?", gone)
+        images = """SELECT artifact_id, tag, path, file.id
+                    FROM artifact JOIN artifact_image ON artifact_id = artifact.id
+                    JOIN file ON file.id = artifact_image.file_id WHERE run_id = ?"""
+        rows = db.execute(images, (run.id,)).fetchall()
+        if set(rewritten).intersection(row[3] for row in rows):
+            gone = [row[:2] for row in rows if not stamp_of(row[2])]
+            db.executemany("DELETE FROM artifact_image WHERE artifact_id = ? AND tag = ?", gone)

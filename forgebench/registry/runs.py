@@ -1,0 +1,275 @@
+"""A cell is one run with one placement. Another folder replaces the whole set; topping up is asked for by name."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from forgebench.errors import InputError
+from forgebench.protocol import INPUT_TAGS, PLACEMENTS
+from forgebench.registry.catalog import Cell, Dataset, Run, get_dataset, object_ids, read_cells
+from forgebench.registry.database import IN_LIST, Db, Registry, as_list, find_or_insert, insert, update
+from forgebench.registry.files import FileRecord, examine, known_files, store_files
+from forgebench.registry.folders import Contents, Supplied, read_folder, scene_photos
+from forgebench.registry.gate import read_artifacts
+from forgebench.registry.planning import plan
+
+ALPHAS = ("straight", "premultiplied")
+
+
+@dataclass(frozen=True)
+class AddedMeshes:
+    cell: Cell
+    n_objects: int
+    n_supplied: int
+    n_changed: int  # new to the cell, or with other bytes than before
+    notes: list[str]
+
+
+def check_name(what: str, name: str) -> None:
+    if not name.strip() or name.startswith("-") or not name.isprintable():
+        raise InputError(f"{name!r} cannot name a {what}: it must be printable text that does not start with a dash")
+
+
+def declare_method(db: Db, name: str, label: str | None = None) -> int:
+    """`label` is a default: it never replaces one that a study gave."""
+    check_name("method", name)
+    method_id = find_or_insert(db, "method", {"name": name}, config="{}")
+    db.execute("UPDATE method SET label = coalesce(label, ?) WHERE id = ?", (label, method_id))
+    return method_id
+
+
+def describe_method(registry: Registry, name: str, label: str, position: int, config: Mapping[str, Any]) -> None:
+    with registry.writing() as db:
+        update(db, "method", declare_method(db, name), label=label, position=position, config=json.dumps(config))
+
+
+def declare_cell(
+    registry: Registry,
+    dataset: str,
+    setting: str,
+    method: str,
+    label: str | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> Cell:
+    """A cell with no meshes is in every table, as `pending 0/N`."""
+    with registry.writing() as db:
+        chosen = get_dataset(registry, dataset)
+        _check_setting(chosen, setting)
+        key = {"dataset_id": chosen.id, "setting": setting, "method_id": declare_method(db, method, label)}
+        cell_id = find_or_insert(db, "cell", key, config="{}")
+        if config is not None:
+            update(db, "cell", cell_id, config=json.dumps(config))
+        return read_cells(db, [cell_id])[0]
+
+
+def start_run(
+    registry: Registry, cell: Cell, folder: Path, placement: str, driver: str | None, note: str | None = None
+) -> Cell:
+    """Begin an empty run, in which every object is missing."""
+    run = Run(0, (str(Path(folder).resolve()),), placement, None, note or None, None, None, driver, time.time())
+    _check_run(cell.dataset, run)
+    with registry.writing() as db:
+        cell = insert_run(db, cell.id, run)
+        plan(db, [cell])
+    return cell
+
+
+def add_meshes(
+    registry: Registry,
+    dataset: str,
+    setting: str,
+    method: str,
+    folder: Path | None,
+    placement: str | None = None,
+    placed_by: str | None = None,
+    note: str | None = None,
+    alpha: str | None = None,
+    top_up: bool = False,
+    settings: Sequence[str] = (),
+    label: str | None = None,
+    default_placement: str = "none",
+) -> AddedMeshes:
+    """Register a folder of predictions, or with no folder the GT itself, and queue its work under `settings`."""
+    chosen = get_dataset(registry, dataset)
+    _check_setting(chosen, setting)
+    split = chosen.variant(settings).split if chosen.is_nerf else None
+    with registry.reading() as db:
+        cells = {(cell.dataset.id, cell.setting, cell.method): cell.run for cell in read_cells(db)}
+    old = cells.get((chosen.id, setting, method))
+    folders = (str(Path(folder).expanduser().resolve()),) if folder else ()
+    if folders and not Path(folders[0]).exists():
+        raise InputError(f"{folders[0]}: no such folder; give the one that holds a mesh for each object")
+    if top_up and (old is None or old.pred_is_gt or not folders):
+        raise InputError("--top-up adds a folder to a cell that has one already; register the first without it")
+    if placement and placed_by:
+        raise InputError("--placed-by is for meshes that are placed already; give it or --place, not both")
+
+    run = Run(0, folders, default_placement if folders else "none", None, None, None, split, None, time.time())
+    if old and (top_up or (set(folders) <= set(old.folders) and bool(folders) == bool(old.folders))):
+        run = replace(old, folders=tuple(dict.fromkeys(old.folders + folders)))
+        if any(setting.partition("=")[0].strip() == "split" for setting in settings):
+            run = replace(run, split=split)
+    if placement or placed_by:
+        run = replace(run, placement=placement or "none", placed_by=placed_by)
+    run = replace(run, alpha=alpha or run.alpha, note=run.note if note is None else note or None)
+    if old and run.id and _treatment(run) != _treatment(old):
+        if top_up:
+            raise InputError("--top-up keeps the run's placement, alpha and split; leave those options out")
+        run = replace(run, id=0, created=time.time())
+    _check_run(chosen, run)
+
+    contents = _read_run(registry, chosen, run)
+    if contents.refusals:
+        raise InputError("\n".join(contents.refusals))
+    files = examine_supplied(registry, chosen, contents.supplied)
+    with registry.writing() as db:
+        cell = declare_cell(registry, dataset, setting, method, label)
+        before = artifact_hashes(db, cell.run)
+        cell = _store_run(db, cell, run, contents.supplied, files)
+        after = artifact_hashes(db, cell.run)
+        plan(db, [cell], settings)
+    if dropped := len(before.keys() - after.keys()):
+        contents.notes.append(f"{dropped} objects that the cell had are not in this folder, and are now missing")
+    return replace(count_supplied(registry, cell, *contents.notes), n_changed=len(after.items() - before.items()))
+
+
+def count_supplied(registry: Registry, cell: Cell, *notes: str) -> AddedMeshes:
+    with registry.reading() as db:
+        return AddedMeshes(cell, len(object_ids(db, cell.dataset)), len(artifact_hashes(db, cell.run)), 0, [*notes])
+
+
+def scan_folders(registry: Registry, cell: Cell) -> None:
+    """Pick up files that have appeared since. A generator's folder holds unfinished files, so it registers its own."""
+    run = cell.run
+    if run is None or run.pred_is_gt or run.driver or not all(Path(folder).exists() for folder in run.folders):
+        return
+    contents = _read_run(registry, cell.dataset, run)
+    with registry.reading() as db:
+        known = {path for (path,) in db.execute(_RUN_FILES, {"run": run.id})}
+    if any(not supplied.kinds.keys() <= known for supplied in contents.supplied.values()):
+        files = examine_supplied(registry, cell.dataset, contents.supplied)
+        with registry.writing() as db:
+            if read_cells(db, [cell.id])[0].run == run:
+                _store_run(db, cell, run, contents.supplied, files)
+
+
+def examine_supplied(registry: Registry, dataset: Dataset, supplied: Mapping[str, Supplied]) -> dict[str, FileRecord]:
+    kinds = {path: kind for each in supplied.values() for path, kind in each.kinds.items()}
+    with registry.reading() as db:
+        known = known_files(db, dataset.id, kinds)
+    return examine(kinds, known)
+
+
+def store_artifacts(db: Db, cell: Cell, supplied: Mapping[int, Supplied], files: Mapping[str, FileRecord]) -> None:
+    assert cell.run
+    ids = store_files(db, cell.dataset.id, files)
+    db.executemany(
+        """INSERT INTO artifact (run_id, object_id, file_id, cams_id) VALUES (?, ?, ?, ?)
+           ON CONFLICT (run_id, object_id) DO UPDATE SET file_id = excluded.file_id, cams_id = excluded.cams_id""",
+        [(cell.run.id, key, ids.get(each.file or ""), ids.get(each.cams or "")) for key, each in supplied.items()],
+    )
+    if cell.dataset.is_nerf:
+        for object_id, each in supplied.items():
+            artifact_id = find_or_insert(db, "artifact", {"run_id": cell.run.id, "object_id": object_id})
+            db.execute("DELETE FROM artifact_image WHERE artifact_id = ?", (artifact_id,))
+            images = [(artifact_id, tag, ids[path]) for tag, path in each.images.items()]
+            db.executemany("INSERT INTO artifact_image (artifact_id, tag, file_id) VALUES (?, ?, ?)", images)
+
+
+def follow_gt(db: Db, cell: Cell) -> None:
+    """The ceiling's predictions are the GT files themselves."""
+    assert cell.run
+    db.execute(
+        """INSERT INTO artifact (run_id, object_id, file_id) SELECT ?, id, gt_id FROM object WHERE dataset_id = ?
+           ON CONFLICT (run_id, object_id) DO UPDATE SET file_id = excluded.file_id""",
+        (cell.run.id, cell.dataset.id),
+    )
+
+
+def insert_run(db: Db, cell_id: int, run: Run) -> Cell:
+    columns = {name: value for name, value in vars(run).items() if name != "id"}
+    insert(db, "run", **columns | {"cell_id": cell_id, "folders": as_list(run.folders)})
+    db.execute("DELETE FROM job WHERE cell_id = ? AND protocol_id IS NULL", (cell_id,))
+    return read_cells(db, [cell_id])[0]
+
+
+def adopt_scores(db: Db, cell: Cell) -> None:
+    """Scores of the same bytes belong to this run now, so a later overwrite shows as stale and not as new."""
+    assert cell.run
+    hashes = artifact_hashes(db, cell.run)
+    query = "SELECT id, object_id, prediction_sha256 FROM score WHERE cell_id = ? AND run_id IS NOT ?"
+    rows = db.execute(query, (cell.id, cell.run.id))
+    same = [(cell.run.id, key) for key, object_id, sha256 in rows if hashes.get(object_id) == sha256]
+    db.executemany("UPDATE score SET run_id = ? WHERE id = ?", same)
+
+
+_RUN_FILES = """
+    SELECT path FROM artifact JOIN file ON file.id IN (file_id, cams_id) WHERE run_id = :run UNION ALL
+    SELECT path FROM artifact JOIN artifact_image ON artifact_id = artifact.id
+    JOIN file ON file.id = artifact_image.file_id WHERE run_id = :run"""
+
+
+def _treatment(run: Run) -> tuple[str | None, ...]:
+    return run.placement, run.placed_by, run.alpha, run.split
+
+
+def _check_setting(dataset: Dataset, setting: str) -> None:
+    check_name("setting", setting)
+    if setting not in INPUT_TAGS and not dataset.is_nerf:
+        raise InputError(f"no setting {setting!r}; {dataset.name} is scored under {' or '.join(INPUT_TAGS)}")
+
+
+def _check_run(dataset: Dataset, run: Run) -> None:
+    if run.placement not in PLACEMENTS:
+        raise InputError(f"--place {run.placement}: choose from {', '.join(PLACEMENTS)}")
+    if run.alpha is not None and (run.alpha not in ALPHAS or not dataset.is_nerf):
+        raise InputError(
+            f"--alpha is {' or '.join(ALPHAS)}, and describes rendered images of a transforms_*.json scene"
+        )
+    if dataset.is_nerf and (run.pred_is_gt or run.placement != "none"):
+        raise InputError(
+            f"{dataset.name} has no GT meshes to score or to place against; give a folder and --place none"
+        )
+    if run.pred_is_gt and (run.placement != "none" or run.placed_by):
+        raise InputError("--pred-is-gt scores the GT where it lies; leave out --place and --placed-by")
+
+
+def _read_run(registry: Registry, dataset: Dataset, run: Run) -> Contents:
+    """A top-up fills gaps, and never replaces what an earlier folder supplies."""
+    with registry.reading() as db:
+        names, photos = list(object_ids(db, dataset)), scene_photos(db, dataset)
+    contents = Contents()
+    for folder in map(Path, run.folders):
+        if not folder.exists():
+            contents.notes.append(f"{folder} is part of this run, but is gone")
+            continue
+        found = read_folder(folder, names, photos, run.split, run.alpha)
+        contents.supplied = found.supplied | contents.supplied
+        contents.refusals += found.refusals
+        contents.notes += found.notes
+    return contents
+
+
+def _store_run(db: Db, cell: Cell, run: Run, supplied: Mapping[str, Supplied], files: Mapping[str, FileRecord]) -> Cell:
+    if cell.run and cell.run.id == run.id:
+        update(db, "run", run.id, folders=as_list(run.folders), note=run.note)
+        cell = replace(cell, run=run)
+    else:
+        cell = insert_run(db, cell.id, run)
+    assert cell.run
+    if run.pred_is_gt:
+        follow_gt(db, cell)
+        return cell
+    ids = object_ids(db, cell.dataset, list(supplied))
+    query = f"DELETE FROM artifact WHERE run_id = ? AND object_id NOT {IN_LIST}"
+    db.execute(query, (cell.run.id, as_list(ids.values())))
+    store_artifacts(db, cell, {ids[name]: each for name, each in supplied.items()}, files)
+    adopt_scores(db, cell)
+    return cell
+
+
+def artifact_hashes(db: Db, run: Run | None) -> dict[int, str | None]:
+    return {key: artifact.sha256 for key, artifact in read_artifacts(db, run).items()} if run else {}

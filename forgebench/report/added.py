@@ -1,0 +1,40 @@
+"""What `forge add` says it did."""
+
+from typing import TYPE_CHECKING
+
+from forgebench.report.text import command, plain
+
+if TYPE_CHECKING:
+    from forgebench.registry.datasets import AddedDataset
+    from forgebench.registry.runs import AddedMeshes
+
+_PROBLEMS_SHOWN = 20
+
+
+def dataset_line(added: "AddedDataset") -> str:
+    summary, dataset = added.summary, added.dataset
+    excluded = f" (+{summary.n_excluded:,} excluded)" if summary.n_excluded else ""
+    return (
+        f"{dataset.name}: {summary.n_objects - summary.n_excluded:,} objects{excluded}, {summary.n_nv_views:,} NV "
+        f"views; {dataset.protocol.signature}; fingerprint {summary.fingerprint}"
+    )
+
+
+def cell_line(added: "AddedMeshes") -> str:
+    cell = added.cell
+    supplied = f"{cell.dataset.name} {cell.setting} {cell.method}: {added.n_supplied:,} of {added.n_objects:,} objects"
+    return f"{supplied}, {added.n_changed:,} new or changed; placement: {cell.source}" if cell.run else supplied
+
+
+def refusal(added: "AddedDataset") -> str:
+    name, problems = added.dataset.name, list(added.problems.items())
+    lines = [f"  {plain(f'{obj}: {cause}')}" for obj, cause in problems[:_PROBLEMS_SHOWN]]
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f"  and {len(problems) - _PROBLEMS_SHOWN:,} more; `{command('check', name)}` lists them all")
+    return "\n".join(
+        [
+            f"{name} is registered, but {len(problems):,} of its objects cannot be scored:",
+            *lines,
+            f"Mend the files and repeat this command, or run `{command('exclude', name, problems[0][0])} --reason TEXT`.",
+        ]
+    )

@@ -1,0 +1,174 @@
+"""The method × (dataset, setting) grid, and for each unfinished cell the command that moves it forward."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from forgebench.registry.catalog import Dataset, listing
+from forgebench.registry.cells import STATES, CellState
+from forgebench.report.text import command, console, plain, set_options
+
+_STYLES = {"missing": "magenta", "pending": "yellow", "running": "cyan", "failed": "red", "stale": "yellow"}
+_NAMES_SHOWN, _CAUSES_SHOWN = 5, 5
+_FLAG_MEANINGS = {
+    "other_frame": "plainly not in the GT's frame",
+    "no_colour": "no colour, so drawn grey",
+    "ambiguous_pose": "two poses fit about equally well",
+    "grey_factor_ignored": "a grey colour factor beside a texture is ignored",
+}
+
+
+class Finding(NamedTuple):
+    text: str
+    remedy: str = ""
+    details: Sequence[str] = ()
+
+
+def print_status(states: Sequence[CellState], settings: Sequence[str] = (), datasets: Sequence[Dataset] = ()) -> None:
+    """Any of `datasets` that has no cell yet is named too."""
+    terminal = console()
+    if states:
+        terminal.print(_grid(states))
+    lines = [plain(line, "dim") for line in _dataset_lines(states)]
+    for state in states:
+        if findings := list(_findings(state, settings)):
+            lines += [Text(), plain(f"{state.cell.dataset.name} {state.cell.setting} {state.cell.method}", "bold")]
+        for finding in findings:
+            lines += [plain(f"  {finding.text}"), *[plain(f"    {detail}") for detail in finding.details]]
+            lines += [plain(f"    {finding.remedy}", "cyan")] if finding.remedy else []
+    with_cells = {state.cell.dataset.name for state in states}
+    for dataset in (dataset for dataset in datasets if dataset.name not in with_cells):
+        adding = command("add", "meshes", dataset.name, "test" if dataset.is_nerf else "4v", "METHOD", "DIR")
+        lines.append(plain(f"{dataset.name} has no cells yet: {adding}"))
+    if not states and not datasets:
+        lines.append(plain("nothing is registered yet: forge add dataset NAME --exp DIR"))
+    # Unwrapped, so that a command can be copied whole.
+    terminal.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def status_json(states: Sequence[CellState], settings: Sequence[str] = ()) -> dict[str, Any]:
+    datasets = {
+        state.cell.dataset.name: {"signature": state.protocol.signature, **vars(state.dataset_summary)}
+        for state in states
+    }
+    final = bool(states) and all(state.final for state in states)
+    return {"final": final, "datasets": datasets, "cells": [_cell_json(state, settings) for state in states]}
+
+
+def next_steps(state: CellState, settings: Sequence[str] = ()) -> list[str]:
+    """The commands that would make the cell final."""
+    return list(dict.fromkeys(finding.remedy for finding in _unfinished(state, settings) if finding.remedy))
+
+
+def _cell_json(state: CellState, settings: Sequence[str]) -> dict[str, Any]:
+    cell = state.cell
+    return {
+        "dataset": cell.dataset.name,
+        "setting": cell.setting,
+        "method": cell.method,
+        "label": cell.label,
+        "placement": cell.source,
+        "final": state.final,
+        "n_expected": len(state.expected),
+        **{f"n_{name}": len(state.by_state[name]) for name in STATES},
+        **{f"{name}_objects": state.by_state[name] for name in STATES[1:]},
+        "excluded_objects": state.excluded,
+        "causes": {name: each.detail for name, each in state.objects.items() if each.detail},
+        "flags": state.flags,
+        "next": next_steps(state, settings),
+    }
+
+
+def _grid(states: Sequence[CellState]) -> Table:
+    in_order = sorted(states, key=lambda state: (state.cell.dataset.id, state.cell.setting != "4v", state.cell.setting))
+    columns = dict.fromkeys((state.cell.dataset.name, state.cell.setting) for state in in_order)
+    rows: dict[tuple[str, str], dict[tuple[str, str], CellState]] = defaultdict(dict)
+    for state in states:
+        rows[state.cell.method, state.cell.label][state.cell.dataset.name, state.cell.setting] = state
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in ["method", *map(" ".join, columns)]:
+        grid.add_column(plain(heading), overflow="fold")
+    for (_, label), row in rows.items():
+        grid.add_row(plain(label), *[_entry(row[column]) if column in row else Text("-", "dim") for column in columns])
+    return grid
+
+
+def _entry(state: CellState) -> Text:
+    entry = Text()
+    entry.append(f"{len(state.scored)}/{len(state.expected)}" + " final" * state.final, "green" * state.final)
+    for name, style in _STYLES.items():
+        if count := len(state.by_state[name]):
+            entry.append(f", {count} {name}", style)
+    if count := len(state.flags.get("other_frame", ())):
+        entry.append(f", {count} in another frame", "red")
+    return entry
+
+
+def _dataset_lines(states: Sequence[CellState]) -> Iterator[str]:
+    examples = {state.cell.dataset.id: state for state in states}
+    for _, state in sorted(examples.items()):
+        summary = state.dataset_summary
+        excluded = f" (+{summary.n_excluded} excluded)" if summary.n_excluded else ""
+        yield ""
+        yield (
+            f"{state.cell.dataset.name}: {len(state.expected)} objects{excluded}; {state.protocol.signature}; "
+            f"fingerprint {summary.fingerprint}"
+        )
+        yield from (f"  {departure}" for departure in summary.departures)
+
+
+def _findings(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
+    yield from _unfinished(state, settings)
+    run = state.cell.run
+    for code, names in state.flags.items():
+        meaning = f" ({_FLAG_MEANINGS[code]})" if code in _FLAG_MEANINGS else ""
+        remedy = ""
+        if code == "other_frame" and run and not run.pred_is_gt and run.placement != "align":
+            remedy = f"{_adding(state)} --place align"
+        elif code == "ambiguous_pose" and state.protocol.align_tiebreak != "colour":
+            remedy = command("claim", *set_options([*settings, "align_tiebreak=colour"]))
+        yield Finding(f"{len(names)} flagged {code}{meaning}: {listing(names, _NAMES_SHOWN)}", remedy)
+
+
+def _unfinished(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
+    cell, claim = state.cell, command("claim", *set_options(settings))
+    if not state.expected:
+        yield Finding("every object is excluded", command("exclude", cell.dataset.name, "OBJECT", "--undo"))
+    if state.missing:
+        generated = cell.run.driver if cell.run else {"driver", "command"} & (cell.method_config | cell.config).keys()
+        remedy = f"forge generate {cell.words}" if generated else _adding(state)
+        yield Finding(_counted(state.missing, "missing"), remedy, _details(state, state.missing))
+    if state.pending:
+        yield Finding(f"{len(state.pending)} pending", claim)
+    if state.running:
+        yield Finding(_counted(state.running, "running"))
+    reasons = defaultdict(list)
+    for name in state.stale:
+        reasons[state.objects[name].detail].append(name)
+    for reason, names in reasons.items():
+        yield Finding(_counted(names, f"stale ({reason})"), claim)
+    # With no step, the fault is in the dataset's own files, and no job was ever run.
+    if tried := [name for name in state.failed if state.objects[name].step]:
+        yield Finding(f"{len(tried)} failed", f"forge retry {cell.words}", _details(state, tried))
+    if refused := [name for name in state.failed if not state.objects[name].step]:
+        yield Finding(f"{len(refused)} failed", command("check", cell.dataset.name), _details(state, refused))
+
+
+def _adding(state: CellState) -> str:
+    cell = state.cell
+    source = "DIR" if cell.run is None else "--pred-is-gt" if cell.run.pred_is_gt else cell.run.folders[0]
+    return command("add", "meshes", cell.dataset.name, cell.setting, cell.method, source)
+
+
+def _counted(names: Sequence[str], what: str) -> str:
+    return f"{len(names)} {what}: {listing(names, _NAMES_SHOWN)}"
+
+
+def _details(state: CellState, names: Sequence[str]) -> list[str]:
+    details = [f"{name}: {detail}" for name in names if (detail := state.objects[name].detail)]
+    more = [f"and {len(details) - _CAUSES_SHOWN} more, listed by --json"] if len(details) > _CAUSES_SHOWN else []
+    return details[:_CAUSES_SHOWN] + more

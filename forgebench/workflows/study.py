@@ -1,0 +1,172 @@
+"""A study file: datasets, methods in row order, and cells. docs/datasets.md shows one."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from forgebench.errors import InputError
+from forgebench.formats.files import naming, read_text
+from forgebench.generators.definitions import DEFINITION_KEYS, check_table, method_label, resolve
+from forgebench.protocol import Protocol
+from forgebench.registry import runs
+from forgebench.registry.catalog import Cell
+from forgebench.registry.database import Registry
+from forgebench.registry.datasets import AddedDataset, add_dataset
+
+_DATASET_PATHS = ("exp", "objects", "heldout_root", "heldout_index", "exclude")
+_DATASET_KEYS = {**dict.fromkeys([*_DATASET_PATHS, "gt", "protocol"], (str,)), "set": (list, dict)}
+_CELL_KEYS = {
+    **dict.fromkeys(["dataset", "setting", "method"], (str, list)),
+    **dict.fromkeys(["meshes", "place", "placed_by", "alpha"], (str,)),
+    "pred_is_gt": (bool,),
+}
+_SHAPES = {str: "text in quotes", list: "a list of texts", dict: "a table", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class StudyCell:
+    dataset: str
+    setting: str
+    method: str
+    meshes: Path | None
+    pred_is_gt: bool
+    placed_by: str | None
+    alpha: str | None
+    config: dict[str, Any]  # overrides of the method's definition
+
+
+@dataclass(frozen=True)
+class Study:
+    datasets: dict[str, dict[str, Any]]  # `add_dataset`'s options
+    methods: dict[str, dict[str, Any]]  # in row order
+    cells: list[StudyCell]
+
+
+@dataclass(frozen=True)
+class AddedStudy:
+    datasets: list[AddedDataset]
+    cells: list[runs.AddedMeshes]
+
+
+def read_study(path: Path) -> Study:
+    """Paths start at the file's own folder."""
+    text, base = read_text(path), Path(path).absolute().parent
+    with naming(path):
+        try:
+            data = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"is not valid TOML ({error})") from None
+        _check_keys(data, {"datasets": (dict,), "methods": (dict,), "cells": (list,)}, "the top level", tables=True)
+        if not any(data.values()):
+            raise InputError("declares nothing; expected [datasets.NAME], [methods.NAME] and [[cells]] tables")
+        datasets = {name: _dataset(table, base, name) for name, table in data.get("datasets", {}).items()}
+        methods = {
+            name: check_table(table, base, f"[methods.{name}]") for name, table in data.get("methods", {}).items()
+        }
+        cells: dict[tuple[str, ...], StudyCell] = {}
+        for number, table in enumerate(data.get("cells", []), 1):
+            for cell in _cells(table, base, f"[[cells]] number {number}"):
+                if cells.setdefault(key := (cell.dataset, cell.setting, cell.method), cell) is not cell:
+                    raise InputError(f"[[cells]] number {number}: {' '.join(key)} is declared twice; keep one")
+                methods.setdefault(cell.method, {})
+    return Study(datasets, methods, list(cells.values()))
+
+
+def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
+    """Whatever the file leaves out stays registered."""
+    study = study if isinstance(study, Study) else read_study(study)
+    datasets = [add_dataset(registry, name, **options, remember=False) for name, options in study.datasets.items()]
+    for position, (name, config) in enumerate(study.methods.items()):
+        runs.describe_method(registry, name, config.get("label", method_label(name)), position, config)
+    # Every cell is declared first, so that one bad folder cannot leave another method out of a table.
+    cells = [runs.declare_cell(registry, *_names(cell), config=cell.config) for cell in study.cells]
+    return AddedStudy(datasets, [_fill(registry, *pair) for pair in zip(study.cells, cells, strict=True)])
+
+
+def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshes:
+    folder, run = planned.meshes, cell.run
+    if not planned.pred_is_gt:
+        if folder is None:
+            return runs.count_supplied(registry, cell)
+        if not folder.exists():
+            return runs.count_supplied(registry, cell, f"{folder} does not exist, so {cell.words} is left as it was")
+        if run and run.driver and str(folder.resolve()) not in run.folders:
+            kept = f"{cell.words} keeps its generated run in {run.folders[0]}; `forge add meshes` replaces it"
+            return runs.count_supplied(registry, cell, kept)
+    tables = (cell.method_config, cell.config)
+    definition = resolve(cell.method, cell.dataset.name, cell.dataset.protocol.name, cell.setting, *tables)
+    placed = planned.placed_by or planned.pred_is_gt or cell.dataset.is_nerf
+    placement = cell.config.get("placement", "none" if placed else definition.placement)
+    # A generated run's note says how its driver ran, which the study's own note must not erase.
+    note = None if run and run.driver else cell.config.get("note", cell.method_config.get("note", ""))
+    options = (None if planned.placed_by else placement, planned.placed_by, note, planned.alpha)
+    return runs.add_meshes(registry, *_names(planned), folder, *options)
+
+
+def _names(cell: StudyCell) -> tuple[str, str, str]:
+    return cell.dataset, cell.setting, cell.method
+
+
+def _dataset(table: dict[str, Any], base: Path, name: str) -> dict[str, Any]:
+    where = f"[datasets.{name}]"
+    table = {key.replace("-", "_"): value for key, value in table.items()}
+    _check_keys(table, _DATASET_KEYS, where, required=["exp"])
+    options: dict[str, Any] = {key: base / Path(table[key]).expanduser() for key in _DATASET_PATHS if key in table}
+    if "gt" in table:
+        options["gt"] = str(base / Path(table["gt"]).expanduser())
+    flags = table.get("set", [])
+    if isinstance(flags, dict):
+        flags = [f"{key}={','.join(map(str, v)) if isinstance(v, list) else v}" for key, v in flags.items()]
+    with naming(where):
+        Protocol().with_settings(flags)
+    return options | {"protocol": table.get("protocol"), "settings": flags}
+
+
+def _cells(table: dict[str, Any], base: Path, where: str) -> list[StudyCell]:
+    """Lists of names multiply out, and `meshes` may hold {dataset}, {setting} and {method}."""
+    table = {key.replace("-", "_"): value for key, value in table.items()}
+    _check_keys(table, dict.fromkeys(DEFINITION_KEYS, (object,)) | _CELL_KEYS, where, ["dataset", "setting", "method"])
+    overrides = {key: value for key, value in table.items() if key in DEFINITION_KEYS}
+    config = check_table(overrides | ({"placement": table["place"]} if "place" in table else {}), base, where)
+    if "meshes" in table and table.get("pred_is_gt"):
+        raise InputError(f"{where}: has both `meshes` and `pred_is_gt`; keep one")
+    if "placed_by" in table and config.get("placement", "none") != "none":
+        raise InputError(f"{where}: `placed_by` is for meshes that are placed already; drop it or `place`")
+    lists = [[table[key]] if isinstance(table[key], str) else table[key] for key in ("dataset", "setting", "method")]
+    cells = []
+    for dataset, setting, method in product(*lists):
+        folder = table.get("meshes", "").replace("{dataset}", dataset).replace("{setting}", setting)
+        meshes = base / Path(folder.replace("{method}", method)).expanduser() if folder else None
+        rest = (table.get("pred_is_gt", False), table.get("placed_by"), table.get("alpha"), config)
+        cells.append(StudyCell(dataset, setting, method, meshes, *rest))
+    folders = [cell.meshes for cell in cells if cell.meshes]
+    if len(set(folders)) < len(folders):
+        raise InputError(f"{where}: several cells share one folder; put {{dataset}}, {{setting}} or {{method}} in it")
+    return cells
+
+
+def _check_keys(
+    table: Mapping[str, Any],
+    shapes: Mapping[str, tuple[type, ...]],
+    where: str,
+    required: list[str] | None = None,
+    tables: bool = False,
+) -> None:
+    for key, value in table.items():
+        if key not in shapes:
+            close = get_close_matches(key, shapes, 1)
+            hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(shapes)}"
+            raise InputError(f"{where}: unknown key `{key}`; {hint}")
+        if object in shapes[key]:
+            continue
+        items = value.values() if tables and isinstance(value, dict) else value if isinstance(value, list) else ()
+        if not isinstance(value, shapes[key]) or not all(isinstance(item, dict if tables else str) for item in items):
+            heading = "[[cells]]" if key == "cells" else f"[{key}.NAME]"
+            shape = f"tables headed {heading}" if tables else " or ".join(_SHAPES[kind] for kind in shapes[key])
+            raise InputError(f"{where}: `{key}` must be {shape}")
+    if absent := [key for key in required or () if not table.get(key)]:
+        raise InputError(f"{where}: needs `{absent[0]}`")
