@@ -1,0 +1,92 @@
+"""A cell's files: summary.json, results.json and results.csv."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from forgebench.errors import InputError
+from forgebench.protocol import REVISION
+from forgebench.registry.cells import CellState
+from forgebench.registry.database import Registry
+from forgebench.registry.history import cell_conflicts, cell_provenance
+from forgebench.registry.results import means, object_means, view_results
+from forgebench.report.columns import VIEW_PARTS, Means, scored_columns
+from forgebench.report.markup import csv_text, json_text
+
+
+def export_cell(registry: Registry, state: CellState, out: Path, *, partial: bool = False) -> None:
+    """Each object's own scores are always written; means over objects only pass through the gate."""
+    per_object = object_means(registry, state)
+    write_files(
+        out,
+        {
+            "results.json": json_text(view_results(registry, state)),
+            "results.csv": csv_text(object_records(state, per_object)),
+            "summary.json": json_text(cell_summary(registry, state, per_object, partial=partial)),
+        },
+    )
+
+
+def write_files(folder: Path, texts: Mapping[str, str]) -> None:
+    try:
+        for name, text in texts.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}; choose another --out") from None
+
+
+def cell_summary(
+    registry: Registry, state: CellState, per_object: Mapping[str, Means], *, partial: bool = False
+) -> dict[str, Any]:
+    cell = state.cell
+    status = "final" if state.final else "partial" if partial and state.scored else "pending"
+    provenance = cell_provenance(registry, state)
+    evaluators = sorted({record["evaluator_sha256"] for record in provenance})
+    return {
+        "dataset": cell.dataset.name,
+        "setting": cell.setting,
+        "method": cell.method,
+        "label": cell.label,
+        "source": cell.source,
+        "status": status,
+        "final": state.final,
+        "partial": status == "partial",
+        "means": None if status == "pending" else means(per_object, state.scored),
+        "means_including_excluded": means(per_object, list(state.objects)) if state.final_including_excluded else None,
+        "n_scored": len(state.scored),
+        "n_expected": len(state.expected),
+        "missing_objects": state.missing,
+        "pending_objects": sorted(state.pending + state.running),
+        "stale_objects": state.stale,
+        "failed_objects": state.failed,
+        "failure_causes": state.causes,
+        "excluded_objects": list(state.excluded),
+        "exclusion_reasons": state.excluded,
+        "flagged_objects": state.flags,
+        "duplicate_conflicts_last_wins": cell_conflicts(registry, cell),
+        "signature": state.protocol.signature,
+        "revision": REVISION,
+        "protocol": state.protocol.flags,
+        "dataset_fingerprint": state.dataset_summary.fingerprint,
+        "dataset_departures": state.dataset_summary.departures,
+        # A change of source that moves no number keeps old rows valid, so a cell may have several.
+        "evaluator_sha256": ",".join(evaluators) or None,
+        "provenance": provenance,
+    }
+
+
+def object_records(state: CellState, per_object: Mapping[str, Means]) -> list[dict[str, Any]]:
+    """A flat record for every object, scored or not, so that no gap is hidden."""
+    columns, final, signature = scored_columns(state.protocol), state.final, state.protocol.signature
+    records = []
+    for name, item in state.objects.items():
+        values = per_object.get(name, {})
+        records.append(
+            {"object": name, "status": item.state}
+            | {column.key: column.of(values) for column in columns}
+            | {f"{part}_n_views": values[part].get("n_views", 0) if values else None for part in VIEW_PARTS}
+            | {"excluded": item.exclusion is not None, "flags": " ".join(item.flags), "detail": item.detail}
+            | {"cell_final": final, "signature": signature}
+        )
+    return records

@@ -1,0 +1,60 @@
+"""`forge import`: keep another evaluator's results beside ours, under its own name."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from forgebench.errors import InputError
+from forgebench.registry.catalog import get_dataset, object_ids
+from forgebench.registry.database import Registry
+from forgebench.registry.imported import store_imported
+from forgebench.report.columns import COLUMN_BY_KEY, by_part
+from forgebench.report.foreign import ForeignResults, Row, parse_mapping, read_results
+from forgebench.report.text import command
+
+
+def import_results(
+    registry: Registry,
+    dataset: str,
+    setting: str,
+    method: str,
+    paths: Sequence[Path],
+    evaluator: str,
+    mapping: Sequence[str] = (),
+) -> list[str]:
+    """Replace what was imported under these names before. Returns an account of what was read."""
+    registered = get_dataset(registry, dataset)
+    with registry.reading() as db:
+        objects = object_ids(db, registered)
+    results = read_results(paths, parse_mapping(mapping))
+    rows = {name: _stored(row) for name, row in results.rows.items() if name in objects}
+    if not results.rows:
+        raise InputError(f"{paths[0]}: no row is complete, as in {results.incomplete[0]}; --map THEIRS= drops a column")
+    if not rows:
+        raise InputError(
+            f"{paths[0]} names no object of {dataset}: it has {next(iter(results.rows))!r}, and ours are like "
+            f"{next(iter(objects))!r}; choose the column of names with --map THEIRS=object"
+        )
+    store_imported(registry, dataset, setting, method, evaluator, rows, list(map(str, paths)), results.conflicts)
+    name = f"{method}@{evaluator}"
+    return [
+        f"imported {len(rows)} of {len(objects)} objects as {name}",
+        *_account(results, [name for name in results.rows if name not in objects]),
+        f"next: {command('compare', dataset, setting, method, name)}",
+    ]
+
+
+def _stored(row: Row) -> dict[str, dict]:
+    tags = {COLUMN_BY_KEY[key].part: sorted(views) for key, views in row.views.items()}
+    return by_part(row.means, [COLUMN_BY_KEY[key] for key in row.means]) | {"tags": tags}
+
+
+def _account(results: ForeignResults, strangers: list[str]) -> Iterator[str]:
+    yield "columns: " + ", ".join(
+        key if key == theirs else f"{theirs} → {key}" for theirs, key in results.matched.items()
+    )
+    if results.ignored:
+        yield f"not read (--map THEIRS=OURS reads one): {', '.join(results.ignored)}"
+    if strangers:
+        yield f"not objects of this dataset: {', '.join(strangers)}"
+    yield from (f"incomplete, skipped: {text}" for text in results.incomplete)
+    yield from (f"conflict, last wins: {text}" for text in results.conflicts)

@@ -1,0 +1,87 @@
+"""One object in one or more cells: every view's numbers, where they came from, and each attempt."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from forgebench.registry.catalog import unknown
+from forgebench.registry.cells import CellState, cell_state
+from forgebench.registry.database import Registry
+from forgebench.registry.history import object_record
+from forgebench.registry.results import view_results
+from forgebench.report.columns import METRIC_TITLES, VIEW_PARTS, convention_label, spell
+from forgebench.report.grids import print_grid, print_lines, text_grid
+from forgebench.report.table import signature_line, table_states
+
+
+def object_states(
+    registry: Registry, dataset: str, setting: str, methods: Sequence[str], name: str, settings: Sequence[str] = ()
+) -> list[CellState]:
+    """The cells of `methods`, or of every method."""
+    states = [cell_state(registry, dataset, setting, method, settings) for method in methods]
+    states = states or table_states(registry, dataset, setting, settings)
+    if name not in states[0].objects:
+        raise unknown("object", name, states[0].objects, "the object's name comes last", dataset)
+    return states
+
+
+def describe_object(registry: Registry, state: CellState, name: str) -> dict[str, Any]:
+    cell = state.cell
+    names = {"dataset": cell.dataset.name, "setting": cell.setting, "method": cell.method, "object": name}
+    scores = view_results(registry, state, [name]).get(name)
+    return names | {"signature": state.protocol.signature, "scores": scores} | object_record(registry, state, name)
+
+
+def print_object(state: CellState, record: Mapping[str, Any]) -> None:
+    print_lines(f"{record['object']} in {state.cell.words}: {state_text(record)}", "")
+    scores = record["scores"] or {}
+    metrics, convention = state.protocol.view_metrics, convention_label(state.protocol)
+    if views := [
+        [f"{part.upper()} {tag}", *(spell(metric, values[metric]) if metric in values else "n/a" for metric in metrics)]
+        for part in VIEW_PARTS
+        for tag, values in scores.get(part, {}).items()
+    ]:
+        titles = [METRIC_TITLES[metric] + (f" ({convention})" if convention else "") for metric in metrics]
+        print_grid(text_grid(["view", *titles], views, range(1, len(titles) + 1)))
+        print_lines("")
+    if geometry := scores.get("geometry"):
+        titles = [METRIC_TITLES[metric] for metric in geometry]
+        row = ["geometry", *(spell(metric, value) for metric, value in geometry.items())]
+        print_grid(text_grid(["", *titles], [row], range(1, len(row))))
+        print_lines("")
+    print_lines(*(f"{label:<12}{text}" for label, text in object_facts(record)), signature_line(state), "")
+
+
+def state_text(record: Mapping[str, Any]) -> str:
+    return record["state"] + (f" ({record['detail']})" if record["detail"] else "")
+
+
+def object_facts(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """An object's placement, provenance and attempts, as labelled lines."""
+    if record["exclusion"] is not None:
+        yield "excluded", record["exclusion"]
+    for code, text in record["flags"].items():
+        yield "flag", f"{code}: {text}"
+    for label, source in (("prediction", record["prediction"]), ("GT", record["gt"])):
+        if source:
+            yield label, f"{source['path']}, sha256 {source['sha256']}"
+    if origin := (record["prediction"] or {}).get("origin"):
+        yield "origin", _pairs(origin)
+    if placement := record["placement"]:
+        yield "placement", placement["name"] + (f"; {_pairs(placement['fit'])}" if placement["fit"] else "")
+        if placement["transform"]:
+            yield "transform", " | ".join(" ".join(f"{x:z.5f}" for x in row) for row in placement["transform"])
+    shown = None
+    for attempt in record["attempts"]:
+        cause = f": {attempt['cause']}" if attempt["cause"] else ""
+        under = f" under {attempt['protocol']}" if attempt["protocol"] else ""
+        yield "attempt", f"{attempt['finished']} {attempt['outcome']} on {attempt['host']}{under}{cause}"
+        if (provenance := attempt["provenance"]) and provenance != shown:
+            shown = provenance
+            yield "  evaluator", f"sha256 {provenance['evaluator_sha256']} on {provenance['device']}"
+            yield from ((f"  {key}", _pairs(provenance[key])) for key in ("weights", "packages") if provenance[key])
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}" for key, value in values.items()
+    )

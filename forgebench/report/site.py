@@ -1,0 +1,103 @@
+"""`forge report`: a static site that opens from disk and fetches nothing."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from forgebench.errors import InputError
+from forgebench.jobs import F_CURVE_THRESHOLDS
+from forgebench.registry.cells import CellState, cell_states
+from forgebench.registry.database import Registry
+from forgebench.registry.history import object_record
+from forgebench.report.charts import threshold_position
+from forgebench.report.columns import METRIC_TITLES, spell
+from forgebench.report.export import write_files
+from forgebench.report.show import object_facts, state_text
+from forgebench.report.site_data import DISTANCE_RANGE, ERROR_RANGE, Section, file_name
+from forgebench.report.status import next_steps
+from forgebench.report.table_formats import table_grid
+from forgebench.report.text import command, set_options
+
+# All but index.html goes in this folder, which is ours alone, so that what is out of date there can be deleted.
+SITE_FOLDER = "forge-report"
+PICTURES_FOLDER = f"{SITE_FOLDER}/pictures"
+
+
+def read_sections(
+    registry: Registry, dataset: str | None = None, settings: Sequence[str] = (), partial: bool = False
+) -> list[Section]:
+    groups: dict[tuple[int, str], list[CellState]] = {}
+    for state in cell_states(registry, dataset, settings=settings):
+        groups.setdefault((state.cell.dataset.id, state.cell.setting), []).append(state)
+    if not groups:
+        raise InputError("there is no cell to report on; `forge add meshes` registers one")
+    return [Section(registry, groups[key], partial) for key in sorted(groups, key=lambda key: key[0])]
+
+
+def claim_folder(out: Path) -> None:
+    if (out / "index.html").exists() and not (out / SITE_FOLDER).is_dir():
+        raise InputError(f"{out / 'index.html'} is not a report of ours and would be overwritten; choose another --out")
+    write_files(out, {f"{SITE_FOLDER}/{name}": _template_text(name) for name in ("site.css", "site.js")})
+
+
+def write_site(registry: Registry, sections: Sequence[Section], out: Path, settings: Sequence[str] = ()) -> None:
+    """`claim_folder` comes first. A page of an earlier report that this one lacks is removed, with its numbers."""
+    kept = {
+        out / PICTURES_FOLDER / file
+        for section in sections
+        for methods in section.pictures.values()
+        for pictures in methods.values()
+        for file in pictures.files
+    }
+    for name, page in _pages(registry, sections, settings):
+        write_files(out, {name: page})
+        kept.add(out / name)
+    for path in [*(out / SITE_FOLDER).glob("*/*.html"), *(out / PICTURES_FOLDER).glob("*.webp")]:
+        if path not in kept:
+            path.unlink()
+
+
+def _template_text(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+
+def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[str]) -> Iterator[tuple[str, str]]:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    methods = {state.cell.method: state.cell.label for section in sections for state in section.states}
+    templates.globals.update(
+        site_folder=SITE_FOLDER,
+        sections=sections,
+        methods=methods,
+        colours={method: index for index, method in enumerate(methods)},
+        made=datetime.now().astimezone().isoformat(" ", "minutes"),
+        metric_titles=METRIC_TITLES,
+        thresholds=[(threshold, threshold_position(threshold)) for threshold in F_CURVE_THRESHOLDS],
+        error_range=ERROR_RANGE,
+        distance_range=DISTANCE_RANGE,
+        file_name=file_name,
+        spell=spell,
+        table_grid=table_grid,
+        state_text=state_text,
+        object_facts=object_facts,
+        next_steps=lambda state: next_steps(state, settings),
+        command=lambda *words: command(*words, *set_options(settings)),
+    )
+    yield "index.html", templates.get_template("index.html").render()
+    for section in sections:
+        folder = f"{SITE_FOLDER}/{section.folder}"
+        yield f"{folder}/index.html", templates.get_template("section.html").render(section=section)
+        names = [*section.objects, *section.excluded]
+        for index, name in enumerate(names):
+            records = [(state, object_record(registry, state, name)) for state in section.states]
+            neighbours = {"before": names[index - 1] if index else None, "after": (names[index + 1 :] or [None])[0]}
+            page = templates.get_template("object.html").render(neighbours, section=section, name=name, records=records)
+            yield f"{folder}/{file_name(name)}.html", page
