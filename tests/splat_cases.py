@@ -1,6 +1,9 @@
 """Splat scenes as a trainer stores them, and a slow renderer that shares no code with the package's."""
 
+import json
+
 import numpy as np
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from forgebench.jobs import Camera
@@ -99,3 +102,63 @@ def slow_render(scene, camera, mip=False):
         clear *= 1 - alpha
     image[..., 3] = 1 - clear
     return image, doubtful
+
+
+def write_scene(folder, splits=(("test", 3), ("val", 2)), size=(24, 32)):
+    """A NeRF-style scene photographed from `random_scene(40, 0)`, with junk colour wherever alpha is 0."""
+    random = np.random.default_rng(0)
+    for split, count in splits:
+        (folder / split).mkdir(parents=True)
+        frames = []
+        for index in range(count):
+            camera = camera_at(random.normal(size=3), 5, size, (size[1],) * 2, (size[1] / 2, size[0] / 2))
+            image = slow_render(random_scene(40, 0), camera)[0]
+            image[..., :3] /= np.maximum(image[..., 3:], 1e-9)
+            pixels = np.rint(255 * image.clip(0, 1)).astype(np.uint8)
+            pixels[pixels[..., 3] == 0, :3] = (90, 30, 200)
+            Image.fromarray(pixels).save(folder / split / f"r_{index}.png")
+            matrix = np.array(camera.c2w) * (1, -1, -1, 1)
+            frames.append({"file_path": f"./{split}/r_{index}", "transform_matrix": matrix.tolist()})
+        text = json.dumps({"camera_angle_x": 2 * np.arctan(0.5), "frames": frames})
+        (folder / f"transforms_{split}.json").write_text(text)
+    return folder
+
+
+def trained_scene(noise, seed=1):
+    """The photographed splats, somewhat off."""
+    random = np.random.default_rng(seed)
+    return {key: value + np.float32(random.normal(0, noise, value.shape)) for key, value in random_scene(40, 0).items()}
+
+
+def photos_and_renders(folder, split, splats):
+    """For each frame, the photo's bytes and the slow renderer's premultiplied image."""
+    for frame in json.loads((folder / f"transforms_{split}.json").read_text())["frames"]:
+        photo = np.asarray(Image.open(folder / f"{frame['file_path']}.png"))
+        height, width = photo.shape[:2]
+        c2w = np.array(frame["transform_matrix"]) * (1, -1, -1, 1)
+        camera = Camera(width, width, width / 2, height / 2, c2w, (height, width), (0, height, 0, width))
+        yield photo, slow_render(splats, camera)[0].astype(np.float32)
+
+
+def preset_pair(preset, photo, render):
+    """The prediction and the ground truth, as each tool prepares them."""
+    c, a = photo[..., :3].astype(int), photo[..., 3:].astype(int)
+    colour, alpha, painted, clear = c / 255, a / 255, render[..., :3], 1 - render[..., 3:]
+    rounded, mask = np.floor(255 * painted + 0.5) / 255, a > 127
+    colour32, alpha32 = np.float32(c) / 255, np.float32(a) / 255
+    return {
+        "forge3d": (np.where(mask, painted + clear, 1).clip(0, 1), np.where(mask, colour, 1)),
+        "brush": (rounded, (c * a + 127) // 255 / 255),
+        "brush_masked": (rounded, colour),
+        "legacy_splat": (painted, colour * alpha + 1 - alpha),
+        "inria": (rounded.clip(0, 1), np.trunc(255 * (colour * alpha)) / 255),
+        "gsplat": (painted.clip(0, 1), colour),
+        "nerfbaselines": (
+            np.trunc((255 * (painted + clear)).clip(0, 255)) / 255,
+            np.trunc(255 * (colour32 * alpha32 + (1 - alpha32))) / 255,
+        ),
+    }[preset]
+
+
+def numpy_psnr(x, y):
+    return -10 * np.log10(np.mean((np.float64(x) - y) ** 2))

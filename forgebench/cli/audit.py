@@ -1,0 +1,69 @@
+"""`forge audit`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, registry_path, say
+from forgebench.errors import InputError
+from forgebench.protocol import CONVENTIONS
+
+_PRESET_HELP = f"One of {', '.join(CONVENTIONS)}; flags may follow, as in inria,clamp=off.  [default: the dataset's]"
+
+
+@app.command()
+def audit(
+    words: Annotated[list[str], typer.Argument(metavar="SCENE_DIR PRED [PRED2] | DATASET SETTING [METHOD [METHOD2]]")],
+    start: Annotated[str | None, typer.Option("--from", metavar="PRESET", help=_PRESET_HELP)] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="PRESET", help="The other convention, likewise.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="train|val|test", help="For both.  [default: test]")] = None,
+    from_split: Annotated[str | None, typer.Option(metavar="SPLIT", help="The split that goes with --from.")] = None,
+    to_split: Annotated[str | None, typer.Option(metavar="SPLIT", help="The split that goes with --to.")] = None,
+    alpha: Annotated[
+        str | None,
+        typer.Option(metavar="straight|premultiplied", help="Of PRED's images.  [default for PNG: straight]"),
+    ] = None,
+    svg: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the waterfall chart.")] = None,
+    json: Json = False,
+    settings: Settings = None,
+    gpu: Gpu = None,
+    cpu: Cpu = False,
+    db: Db = None,
+) -> None:
+    """Show how many dB of a gap are convention: split, background, alpha, clamping, quantising.
+
+    PRED is a splat .ply or a folder of rendered images. Of two predictions, the first was reported under --from and
+    the second under --to. On a mesh dataset it also shows what antialiasing, masking, the background and SSIM's border
+    are worth, and whether they change the ranking.
+
+    Example: forge audit nerf_synthetic/chair chair.ply --from legacy_splat --to brush
+    """
+    from forgebench.report.audit import audit_json
+    from forgebench.report.audit_text import print_audit
+    from forgebench.report.markup import json_text
+    from forgebench.report.waterfall import waterfall_svg
+    from forgebench.workflows.audit_plan import Request
+    from forgebench.workflows.audit_subjects import find_subjects
+
+    if svg and (svg.suffix.lower() != ".svg" or not svg.parent.is_dir()):
+        raise InputError(f"--svg {svg}: give a name that ends in .svg, in a folder that exists")
+    request = Request(start, end, from_split or split, to_split or split, settings or ())
+    plan, subjects = find_subjects(words, request, registry_path(db), alpha)
+    if svg and not subjects.audited:
+        raise InputError("--svg draws one method's gap; name the METHOD")
+
+    from forgebench.evaluator.device import pick_device
+    from forgebench.workflows.audit import audit
+
+    found = audit(plan, subjects, pick_device(gpu, cpu), say)
+    if json:
+        sys.stdout.write(json_text(audit_json(found)))
+    else:
+        print_audit(found)
+    if svg and found.gap:
+        try:
+            svg.write_text(waterfall_svg(found.gap), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"--svg {svg}: cannot be written ({error.strerror})") from None

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import threshold, threshold_
+from torch.nn.functional import threshold
 
 from forgebench.evaluator.splats.project import MIN_ALPHA
 
@@ -33,7 +33,7 @@ def composite(table: Tensor, queue: Tensor, bounds: Tensor, columns: int, rgba: 
             alpha = _alpha(rows, places < end[:, None], tile % columns, tile // columns)
 
             passing = 1 - alpha
-            behind = threshold_(passing.cumprod(2).mul_(transmittance[tile, :, None]), STOP, 0)
+            behind = threshold(passing.cumprod(2).mul_(transmittance[tile, :, None]), STOP, 0, inplace=True)
             transmittance[tile] = behind[..., -1]
             rgba[tile] += alpha.div_(passing).mul_(behind) @ rows[..., 6:].contiguous()
         heads = heads + _SPLATS_A_STEP
