@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 
 from forgebench.errors import InputError
+from forgebench.evaluator.cameras import look_at
+from forgebench.evaluator.render import render_views
 from forgebench.formats.hashing import bundle_sha256, sha256_file
 from forgebench.formats.meshes import mesh_files, read_mesh
+from forgebench.jobs import Camera
 from tests.conftest import SHARED
-from tests.mesh_files import area, colour_at, face_normals
+from tests.mesh_files import area, colour_at, face_normals, locate
 
 FOLDER = SHARED / "mesh-cases"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else {"cases": []}
@@ -70,3 +73,18 @@ def test_refusal_names_the_file_and_the_cause(case):
     assert CAUSE_WORDS.get(case["cause"], case["cause"].replace("_", " ")) in cause
     assert case.get("names", "") in cause
     assert mesh_files(path)[0] == path
+
+
+@each(COLOURED)
+def test_colour_through_the_renderer(case):
+    mesh = read_mesh(FOLDER / case["file"])
+    cameras = []
+    for probe in case["probes"]:
+        part, face, _ = locate(mesh, probe["point"])
+        a, b, c = part.vertices[face]
+        normal = np.cross(b - a, c - a)
+        c2w = look_at(probe["point"] + 0.02 * normal / np.linalg.norm(normal), probe["point"])
+        cameras.append(Camera(10, 10, 1.5, 1.5, c2w, (3, 3), (0, 3, 0, 3)))
+    for probe, image in zip(case["probes"], render_views(mesh, cameras, "cpu", antialias=False), strict=True):
+        expected = [*probe.get("rgb_texture_only", probe["rgb"]), 255]
+        assert (image[1, 1] * 255).tolist() == pytest.approx(expected, abs=tolerance(case, "colour_tolerance"))

@@ -1,0 +1,44 @@
+"""`forge check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, registry_path, say
+
+
+@app.command()
+def check(
+    dataset: Annotated[str, typer.Argument(help="A registered dataset.")],
+    out: Annotated[Path | None, typer.Option(help="Write the faulty objects here, as an exclusion list.")] = None,
+    published: Annotated[
+        bool, typer.Option("--published", help="Also score the GT ceiling, and print it beside the published one.")
+    ] = False,
+    settings: Settings = None,
+    gpu: Gpu = None,
+    cpu: Cpu = False,
+    as_json: Json = False,
+    db: Db = None,
+) -> None:
+    """Find missing files, broken cameras and GT meshes that disagree with the photos.
+
+    Exits 1 if an object that is not excluded has a fault. What it prints is a list that --exclude accepts.
+
+    Example: forge check omni300 --out bad_frames.txt
+    """
+    from forgebench.report.export import write_files
+    from forgebench.report.markup import json_text
+    from forgebench.report.text import command
+    from forgebench.workflows.check_report import check_dataset
+
+    report = check_dataset(registry_path(db), dataset, settings or (), published, gpu, cpu, say)
+    print((json_text(report.as_json()) if as_json else report.text()).rstrip())
+    if out:
+        write_files(out.parent, {out.name: report.exclusion_list()})
+    if report.unexcluded:
+        where = ["--db", registry_path(db)] if registry_path(db) != Path("forge.db") else []
+        save = "" if out else "save this list with `--out faulty.txt`, then "
+        exclude = command("exclude", dataset, "--file", out or "faulty.txt", *where)
+        say(f"Mend these objects, or {save}leave them out of every method's means with: {exclude}")
+    raise typer.Exit(0 if report.passed else 1)

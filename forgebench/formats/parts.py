@@ -94,7 +94,7 @@ def unit_colours(values: np.ndarray) -> np.ndarray:
     # Predicted colours overshoot 1 by a little.
     if top < 2:
         return values
-    if top > 256 or (top < 32 and np.nanmax(values % 1)):
+    if top > 256 or (top < 32 and (values[np.isfinite(values)] % 1).any()):
         raise InputError(f"colour out of range: values reach {top:g}; export them from 0 to 1 or from 0 to 255")
     return values / 255
 
