@@ -43,6 +43,11 @@ class Run:
         return not self.folders
 
     @property
+    def treatment(self) -> tuple[str | None, ...]:
+        """How its files are read and placed. Changing any of it starts another run."""
+        return self.placement, self.placed_by, self.alpha, self.split
+
+    @property
     def premultiplied(self) -> bool:
         return self.alpha == "premultiplied"
 

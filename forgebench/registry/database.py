@@ -29,10 +29,11 @@ def as_list(values: Iterable[Any]) -> str:
     return json.dumps(list(values))
 
 
-def insert(db: Db, table: str, **values: Any) -> int:
+def insert(db: Db, table: str, replace: bool = False, **values: Any) -> int:
     """Insert one row and return its id."""
     marks = ", ".join("?" * len(values))
-    cursor = db.execute(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})", tuple(values.values()))
+    query = f"{'REPLACE' if replace else 'INSERT'} INTO {table} ({', '.join(values)}) VALUES ({marks})"
+    cursor = db.execute(query, tuple(values.values()))
     return cursor.lastrowid or 0
 
 

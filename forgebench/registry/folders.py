@@ -71,7 +71,7 @@ def read_folder(folder: Path, names: Sequence[str], photos: Photos, split: str |
     for name, splits in photos.items():
         place = folder / name if (folder / name).is_dir() or len(names) > 1 else folder
         try:
-            images = _images(place, splits, split, alpha) if place.is_dir() else {}
+            images = scene_images(place, splits, split, alpha) if place.is_dir() else {}
         except InputError as error:
             contents.refusals.append(str(error))
             continue
@@ -91,7 +91,7 @@ def read_folder(folder: Path, names: Sequence[str], photos: Photos, split: str |
     return contents
 
 
-def _images(
+def scene_images(
     folder: Path, splits: Mapping[str, list[tuple[str, Path]]], split: str | None, alpha: str | None
 ) -> dict[str, str]:
     """Photos of every split share their names, so loose images count for one split alone."""

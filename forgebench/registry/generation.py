@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.jobs import Failed
-from forgebench.registry.catalog import Cell
-from forgebench.registry.database import Db, Registry
+from forgebench.registry.catalog import Cell, read_cells
+from forgebench.registry.database import Db, Registry, as_list, update
 from forgebench.registry.folders import Supplied
 from forgebench.registry.leases import Worker, holds
 from forgebench.registry.outcomes import Claim
@@ -90,10 +90,18 @@ def finish_generation(worker: Worker, results: Iterable[tuple[Claim, Generated |
                 attempt_id = worker.finish(db, claim, verdict, cause)
             if verdict == "generated" and isinstance(outcome, Generated):
                 store_artifacts(db, claim.cell, {claim.object_id: supplied}, files)
+                _add_folder(db, claim.cell, Path(supplied.file or "").parent)
                 origin = (attempt_id, sha256, json.dumps(outcome.origin, default=str))
                 db.execute("INSERT INTO origin (attempt_id, sha256, record) VALUES (?, ?, ?)", origin)
                 plan(db, [claim.cell], object_ids=[claim.object_id])
         worker.settle([(claim, verdict, cause)])
+
+
+def _add_folder(db: Db, cell: Cell, folder: Path) -> None:
+    """A top-up is generated into a folder of its own, which a repeated `add` must know of."""
+    run = read_cells(db, [cell.id])[0].run
+    if run and str(folder) not in run.folders:
+        update(db, "run", run.id, folders=as_list([*run.folders, str(folder)]))
 
 
 def _is_latest_run(db: Db, cell: Cell) -> bool:

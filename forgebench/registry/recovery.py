@@ -39,6 +39,9 @@ def recover(db: Db, own_id: int) -> None:
 
 def count_death(db: Db, worker_id: int, cause: str, revoke: bool = True) -> dict[int, str]:
     """Every job that it held runs alone from now on. Returns the cause for one that has now failed."""
+    # A generator runs its model in a child process, and tells one object's crash from another's by itself.
+    generating = f"UPDATE job SET state = 'pending' {f', {UNHELD}' * revoke} WHERE worker_id = ? AND step = 'generate'"
+    db.execute(generating, (worker_id,))
     held = db.execute("SELECT id, solo_deaths FROM job WHERE worker_id = ? AND +state = 'running'", (worker_id,))
     jobs, failures = held.fetchall(), {}
     for job_id, deaths in jobs:

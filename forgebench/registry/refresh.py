@@ -1,11 +1,13 @@
 """Noticing that a registered file has changed on disk."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from forgebench.protocol import Protocol
-from forgebench.registry.catalog import Cell, Dataset, object_ids, read_cells
-from forgebench.registry.database import IN_LIST, Db, Registry, as_list
+from forgebench.registry.catalog import Cell, Dataset, Run, object_ids, read_cells
+from forgebench.registry.database import Db, Registry, as_list
 from forgebench.registry.files import examine, known_files, looks_changed, stamp_of, store_files
+from forgebench.registry.gate import read_artifacts
 from forgebench.registry.planning import plan
 from forgebench.registry.view_import import read_views, store_views, stored_views
 from forgebench.registry.views import view_kinds
@@ -72,28 +74,37 @@ def _register(registry: Registry, dataset: Dataset, paths: set[str], trust_stamp
     }
     files = examine({path: old.kind for path, old in known.items()}, known)
     changed_views = read_views(views, files, stored)
-    rewritten = [path for path, new in files.items() if new.sha256 != before[path].sha256]
+    rewritten = {path for path, new in files.items() if new.sha256 != before[path].sha256}
     with registry.writing() as db:
         file_ids = store_files(db, dataset.id, files)
         store_views(db, object_ids(db, dataset), file_ids, changed_views)
         if rewritten or changed_views:
             cells = [cell for cell in read_cells(db) if cell.dataset.id == dataset.id]
-            _drop_leftovers(db, cells, [file_ids[path] for path in rewritten])
+            _drop_leftovers(db, cells, rewritten)
             plan(db, cells)
 
 
-def _drop_leftovers(db: Db, cells: Iterable[Cell], rewritten: list[int]) -> None:
-    """A folder that was emptied and filled again is a new set: meshes that did not come back do not complete it."""
+def _drop_leftovers(db: Db, cells: Iterable[Cell], rewritten: set[str]) -> None:
+    """A folder that was emptied and filled again is a new set: files that did not come back do not complete it."""
     for run in (cell.run for cell in cells if cell.run and not cell.run.pred_is_gt):
-        query = f"SELECT 1 FROM artifact WHERE run_id = ? AND file_id {IN_LIST}"
-        if db.execute(query, (run.id, as_list(rewritten))).fetchone():
-            query = "SELECT artifact.id, path FROM artifact JOIN file ON file.id = file_id WHERE run_id = ?"
-            gone = [(key,) for key, path in db.execute(query, (run.id,)).fetchall() if not stamp_of(path)]
-            db.executemany("DELETE FROM artifact WHERE id = ?", gone)
-        images = """SELECT artifact_id, tag, path, file.id
-                    FROM artifact JOIN artifact_image ON artifact_id = artifact.id
-                    JOIN file ON file.id = artifact_image.file_id WHERE run_id = ?"""
-        rows = db.execute(images, (run.id,)).fetchall()
-        if set(rewritten).intersection(row[3] for row in rows):
-            gone = [row[:2] for row in rows if not stamp_of(row[2])]
-            db.executemany("DELETE FROM artifact_image WHERE artifact_id = ? AND tag = ?", gone)
+        artifacts = read_artifacts(db, run)
+        if any(artifact.path in rewritten for artifact in artifacts.values()):
+            drop_absent(db, run, keep=[key for key, artifact in artifacts.items() if stamp_of(artifact.path)])
+        for artifact in artifacts.values():
+            if any(image.path in rewritten for _, image in artifact.images):
+                gone = [(artifact.id, tag) for tag, image in artifact.images if not stamp_of(image.path)]
+                db.executemany("DELETE FROM artifact_image WHERE artifact_id = ? AND tag = ?", gone)
+
+
+def drop_absent(db: Db, run: Run, keep: Iterable[int]) -> None:
+    """Drop every object but those in `keep` whose folder is there to show that the file is gone.
+
+    A top-up folder that is not mounted, or a file on the server that a merge came from, is merely absent.
+    """
+    present, kept = [folder for folder in run.folders if stamp_of(folder)], set(keep)
+    gone = [
+        (artifact.id,)
+        for key, artifact in read_artifacts(db, run).items()
+        if key not in kept and any(Path(artifact.path).is_relative_to(folder) for folder in present)
+    ]
+    db.executemany("DELETE FROM artifact WHERE id = ?", gone)

@@ -10,11 +10,12 @@ from typing import Any
 from forgebench.errors import InputError
 from forgebench.protocol import INPUT_TAGS, PLACEMENTS
 from forgebench.registry.catalog import Cell, Dataset, Run, get_dataset, object_ids, read_cells
-from forgebench.registry.database import IN_LIST, Db, Registry, as_list, find_or_insert, insert, update
+from forgebench.registry.database import Db, Registry, as_list, find_or_insert, insert, update
 from forgebench.registry.files import FileRecord, examine, known_files, store_files
 from forgebench.registry.folders import Contents, Supplied, read_folder, scene_photos
 from forgebench.registry.gate import read_artifacts
 from forgebench.registry.planning import plan
+from forgebench.registry.refresh import drop_absent
 
 ALPHAS = ("straight", "premultiplied")
 
@@ -115,7 +116,7 @@ def add_meshes(
     if placement or placed_by:
         run = replace(run, placement=placement or "none", placed_by=placed_by)
     run = replace(run, alpha=alpha or run.alpha, note=run.note if note is None else note or None)
-    if old and run.id and _treatment(run) != _treatment(old):
+    if old and run.id and run.treatment != old.treatment:
         if top_up:
             raise InputError("--top-up keeps the run's placement, alpha and split; leave those options out")
         run = replace(run, id=0, created=time.time())
@@ -144,7 +145,7 @@ def count_supplied(registry: Registry, cell: Cell, *notes: str) -> AddedMeshes:
 def scan_folders(registry: Registry, cell: Cell) -> None:
     """Pick up files that have appeared since. A generator's folder holds unfinished files, so it registers its own."""
     run = cell.run
-    if run is None or run.pred_is_gt or run.driver or not all(Path(folder).exists() for folder in run.folders):
+    if run is None or run.pred_is_gt or run.driver or not Path(run.folders[0]).exists():
         return
     contents = _read_run(registry, cell.dataset, run)
     with registry.reading() as db:
@@ -212,10 +213,6 @@ _RUN_FILES = """
     JOIN file ON file.id = artifact_image.file_id WHERE run_id = :run"""
 
 
-def _treatment(run: Run) -> tuple[str | None, ...]:
-    return run.placement, run.placed_by, run.alpha, run.split
-
-
 def _check_setting(dataset: Dataset, setting: str) -> None:
     check_name("setting", setting)
     if setting not in INPUT_TAGS and not dataset.is_nerf:
@@ -244,7 +241,7 @@ def _read_run(registry: Registry, dataset: Dataset, run: Run) -> Contents:
     contents = Contents()
     for folder in map(Path, run.folders):
         if not folder.exists():
-            contents.notes.append(f"{folder} is part of this run, but is gone")
+            contents.notes.append(f"{folder} is part of this run, but is absent; its scores stay valid")
             continue
         found = read_folder(folder, names, photos, run.split, run.alpha)
         contents.supplied = found.supplied | contents.supplied
@@ -264,8 +261,7 @@ def _store_run(db: Db, cell: Cell, run: Run, supplied: Mapping[str, Supplied], f
         follow_gt(db, cell)
         return cell
     ids = object_ids(db, cell.dataset, list(supplied))
-    query = f"DELETE FROM artifact WHERE run_id = ? AND object_id NOT {IN_LIST}"
-    db.execute(query, (cell.run.id, as_list(ids.values())))
+    drop_absent(db, cell.run, keep=ids.values())
     store_artifacts(db, cell, {ids[name]: each for name, each in supplied.items()}, files)
     adopt_scores(db, cell)
     return cell

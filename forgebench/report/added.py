@@ -35,6 +35,6 @@ def refusal(added: "AddedDataset") -> str:
         [
             f"{name} is registered, but {len(problems):,} of its objects cannot be scored:",
             *lines,
-            f"Mend the files and repeat this command, or run `{command('exclude', name, problems[0][0])} --reason TEXT`.",
+            f"Mend the files and repeat this, or run `{command('exclude', name, problems[0][0])} --reason TEXT`.",
         ]
     )

@@ -89,20 +89,21 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
 
 def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshes:
     folder, run = planned.meshes, cell.run
-    if not planned.pred_is_gt:
-        if folder is None:
-            return runs.count_supplied(registry, cell)
-        if not folder.exists():
-            return runs.count_supplied(registry, cell, f"{folder} does not exist, so {cell.words} is left as it was")
-        if run and run.driver and str(folder.resolve()) not in run.folders:
-            kept = f"{cell.words} keeps its generated run in {run.folders[0]}; `forge add meshes` replaces it"
-            return runs.count_supplied(registry, cell, kept)
     tables = (cell.method_config, cell.config)
     definition = resolve(cell.method, cell.dataset.name, cell.dataset.protocol.name, cell.setting, *tables)
     placed = planned.placed_by or planned.pred_is_gt or cell.dataset.is_nerf
     placement = cell.config.get("placement", "none" if placed else definition.placement)
     # A generated run's note says how its driver ran, which the study's own note must not erase.
     note = None if run and run.driver else cell.config.get("note", cell.method_config.get("note", ""))
+    if folder is None and not planned.pred_is_gt:
+        if not (run and run.driver and run.placement != placement):
+            return runs.count_supplied(registry, cell)
+        folder = Path(run.folders[0])
+    if folder and not folder.exists():
+        return runs.count_supplied(registry, cell, f"{folder} does not exist, so {cell.words} is left as it was")
+    if folder and run and run.driver and str(folder.resolve()) not in run.folders:
+        kept = f"{cell.words} keeps its generated run in {run.folders[0]}; `forge add meshes` replaces it"
+        return runs.count_supplied(registry, cell, kept)
     options = (None if planned.placed_by else placement, planned.placed_by, note, planned.alpha)
     return runs.add_meshes(registry, *_names(planned), folder, *options)
 

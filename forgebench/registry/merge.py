@@ -1,0 +1,172 @@
+"""Taking in another registry. Scores stay keyed by their inputs' hashes and their protocol, so none can be mixed up."""
+
+from dataclasses import dataclass, replace
+
+from forgebench.errors import InputError
+from forgebench.registry.catalog import Cell, Dataset, Run, listing, read_cells, read_datasets
+from forgebench.registry.cells import current_cells
+from forgebench.registry.database import Db, Registry, find_or_insert, insert
+from forgebench.registry.history import cell_conflicts
+from forgebench.registry.merge_scores import CellMerge, Link, rows_of
+from forgebench.registry.planning import plan
+from forgebench.registry.runs import adopt_scores, artifact_hashes, follow_gt, insert_run
+
+
+@dataclass(frozen=True)
+class Merged:
+    n_scores: int
+    conflicts: list[str]
+    notes: list[str]
+
+
+def merge_registry(ours: Registry, theirs: Registry) -> Merged:
+    """All or nothing, and a second time changes nothing."""
+    if ours.path == theirs.path:
+        raise InputError(f"{ours.path} is the registry in use; name another one to merge into it")
+    current_cells(ours)
+    with ours.writing() as db, theirs.reading() as source:
+        link = Link(db, source, theirs.path.name)
+        for row in rows_of(source, "protocol"):
+            key = {name: row[name] for name in ("name", "settings", "revision")}
+            link.ids["protocol"][row["id"]] = find_or_insert(db, "protocol", key, signature=row["signature"])
+        for row in rows_of(source, "provenance"):
+            link.ids["provenance"][row["id"]] = find_or_insert(db, "provenance", {"record": row["record"]})
+        for row in rows_of(source, "method"):
+            link.copy("method", row, "name")
+        for dataset in read_datasets(source):
+            _merge_dataset(link, dataset)
+        merges = [_merge_cell(link, cell) for cell in read_cells(source)]
+        _merge_imported(link)
+        for cell in read_cells(db):
+            if cell.is_ceiling:
+                follow_gt(db, cell)
+        plan(db, read_cells(db))
+        conflicts = [
+            f"{cell.words} {conflict['object']}: {conflict['detail']}"
+            for cell in read_cells(db, [merge.cell_id for merge in merges])
+            for conflict in cell_conflicts(ours, cell)
+        ]
+    return Merged(sum(merge.n_scores for merge in merges), conflicts, link.notes)
+
+
+def _merge_dataset(link: Link, theirs: Dataset) -> None:
+    """Objects that we lack are added. For the rest, our GT, views and exclusions stand."""
+    ours = next((dataset for dataset in read_datasets(link.db) if dataset.name == theirs.name), theirs)
+    if ours.is_nerf != theirs.is_nerf:
+        raise InputError(f"{theirs.name} is another kind of dataset in {link.name}, so nothing was merged")
+    if ours.protocol != theirs.protocol:
+        link.notes.append(
+            f"{theirs.name} is `{ours.protocol.signature}` here and `{theirs.protocol.signature}` in {link.name}; "
+            "rows of different protocols are kept apart"
+        )
+    dataset_id = link.copy("dataset", rows_of(link.source, "dataset", id=theirs.id)[0], "name")
+    known = {row["name"]: row for row in rows_of(link.db, "object", dataset_id=dataset_id)}
+    found: dict[str, list[str]] = {"are new here": [], "have other files": [], "are excluded on one side only": []}
+    for row in rows_of(link.source, "object", dataset_id=theirs.id):
+        own = known.get(row["name"])
+        if own is None:
+            link.copy("object", row | {"gt_id": link.file(row["gt_id"])}, "dataset_id", "name")
+            found["are new here"] += [row["name"]] if known else []
+        else:
+            link.ids["object"][row["id"]] = own["id"]
+        same_views = _merge_views(link, row["id"], is_new=own is None)
+        if own and not (same_views and link.same_bytes(own["gt_id"], row["gt_id"])):
+            found["have other files"].append(row["name"])
+        if own and (own["exclusion"] is None) != (row["exclusion"] is None):
+            found["are excluded on one side only"].append(row["name"])
+    for finding, names in found.items():
+        stands = "" if finding == "are new here" else "; this registry's version stands"
+        link.notes += [f"objects of {theirs.name} in {link.name} that {finding}: {listing(names)}{stands}"] * bool(
+            names
+        )
+
+
+def _merge_views(link: Link, their_object: int, is_new: bool) -> bool:
+    """Whether each of their current views is a current view here."""
+    known = {row["digest"]: row for row in rows_of(link.db, "object_view", object_id=link.ids["object"][their_object])}
+    same = True
+    for row in rows_of(link.source, "object_view", object_id=their_object):
+        own = known.get(row["digest"])
+        same = same and bool(not row["is_current"] or (own and own["is_current"]))
+        if own:
+            link.ids["object_view"][row["id"]] = own["id"]
+            continue
+        current = is_new and row["is_current"]
+        files = {column: link.file(row[column]) if current else None for column in ("photo_id", "camera_id")}
+        link.copy("object_view", row | files | {"is_current": current})
+    return same
+
+
+def _merge_cell(link: Link, theirs: Cell) -> CellMerge:
+    row = rows_of(link.source, "cell", id=theirs.id)[0]
+    (cell,) = read_cells(link.db, [link.copy("cell", row, "dataset_id", "setting", "method_id")])
+    merge = CellMerge(link, theirs.id, cell.id)
+    merge.copy_rows()
+    if theirs.run:
+        _merge_run(merge, cell, theirs.run)
+        adopt_scores(link.db, read_cells(link.db, [cell.id])[0])
+    return merge
+
+
+def _merge_run(merge: CellMerge, cell: Cell, run: Run) -> None:
+    """Shards of one run are joined. Of two different runs, one stands whole: they never complete each other."""
+    link, ours = merge.link, cell.run
+    their_hashes = {link.ids["object"][key]: sha256 for key, sha256 in artifact_hashes(link.source, run).items()}
+    if ours is None or _supersedes(link.source, merge.their_cell_id, ours):
+        return _take_run(link, cell, run)
+    if _supersedes(link.db, cell.id, run):
+        return None
+    our_hashes = artifact_hashes(link.db, ours)
+    shared = our_hashes.keys() & their_hashes.keys()
+    alike = _nature(ours) == _nature(run)
+    differing = {key for key in shared if not alike or our_hashes[key] != their_hashes[key]}
+    if alike and (run.pred_is_gt or not differing):
+        # A mesh that was scored here and is no longer in the cell was dropped on purpose.
+        extra = {key for key in their_hashes.keys() - shared if (key, their_hashes[key]) not in merge.scored_here}
+        return _copy_artifacts(link, run, ours, extra if not run.pred_is_gt else set(), joining=True)
+    judged = differing or our_hashes.keys() | their_hashes.keys()
+    their_time = max([merge.scored_there.get((key, their_hashes.get(key)), 0) for key in judged], default=0)
+    our_time = max([merge.scored_here.get((key, our_hashes.get(key)), ours.created) for key in judged], default=0)
+    winner = link.name if their_time > our_time else "this registry"
+    for key in differing if their_time else ():
+        merge.conflict(key, f"{link.name} holds another prediction or placement; kept the run of {winner}, scored last")
+    link.notes.append(f"{cell.words} is a different run in {link.name}; the run of {winner} stands, whole")
+    return _take_run(link, cell, run) if their_time > our_time else None
+
+
+def _nature(run: Run) -> tuple[object, ...]:
+    return (*run.treatment, run.pred_is_gt)
+
+
+def _supersedes(db: Db, cell_id: int, run: Run) -> bool:
+    """Whether the cell there once held `run`, and has moved on. A run is known by the moment it began."""
+    runs = [row["created"] for row in rows_of(db, "run", cell_id=cell_id)]
+    return run.created in runs[:-1] and run.created != runs[-1]
+
+
+def _take_run(link: Link, cell: Cell, run: Run) -> None:
+    taken = insert_run(link.db, cell.id, replace(run, id=0)).run
+    assert taken
+    if not run.pred_is_gt:
+        _copy_artifacts(link, run, taken, set(link.ids["object"].values()), joining=False)
+
+
+def _copy_artifacts(link: Link, theirs: Run, ours: Run, object_ids: set[int], joining: bool) -> None:
+    def file(their_id: int | None) -> int | None:
+        return link.file(their_id, elsewhere=joining)
+
+    for row in rows_of(link.source, "artifact", run_id=theirs.id):
+        if (object_id := link.ids["object"][row["object_id"]]) in object_ids:
+            files = {"file_id": file(row["file_id"]), "cams_id": file(row["cams_id"])}
+            artifact_id = insert(link.db, "artifact", run_id=ours.id, object_id=object_id, **files)
+            for image in rows_of(link.source, "artifact_image", artifact_id=row["id"]):
+                insert(
+                    link.db, "artifact_image", artifact_id=artifact_id, tag=image["tag"], file_id=file(image["file_id"])
+                )
+
+
+def _merge_imported(link: Link) -> None:
+    for row in rows_of(link.source, "imported"):
+        key = {name: row[name] for name in ("dataset", "setting", "method", "evaluator")}
+        if all(own["created"] < row["created"] for own in rows_of(link.db, "imported", **key)):
+            insert(link.db, "imported", replace=True, **row)
