@@ -1,0 +1,106 @@
+"""`forge todo` and `forge generate`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from forgebench.cli.common import Cpu, Db, Json, app, registry_path, say
+
+if TYPE_CHECKING:
+    from forgebench.workflows.generate import CellReport
+
+
+@app.command()
+def todo(
+    dataset: Annotated[str | None, typer.Argument(help="Only this dataset.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the missing_* files and SUMMARY.json here.")
+    ] = None,
+    as_json: Json = False,
+    db: Db = None,
+) -> None:
+    """Show how many meshes each cell lacks.
+
+    Example: forge todo --out todo
+    """
+    from forgebench.registry.database import open_registry
+    from forgebench.report.text import console
+    from forgebench.workflows.todo import find_todo, matrix, summary, write_todo
+
+    with open_registry(registry_path(db), "read") as registry:
+        todos = find_todo(registry, dataset)
+    if out:
+        write_todo(todos, out)
+        say(
+            f"wrote {out / 'SUMMARY.json'}, and missing_* files for {sum(bool(each.missing) for each in todos)} cell(s)"
+        )
+    if as_json:
+        print(json.dumps(summary(todos), indent=1))
+    elif todos:
+        console().print(matrix(todos))
+    else:
+        say("no cells yet; declare some with `forge add study`, or run: forge generate DATASET 4v visual-hull")
+    for obstacle in dict.fromkeys(each.obstacle for each in todos if each.obstacle):
+        say(obstacle)
+    if any(each.missing and not each.obstacle for each in todos):
+        say("next: forge generate --gpu all")
+
+
+@app.command()
+def generate(
+    dataset: Annotated[str | None, typer.Argument(help="Leave out for every dataset.")] = None,
+    setting: Annotated[str | None, typer.Argument(help="4v or 1v.")] = None,
+    method: Annotated[str | None, typer.Argument(help="Leave out for every cell that lacks meshes.")] = None,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="N|N,M|all", help="The GPUs to use.  [default: the first, or the CPU]")
+    ] = None,
+    cpu: Cpu = False,
+    anew: Annotated[bool, typer.Option("--all", help="Start a new run, in which every object is missing.")] = False,
+    top_up: Annotated[bool, typer.Option("--top-up", help="Add to meshes that something else made.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the commands and change nothing.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For new runs.  [default: generated, beside the registry]")
+    ] = None,
+    db: Db = None,
+) -> None:
+    """Run a method on the objects that its cell lacks, and queue the meshes for `forge claim`.
+
+    Example: forge generate toys300 4v visual-hull
+    """
+    from forgebench.registry.database import open_registry
+    from forgebench.workflows import generate as workflow
+    from forgebench.workflows.worker_signals import Interrupted, interruptible
+
+    options = workflow.Options(workflow.pick_gpus(gpu, cpu), anew, top_up, dry_run, out, say)
+    try:
+        with interruptible(), open_registry(registry_path(db), "read" if dry_run else "write") as registry:
+            reports = workflow.generate(registry, dataset, setting, method, options)
+    except Interrupted as interruption:
+        say("stopped; finished meshes are kept, and `forge generate` without --all goes on from here")
+        raise typer.Exit(interruption.exit_code) from None
+    for report in reports:
+        _print_report(report, dry_run)
+    if not reports:
+        say("no cell lacks meshes")
+    if any(report.generated for report in reports):
+        say("next: forge claim")
+    if any(report.problem or (report.missing and not dry_run) for report in reports):
+        raise typer.Exit(1)
+
+
+def _print_report(report: "CellReport", dry_run: bool) -> None:
+    words = report.cell.words
+    if dry_run:
+        say(f"{words}: {len(report.missing)} to generate")
+        for command in report.commands:
+            print(command)
+    else:
+        print(f"{words}: {report.generated} generated, {len(report.missing)} missing")
+    for name, cause in report.failed.items():
+        say(f"  {name}: {cause}")
+    if report.failed:
+        say(f"  to try these again: forge retry {words} && forge generate {words}")
+    if report.problem:
+        say(f"  {report.problem}")

@@ -85,7 +85,7 @@ def _with_driver_defaults(table: dict[str, Any], names: set[str]) -> dict[str, A
     return defaults | table | _joined_notes(defaults, table)
 
 
-def _joined_notes(*tables: Mapping[str, Any]) -> dict[str, str]:
+def _joined_notes(*tables: Mapping[str, Any]) -> dict[str, Any]:
     """A study's note never hides a driver's "front view only"."""
     return {"note": "; ".join(table["note"] for table in tables if table.get("note"))}
 

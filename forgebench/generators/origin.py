@@ -45,19 +45,18 @@ def code_versions(definition: Definition) -> dict[str, Any]:
     return versions
 
 
-def checkpoint_versions(definition: Definition) -> dict[str, str | None]:
-    """A path's sha256, or the commit of a Hugging Face id in its cache, which is there once the model has loaded."""
-    return {
-        str(item): _sha256(item) if isinstance(item, Path) else _hub_commit(item, os.environ | dict(definition.env))
-        for item in locate_checkpoints(definition)
-    }
+def checkpoint_hashes(definition: Definition) -> dict[str, str]:
+    return {str(item): _sha256(item) for item in locate_checkpoints(definition) if isinstance(item, Path)}
 
 
-def _hub_commit(repository: str, env: dict[str, str]) -> str | None:
+def hub_commits(definition: Definition) -> dict[str, str | None]:
+    """Each Hugging Face id's commit in the cache, which is there once the model has loaded."""
+    env = os.environ | dict(definition.env)
     home = env.get("HF_HOME") or Path(env.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
     hub = Path(env.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
-    reference = hub / f"models--{repository.replace('/', '--')}" / "refs" / "main"
-    return reference.read_text().strip() if reference.is_file() else None
+    ids = [item for item in locate_checkpoints(definition) if isinstance(item, str)]
+    references = {name: hub / f"models--{name.replace('/', '--')}" / "refs" / "main" for name in ids}
+    return {name: file.read_text().strip() if file.is_file() else None for name, file in references.items()}
 
 
 def _sha256(path: Path) -> str:

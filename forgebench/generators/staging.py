@@ -3,13 +3,17 @@
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from forgebench.errors import InputError
+from forgebench.formats.files import canonical, read_json
+from forgebench.formats.lists import read_object_list
 from forgebench.generators.command import Workspace
 
-_COPIED = ("inputs", "renders")  # so that a driver which edits its inputs cannot harm the dataset
+_VIEW_FILES = {"inputs": ".png", "renders": ".npz"}
 
 
 class InputFolder:
@@ -17,24 +21,24 @@ class InputFolder:
 
     def __init__(self, exp: Path, tags: Sequence[str], gt_files: Collection[Path] = ()) -> None:
         self.exp, self.tags = exp, tags
-        self._files: dict[str, list[Path]] = defaultdict(list)
+        self._files: dict[str, dict[str, Path]] = defaultdict(dict)  # object → path within EXP → file
         for file in exp.glob("*/*_*"):
-            name, _, ending = file.name.rpartition("_")
-            if ending.partition(".")[0] in tags and file not in gt_files:
-                self._files[name].append(file)
+            name, _, ending = canonical(file.name).rpartition("_")
+            if ending.partition(".")[0] in tags and file not in gt_files and file.is_file():
+                self._files[name][f"{file.parent.name}/{name}_{ending.lower()}"] = file
 
     def lacking(self, name: str) -> list[Path]:
         """The object's photos and cameras that are not there."""
-        photos = [self.exp / "inputs" / f"{name}_{tag}.png" for tag in self.tags]
-        cameras = [self.exp / "renders" / f"{name}_{tag}.npz" for tag in self.tags]
-        return [file for file in photos + cameras if not file.is_file()]
+        needed = [f"{folder}/{name}_{tag}{suffix}" for tag in self.tags for folder, suffix in _VIEW_FILES.items()]
+        return [self.exp / path for path in needed if path not in self._files[name]]
 
     def stage(self, names: Sequence[str], workspace: Workspace) -> None:
         workspace.scratch.mkdir(parents=True)
-        for file in (file for name in names for file in self._files[name] if file.is_file()):
-            staged = workspace.exp / file.parent.name / file.name
+        for path, file in (entry for name in names for entry in self._files[name].items()):
+            staged = workspace.exp / path
             staged.parent.mkdir(parents=True, exist_ok=True)
-            if file.parent.name in _COPIED:
+            # Copies, so that a driver which edits its inputs cannot harm the dataset. Other files can be very large.
+            if file.parent.name in _VIEW_FILES:
                 shutil.copyfile(file, staged)
             else:
                 staged.symlink_to(file)
@@ -48,32 +52,23 @@ def write_object_list(names: Sequence[str], path: Path) -> None:
 
 def write_selection(exp: Path, names: Sequence[str], path: Path) -> None:
     """The dataset's own selection.json cut down to `names`, since drivers expect its layout; or else a plain one."""
-    try:
-        whole = json.loads((exp / "selection.json").read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError):
-        whole = None
-    found: set[str] = set()
-    selection = _keep_only(whole, set(names), found)
-    if found != set(names):
-        selection = {"objects": list(names)}
-    path.write_text(json.dumps(selection, indent=1) + "\n")
+    with suppress(InputError):
+        path.write_text(json.dumps(_keep_only(read_json(exp / "selection.json"), set(names)), indent=1) + "\n")
+        if set(read_object_list(path)) == set(names):
+            return
+    path.write_text(json.dumps({"objects": list(names)}, indent=1) + "\n")
 
 
-def _keep_only(data: Any, names: set[str], found: set[str]) -> Any:
-    """Filter each list or table that has entries for objects, adding their names to `found`."""
+def _keep_only(data: Any, names: set[str]) -> Any:
+    """Filter each list or table that has entries for these objects."""
     if isinstance(data, dict):
-        if mentioned := names & data.keys():
-            found |= mentioned
-            return {name: value for name, value in data.items() if name in names}
-        return {key: _keep_only(value, names, found) for key, value in data.items()}
+        own = {name: value for name, value in data.items() if name in names}
+        return own or {key: _keep_only(value, names) for key, value in data.items()}
     if isinstance(data, list):
-        mentions = [names & _texts(entry) for entry in data]
-        if any(mentions):
-            found.update(*mentions)
-            return [entry for entry, mentioned in zip(data, mentions, strict=True) if mentioned]
+        return [entry for entry in data if _mentions(entry, names)] or data
     return data
 
 
-def _texts(entry: Any) -> set[str]:
-    values = entry.values() if isinstance(entry, Mapping) else [entry]
-    return {value for value in values if isinstance(value, str)}
+def _mentions(entry: Any, names: set[str]) -> bool:
+    values = entry.values() if isinstance(entry, dict) else [entry]
+    return any(isinstance(value, str) and value in names for value in values)

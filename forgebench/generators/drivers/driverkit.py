@@ -19,6 +19,7 @@ import numpy as np
 from PIL import Image
 
 SOLID_ALPHA = 204  # the models find an object's box at alpha > 0.8
+FAILURES_IN_A_ROW = 5  # of the model; the environment is then the likely cause, and each reload takes minutes
 
 
 @dataclass
@@ -103,7 +104,7 @@ def run(
     os.environ.setdefault("SPCONV_ALGO", "native")
     sys.path.insert(0, str(Path.cwd()))  # the upstream checkout
     options.out.mkdir(parents=True, exist_ok=True)
-    generate, failed = None, False
+    generate, failed, streak = None, False, 0
     for name in filter(None, options.objects.read_text(encoding="utf-8-sig").splitlines()):
         target = options.out / f"{name}.glb"
         if target.exists():
@@ -116,12 +117,16 @@ def run(
             _seed(options.seed)
             _write_whole(target, generate(views, target))
             print(f"{name}: done", flush=True)
+            streak = 0
         except Exception as error:
             traceback.print_exc()
             print(f"{name}: {type(error).__name__}: {error}", file=sys.stderr, flush=True)
             failed = True
             if views is not None:
-                generate = None  # a failure can leave samplers patched, or models on the wrong device
+                # A failure can leave samplers patched, or models on the wrong device.
+                generate, streak = None, streak + 1
+            if streak == FAILURES_IN_A_ROW:
+                break
         _free_memory()
     sys.exit(int(failed))
 

@@ -99,5 +99,5 @@ def _redraw(view: View, c2w: np.ndarray, half_width: float, size: int) -> Redraw
     intrinsics = np.array([[focal, 0, size / 2], [0, focal, size / 2], [0, 0, 1]])
     to_photo = view.intrinsics @ view.c2w[:3, :3].T @ c2w[:3, :3] @ np.linalg.inv(intrinsics)
     coefficients = (to_photo / to_photo[2, 2]).ravel()[:8].tolist()
-    image = view.image.transform((size, size), Image.PERSPECTIVE, coefficients, Image.BICUBIC)
+    image = view.image.transform((size, size), Image.Transform.PERSPECTIVE, coefficients, Image.Resampling.BICUBIC)
     return Redrawn(image, c2w, float(2 * np.arctan(half_width)))

@@ -18,12 +18,12 @@ SIZE = (512, 512)
 def image_and_mask(view: driverkit.View) -> tuple[Image.Image, Image.Image]:
     """A square RGB image and its three-valued mask. Only `EXP/occluders/<obj>_<tag>.png` can mark pixels occluded."""
     box = driverkit.square_box(view.image)
-    image = view.image.crop(box).resize(SIZE, Image.BICUBIC)
+    image = view.image.crop(box).resize(SIZE, Image.Resampling.BICUBIC)
     mask = np.full(SIZE, BACKGROUND, np.uint8)
     occluders = view.path.parents[1] / "occluders" / view.path.name
     if occluders.exists():
-        hidden = Image.open(occluders).convert("L").resize(view.image.size, Image.NEAREST)
-        mask[np.asarray(hidden.crop(box).resize(SIZE, Image.BILINEAR)) > 127] = OCCLUDED
+        hidden = Image.open(occluders).convert("L").resize(view.image.size, Image.Resampling.NEAREST)
+        mask[np.asarray(hidden.crop(box).resize(SIZE, Image.Resampling.BILINEAR)) > 127] = OCCLUDED
     mask[np.asarray(image)[..., 3] > 127] = VISIBLE
     return image.convert("RGB"), Image.fromarray(mask)
 

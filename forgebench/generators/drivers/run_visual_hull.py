@@ -27,8 +27,8 @@ def generate(views: list[View], target: Path) -> bytes:
     depth += max(0, step - depth[in_ball > step].max())
     vertices, faces = surface(np.minimum(depth, in_ball).reshape(GRID, GRID, GRID))
     mesh = trimesh.Trimesh(centre + axis[0] + vertices * step, faces, process=False)
-    mesh.visual.vertex_colors = colours(mesh, silhouettes)
-    return mesh.export(file_type="glb")
+    mesh.visual = trimesh.visual.ColorVisuals(mesh, vertex_colors=colours(mesh, silhouettes))
+    return trimesh.exchange.gltf.export_glb(trimesh.Scene(mesh))
 
 
 def bounding_ball(views: list[View]) -> tuple[np.ndarray, float]:

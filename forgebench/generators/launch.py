@@ -1,0 +1,147 @@
+"""Running a generator's process once, and checking the meshes that it leaves."""
+
+import secrets
+import shutil
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from forgebench.errors import InputError
+from forgebench.formats.meshes import read_mesh
+from forgebench.formats.predictions import match_predictions
+from forgebench.generators.command import Command, Workspace, build_command
+from forgebench.generators.definitions import SHIPPED_DRIVERS, Definition
+from forgebench.generators.origin import checkpoint_hashes, code_versions, hub_commits
+from forgebench.generators.process import ended_within, running
+from forgebench.generators.staging import InputFolder
+
+_POLL_SECONDS = 0.5
+_LOG_TAIL_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class Generator:
+    """A definition, set to fill one cell. `out` holds the meshes, and logs and scratch folders lie beside it."""
+
+    definition: Definition
+    dataset: str
+    setting: str
+    inputs: InputFolder
+    recipe: dict[str, Any]
+    out: Path
+
+    def workspace(self, launch: str) -> Workspace:
+        return Workspace(self.out.parent / "launches" / launch)
+
+    def command(self, launch: str, gpus: Sequence[str]) -> Command:
+        return build_command(self.definition, self.dataset, self.setting, self.workspace(launch), self.out, gpus)
+
+
+@dataclass
+class Launch:
+    """One process. `deliver` gets each valid mesh with its origin, and `left` keeps the objects that have none."""
+
+    generator: Generator
+    left: list[str]
+    gpus: Sequence[str]
+    deliver: Callable[[str, Path, dict[str, Any]], None]
+    name: str = field(default_factory=lambda: time.strftime("%Y%m%d-%H%M%S-") + secrets.token_hex(3))
+    exit_code: int = 0
+    _rejected: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def log(self) -> Path:
+        return self.generator.out.parent / "logs" / f"{self.name}.log"
+
+    def run(self, stop: threading.Event) -> None:
+        """Returns when the process has ended, by itself or because `stop` was set."""
+        generator, definition = self.generator, self.generator.definition
+        workspace, command = generator.workspace(self.name), generator.command(self.name, self.gpus)
+        for folder in (generator.out, self.log.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._clear_leftovers()
+        generator.inputs.stage(self.left, workspace)
+        origin = {"command": command.argv, "env": command.env, "workdir": str(command.cwd), "seed": definition.seed}
+        origin |= code_versions(definition) | {"host": socket.gethostname(), "log": str(self.log)}
+        origin["checkpoints"] = checkpoint_hashes(definition)
+        asked = len(self.left)
+
+        with running(command, self.log) as process:
+            while not stop.is_set() and not ended_within(process, _POLL_SECONDS):
+                # Only ours are known to write a mesh once and whole.
+                if definition.driver in SHIPPED_DRIVERS:
+                    self._harvest(origin)
+        self.exit_code = process.returncode
+        if definition.collect:
+            for file in workspace.scratch.glob(f"{definition.collect}/*"):
+                shutil.move(file, generator.out / file.name)
+        if self.exit_code != 0:
+            self._distrust_last_file()
+        self._harvest(origin)
+        # A launch that made nothing keeps its files, so that the command in its log can be tried by hand.
+        if len(self.left) < asked or stop.is_set():
+            shutil.rmtree(workspace.root, ignore_errors=True)
+
+    def cause(self, name: str) -> str:
+        """Why an object that is left has no mesh."""
+        if name in self._rejected:
+            return f"the generator wrote an unusable mesh, {self._rejected[name]} (log: {self.log})"
+        code = self.exit_code
+        ending = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
+        with self.log.open("rb") as log:
+            log.readline()
+            log.seek(max(log.tell(), self.log.stat().st_size - _LOG_TAIL_BYTES))
+            lines = log.read().decode(errors="replace").strip().splitlines()
+        said = f": {lines[-1].strip()}" if lines else ""
+        return f"the generator {ending} and wrote no {name}.glb{said} (log: {self.log})"
+
+    def _written(self) -> dict[str, Path]:
+        matches = match_predictions(self.generator.out, self.left)
+        # TRELLIS-style drivers save Gaussians as a .ply beside the .glb.
+        glbs = {name: file for name, files in matches.duplicates.items() for file in files if _is_glb(file)}
+        return matches.files | glbs
+
+    def _harvest(self, origin: dict[str, Any]) -> None:
+        for name, file in self._written().items():
+            if self._accepts(name, file):
+                self.left.remove(name)
+                checkpoints = origin["checkpoints"] | hub_commits(self.generator.definition)
+                self.deliver(name, file, origin | {"checkpoints": checkpoints})
+
+    def _accepts(self, name: str, file: Path) -> bool:
+        try:
+            read_mesh(file)
+        except InputError as error:
+            self._set_aside(name, file, str(error).removeprefix(f"{file}: "))
+            return False
+        return True
+
+    def _clear_leftovers(self) -> None:
+        """A killed worker may have left half a file, which a driver would take for done."""
+        for name, file in self._written().items():
+            if not _is_glb(file):
+                self._set_aside(name, file, "")
+            else:
+                self._accepts(name, file)
+        self._rejected.clear()
+
+    def _distrust_last_file(self) -> None:
+        """A glb states its length, but half an OBJ file reads as half a mesh."""
+        written = {name: file for name, file in self._written().items() if file.exists()}
+        last = max(written, key=lambda name: written[name].stat().st_mtime_ns, default=None)
+        if last is not None and not _is_glb(written[last]):
+            self._set_aside(last, written[last], f"may be cut short, as the generator exited with {self.exit_code}")
+
+    def _set_aside(self, name: str, file: Path, cause: str) -> None:
+        folder = self.generator.out.parent / "rejected" / self.name
+        folder.mkdir(parents=True, exist_ok=True)
+        self._rejected[name] = f"{file.replace(folder / file.name)}: {cause}"
+
+
+def _is_glb(file: Path) -> bool:
+    return file.suffix.lower() == ".glb"
