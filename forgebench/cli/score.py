@@ -1,0 +1,37 @@
+"""`forge score`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forgebench.cli.common import Cpu, Gpu, Json, Settings, app, say
+
+
+@app.command()
+def score(
+    pred: Annotated[Path, typer.Argument(help="The predicted mesh, or a 3DGS .ply.")],
+    gt: Annotated[Path, typer.Argument(help="The GT mesh, about 1 unit across and centred on the origin.")],
+    place: Annotated[str, typer.Option(help="none, or align to fit PRED to GT first.")] = "none",
+    settings: Settings = None,
+    gpu: Gpu = None,
+    cpu: Cpu = False,
+    as_json: Json = False,
+) -> None:
+    """Score one prediction against its GT on the 24-view orbit, with no registry.
+
+    Example: forge score pred.glb gt.glb --place align --json
+    """
+    from forgebench.report.markup import json_text
+    from forgebench.workflows.score import Scorer
+
+    result = Scorer(settings or (), gpu=gpu, cpu=cpu).score(pred, gt, place)
+    for code, remark in result.flags.items():
+        say(f"note: {pred}: {remark}" + ("; try --place align" if code == "other_frame" and place == "none" else ""))
+    if as_json:
+        print(json_text(asdict(result)), end="")
+    else:
+        for metric, value in (result.nv | result.geometry).items():
+            print(f"{metric:<20}{value:.4f}")
+        print(result.signature)

@@ -46,7 +46,7 @@ class Networks:
 
 
 class Reference:
-    """What a sheet's predictions are compared with: a (4, H, W) uint8 photo, the GT's render, or that under its mask."""
+    """What a sheet's predictions are compared with: a (4, H, W) uint8 photo, or the GT's render."""
 
     def __init__(
         self,

@@ -19,8 +19,8 @@ def require(module: str, repository: str) -> None:
         import_module(module)
     except ImportError as error:
         raise InputError(
-            f"engine=reference needs {module.partition('.')[0]} ({error}). Build it from its makers' source, with a CUDA "
-            f"toolkit that matches your torch: pip install --no-build-isolation git+{repository}.git"
+            f"engine=reference needs {module.partition('.')[0]} ({error}). Build it from its makers' source, "
+            f"with your torch's CUDA toolkit: pip install --no-build-isolation git+{repository}.git"
         ) from error
 
 

@@ -59,7 +59,7 @@ class Evaluator:
         return self._prefetch(jobs, sheet_height(self.device))
 
     def run(self, batch: Batch) -> list[Outcome]:
-        """An outcome for each job, in order. Trouble in a batch is traced by running its jobs alone, a view at a time."""
+        """An outcome for each job, in order. After an error, the jobs run again alone and a view at a time."""
         try:
             return self._run(batch)
         except ForgeError:

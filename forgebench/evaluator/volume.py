@@ -13,6 +13,8 @@ from forgebench.evaluator.spans import expand, narrow, piece_size
 GRID, SPAN = 128, 125
 # A face that lies exactly between two layers of voxels goes to the upper one, on every device.
 _NUDGE = np.array([1e-7, 1.3e-7, 1.7e-7])
+# A normal shorter than this is rounding noise; the shadows alone decide for such a triangle.
+NEEDLE = 1e-6
 
 
 def volume_iou(pred: DeviceMesh, gt: DeviceMesh) -> Tensor:
@@ -49,6 +51,7 @@ def touched(vertices: Tensor, faces: Tensor) -> Tensor:
         wide = ((stop - first).sum(0) > 4).nonzero()[:, 0]
         corners, first, stop = corners[..., wide], first[:, wide], stop[:, wide]
         normal = torch.linalg.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0], dim=0)
+        normal *= normal.abs().sum(0) > NEEDLE
         plane = _reaching(torch.stack([normal, -normal], dim=1), corners[:, :1])
         xy, xz, yz = (_shadow(corners[axes]) for axes in ([0, 1], [0, 2], [1, 2]))
         for face, x in expand(first[0], stop[0]):
@@ -69,7 +72,7 @@ def _shadow(corners: Tensor) -> Tensor:
 
 
 def _reaching(normals: Tensor, points: Tensor) -> Tensor:
-    """(D + 1, K, T) forms that are ≥ 0 at the low corner of any unit cell that reaches past `points` along `normals`."""
+    """(D + 1, K, T) forms, ≥ 0 at the low corner of any unit cell that reaches past `points` along `normals`."""
     return torch.cat([normals, (normals.clamp(min=0) - normals * points).sum(0, keepdim=True)])
 
 

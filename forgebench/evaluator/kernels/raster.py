@@ -92,7 +92,7 @@ def _draw(
     skipped = box > limit
     box = tl.where(skipped, 0, box)
     columns = tl.maximum(columns, 1)
-    number = (LAST_TRIANGLE - triangle).to(tl.int64)
+    number = (triangle ^ LAST_TRIANGLE).to(tl.int64)
     largest, done = tl.max(box), 0
     while done < largest:
         at = start + done

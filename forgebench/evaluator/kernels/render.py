@@ -21,7 +21,7 @@ def _locate(
     hit: tensor, pixel: tensor, windows: tensor, face_count: tensor, width: tensor, live: tensor
 ) -> tuple[tensor, ...]:
     """The view and face of a hit, and the pixel's centre within that view."""
-    triangle = LAST_TRIANGLE - (hit & LAST_TRIANGLE).to(tl.int32)
+    triangle = (~hit & LAST_TRIANGLE).to(tl.int32)
     view = triangle // face_count
     x = pixel % width - tl.load(windows + view * 6 + 4, live, 0)
     y = pixel // width - tl.load(windows + view * 6 + 5, live, 0)

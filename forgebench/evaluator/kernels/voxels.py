@@ -10,6 +10,7 @@ from forgebench.evaluator import volume
 from forgebench.evaluator.kernels.raster import cross, load_three
 
 GRID = tl.constexpr(volume.GRID)
+NEEDLE = tl.constexpr(volume.NEEDLE)
 BLOCK = tl.constexpr(128)
 
 
@@ -70,6 +71,8 @@ def touch(shell: tensor, vertices: tensor, faces: tensor, face_count: tensor) ->
     bx, by, bz = load_three(vertices, j, 3, live)
     cx, cy, cz = load_three(vertices, k, 3, live)
     nx, ny, nz = cross(bx - ax, by - ay, bz - az, cx - ax, cy - ay, cz - az)
+    flat = tl.abs(nx) + tl.abs(ny) + tl.abs(nz) > NEEDLE
+    nx, ny, nz = tl.where(flat, nx, 0.0), tl.where(flat, ny, 0.0), tl.where(flat, nz, 0.0)
     x, x_stop = _cells(ax, bx, cx)
     y_low, y_high = _cells(ay, by, cy)
     z_low, z_high = _cells(az, bz, cz)
