@@ -7,7 +7,7 @@ from typing import Any
 from forgebench.report.columns import Column, convention_label
 from forgebench.report.compare import PSNR_CAP, Comparison, Difference
 from forgebench.report.grids import print_grid, print_lines, text_grid
-from forgebench.report.table import signature_line
+from forgebench.report.table import interval_note, signature_line
 from forgebench.report.text import command, set_options
 
 _LEVEL = 0.05
@@ -117,6 +117,7 @@ def _notes(result: Comparison) -> Iterator[str]:
         return
     if result.status == "partial":
         yield f"† partial: {'; '.join(result.gaps)}. Only the objects that both have are compared."
+    yield interval_note(found.n for found in result.differences.values())
     yield f"p: paired permutation test over objects; Holm's correction is over these {len(result.differences)} metrics."
     if any(found.n_capped for found in result.differences.values()):
         yield f"An object's PSNR above {PSNR_CAP:g} dB, infinite included, counts as {PSNR_CAP:g} dB."

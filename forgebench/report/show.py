@@ -48,14 +48,14 @@ def print_object(state: CellState, record: Mapping[str, Any]) -> None:
         row = ["geometry", *(spell(metric, value) for metric, value in geometry.items())]
         print_grid(text_grid(["", *titles], [row], range(1, len(row))))
         print_lines("")
-    print_lines(*(f"{label:<12}{text}" for label, text in object_facts(record)), signature_line(state), "")
+    print_lines(*(f"{label:<12}{text}" for label, text in object_facts(state, record)), signature_line(state), "")
 
 
 def state_text(record: Mapping[str, Any]) -> str:
     return record["state"] + (f" ({record['detail']})" if record["detail"] else "")
 
 
-def object_facts(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def object_facts(state: CellState, record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """An object's placement, provenance and attempts, as labelled lines."""
     if record["exclusion"] is not None:
         yield "excluded", record["exclusion"]
@@ -66,10 +66,12 @@ def object_facts(record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield label, f"{source['path']}, sha256 {source['sha256']}"
     if origin := (record["prediction"] or {}).get("origin"):
         yield "origin", _pairs(origin)
+    if record["prediction"]:
+        yield "placement", state.cell.source
     if placement := record["placement"]:
-        yield "placement", placement["name"] + (f"; {_pairs(placement['fit'])}" if placement["fit"] else "")
-        if placement["transform"]:
-            yield "transform", " | ".join(" ".join(f"{x:z.5f}" for x in row) for row in placement["transform"])
+        if placement["fit"]:
+            yield "fit", _pairs(placement["fit"])
+        yield "transform", " | ".join(" ".join(f"{x:z.5f}" for x in row) for row in placement["transform"])
     shown = None
     for attempt in record["attempts"]:
         cause = f": {attempt['cause']}" if attempt["cause"] else ""

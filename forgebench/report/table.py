@@ -1,6 +1,6 @@
 """The report table of one dataset and setting, with the completeness gate applied. table_formats.py writes it out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,6 +11,8 @@ from forgebench.registry.results import means, object_means
 from forgebench.report.columns import Column, Means, choose_columns, column_values, convention_label, scored_columns
 from forgebench.report.sheets import read_groups
 from forgebench.report.text import command
+
+_FEW_OBJECTS = 20
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Table:
         if any(row.status != "pending" and len(row.values) < len(self.columns) for row in self.rows):
             notes.append("n/a: not applicable. Splats and images have no geometry, and NV needs a novel view.")
         if self.ci:
-            notes.append("Brackets: 95% bootstrap intervals over objects.")
+            notes.append(interval_note(row.n for row in self.rows if row.intervals))
         for state in self.states:
             if flagged := state.flags.get("other_frame"):
                 notes.append(
@@ -85,6 +87,11 @@ def signature_line(state: CellState) -> str:
         f"Protocol: {state.protocol.signature}; "
         f"dataset {cell.dataset.name} {cell.setting}, fingerprint {state.dataset_summary.fingerprint}"
     )
+
+
+def interval_note(counts: Iterable[int]) -> str:
+    caveat = f"; they are too narrow for fewer than {_FEW_OBJECTS}" if any(n < _FEW_OBJECTS for n in counts) else ""
+    return f"Brackets: 95% bootstrap intervals over objects{caveat}."
 
 
 def table_states(registry: Registry, dataset: str, setting: str, settings: Sequence[str] = ()) -> list[CellState]:

@@ -21,7 +21,7 @@ from forgebench.registry.history import score_jobs
 from forgebench.registry.results import view_results
 from forgebench.report.columns import METRIC_TITLES, spell
 from forgebench.report.site import PICTURES_FOLDER, claim_folder, read_sections, write_site
-from forgebench.report.site_data import Pictures, Section, Tile
+from forgebench.report.site_data import DISTANCE_RANGE, ERROR_RANGE, Pictures, Section, Tile
 from forgebench.report.table import signature_line
 from forgebench.workflows.gallery_images import comparison_strip, contact_sheet, distance_map, error_map
 
@@ -176,7 +176,7 @@ class _Painter:
 
 def _plan(job: ScoreJob) -> Pictures:
     tags = [view.tag for view in job.views]
-    reference = _digest(job.protocol.key, job.gt, job.views, _TILE_SIDE)
+    reference = _digest(job.protocol.key, job.gt, job.views, _TILE_SIDE, ERROR_RANGE, DISTANCE_RANGE)
     own = _digest(reference, job.prediction)
     geometry = [Tile(f"{own}-geometry.webp", index, 2) for index in range(2)] if job.geometry else []
     return Pictures(_tiles(reference, tags), _tiles(own, tags), geometry)
