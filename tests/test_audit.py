@@ -194,6 +194,12 @@ def test_images_with_their_own_background_are_pointed_out(run, scene, tmp_path):
     assert "covers 100% of the photos' transparent area" in found["notes"][0]
 
 
+def test_splats_in_another_frame_are_pointed_out(run, scene, tmp_path):
+    write_ply(tmp_path / "moved.ply", columns_of(GOOD | {"means": GOOD["means"] + 50}))
+    assert "another frame" in run("moved.ply")["notes"][0]
+    assert not run(scene / "good.ply")["notes"]
+
+
 def test_photos_with_no_alpha(forge, scene, tmp_path):
     shutil.copytree(scene, tmp_path / "opaque")
     for path in (tmp_path / "opaque" / "test").iterdir():

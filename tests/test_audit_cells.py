@@ -131,6 +131,20 @@ def test_mesh_choices_equal_the_scores_under_those_settings(forge, shared, omni,
         assert choice["means"]["rough"] != found["baseline"]["means"]["rough"]
 
 
+def test_a_broken_peer_is_left_out_and_a_broken_subject_is_an_error(forge, omni, tmp_path):
+    for method in ("empty", "junk"):
+        (tmp_path / method).mkdir()
+        for path in (omni / "pred" / "rough").iterdir():
+            (tmp_path / method / path.name).write_text("" if method == "empty" else "junk")
+        forge("add", "meshes", "omni", "1v", method, method)
+    forge("add", "meshes", "omni", "1v", "rough", omni / "pred" / "rough")
+    found = json.loads(forge("audit", "omni", "1v", "--set", "metrics=psnr", "--json").out)
+    assert (list(found["baseline"]["means"]), found["ranking_changes"]) == (["rough"], None)
+    for method in ("empty", "junk"):
+        assert any(f"ranking: {method}: {tmp_path / method}" in note for note in found["notes"])
+    assert str(tmp_path / "junk") in forge("audit", "omni", "1v", "junk", "--set", "metrics=psnr", code=2).err
+
+
 def test_a_choice_changes_the_ranking_only_if_a_method_overtakes_another(capsys):
     lpips, psnr = Column("nv", "lpips"), Column("nv", "psnr")
 

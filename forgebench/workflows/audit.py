@@ -35,11 +35,13 @@ def audit(plan: Plan, subjects: Subjects, device: str, say: Callable[[str], None
     choice_questions = [question for protocol in variants for question in for_choices(protocol)]
 
     everyone = [*subjects.audited, *subjects.peers]
-    asked = [(each, choice_questions + (gap_questions if each in subjects.audited else [])) for each in everyone]
+    asked = [(each, choice_questions + ([] if each.peer else gap_questions)) for each in everyone]
     answers = dict(zip([each.name for each in everyone], answer(evaluator, asked, say), strict=True))
+    for name in [name for name, each in answers.items() if each.failure]:
+        notes.append(f"Note: left out of the ranking: {name}: {answers.pop(name).failure}")
     audited = {each.name: answers[each.name] for each in subjects.audited}
     gap = _gap(plan, audited, in_full) if audited else None
-    ranked = [each.name for each in everyone if each.ranked]
+    ranked = [each.name for each in everyone if each.ranked and each.name in answers]
     choices = _choices(plan, answers, ranked, for_choices) if plan.choices else None
     return Audit(gap, choices, notes + _remarks(gap, audited))
 
@@ -138,12 +140,18 @@ def _choices(plan: Plan, answers: dict[str, Answers], ranked: list[str], asking:
 
 
 def _remarks(gap: Gap | None, audited: dict[str, Answers]) -> list[str]:
-    remarks = [
-        f"Note: {name} covers {each.painted_pixels / each.empty_pixels:.0%} of the photos' transparent area, so it "
-        "brings its own background, which no flag can undo."
-        for name, each in audited.items()
-        if each.painted_pixels > each.empty_pixels / 2
-    ]
+    remarks = []
+    for name, each in audited.items():
+        if each.covered[0] > each.pixels[0] / 2:
+            remarks.append(
+                f"Note: {name} covers {each.covered[0] / each.pixels[0]:.0%} of the photos' transparent area, so it "
+                "brings its own background, which no flag can undo."
+            )
+        if each.covered[255] < each.pixels[255] / 2:
+            remarks.append(
+                f"Warning: {name} covers only {each.covered[255] / each.pixels[255]:.0%} of the photos' opaque area. "
+                "It may be in another frame: nerfstudio and gsplat move and scale the world by default."
+            )
     if gap and gap.infinity and gap.axes:
         remarks.append(
             f"Note: some views match exactly, so their PSNR is infinite. The gap, the axes and the chart count such a "

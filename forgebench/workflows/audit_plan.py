@@ -94,7 +94,7 @@ def _side(protocol: Protocol, settings: Sequence[str], option: str, text: str | 
 
 
 def _our_choices(base: Protocol) -> dict[str, list[str]]:
-    """Each choice that the published protocol leaves open, made the other way."""
+    """The settings that make each choice the other way."""
     background = "black" if base.ref_background == "white" else "white"
     return {
         "antialias": [f"antialias={'off' if base.antialias else 'on'}"],

@@ -1,8 +1,8 @@
 """Draw each view once, and score it under many protocols with the evaluator's own pairs and metrics."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import NamedTuple
@@ -39,8 +39,10 @@ class Answers:
     """One subject's values: question → part (iv or nv) → object → a value for each view."""
 
     values: dict[Question, dict[str, dict[str, list[float]]]]
-    empty_pixels: float = 0  # where the photos have alpha 0
-    painted_pixels: float = 0  # the prediction's alpha, summed over those
+    failure: str | None = None
+    # For the photos' alpha 0 and 255: how many pixels have it, and the prediction's alpha summed over those.
+    pixels: Counter[int] = field(default_factory=Counter)
+    covered: dict[int, float] = field(default_factory=lambda: defaultdict(float))
     views: dict[str, set[tuple[str, str]]] = field(default_factory=lambda: defaultdict(set))  # novel ones, by split
 
     def mean(self, question: Question, part: str = "nv", infinity: float = inf) -> float:
@@ -58,23 +60,21 @@ class Answers:
             if part == "nv":
                 self.views[drawn.job.protocol.split].add((name, tag))
             for question, values in found.items():
-                if not (values[tile] > -inf):
-                    raise InputError(
-                        f"{drawn.job.prediction.source.path}: {question.metric} of {tag} is {values[tile]}"
-                    )
+                if not values[tile] > -inf:
+                    self.failure = f"{drawn.job.prediction.source.path}: {question.metric} of {tag} is {values[tile]}"
                 self.values[question].setdefault(part, {}).setdefault(name, []).append(values[tile])
-        if drawn.backdrop.photo is not None:
-            for number in drawn.tiles.values():
-                tile_of = drawn.backdrop.sheet.tiles[number].of
-                empty = tile_of(drawn.backdrop.photo[3]) == 0
-                self.empty_pixels += empty.sum().item()
-                self.painted_pixels += (tile_of(drawn.render[3]) * empty).sum().item()
+            if drawn.backdrop.photo is not None:
+                crop = drawn.backdrop.sheet.tiles[tile].of
+                for alpha in (0, 255):
+                    chosen = crop(drawn.backdrop.photo[3]) == alpha
+                    self.pixels[alpha] += int(chosen.count_nonzero())
+                    self.covered[alpha] += (crop(drawn.render[3]) * chosen).sum().item()
 
 
 def answer(
     evaluator: Evaluator, asked: Sequence[tuple[Subject, Iterable[Question]]], say: Callable[[str], None]
 ) -> list[Answers]:
-    """Of the flags that an audit varies, only the split and antialiasing need another render."""
+    """Only the split and antialiasing need another render. A bad file raises, unless it is a peer's."""
     answers = [Answers({question: {} for question in questions}) for _, questions in asked]
     # The evaluator checks the photos for these metrics. Unmasked, it lets those with no alpha pass.
     metrics = tuple({question.metric for each in answers for question in each.values})
@@ -94,17 +94,41 @@ def answer(
     done, total = 0, sum(len(job.views) for lot in lots.values() for job in lot)
     reported, references = time.monotonic(), None
     for lot in lots.values():
-        for drawn in evaluator.renders(list(lot)):
+        jobs = [job for job, askers in lot.items() if any(not answers[index].failure for index, _ in askers)]
+        for job, drawn in _drawings(evaluator, jobs):
+            if isinstance(drawn, InputError):
+                for index, _ in lot[job]:
+                    answers[index].failure = str(drawn)
+                continue
             with evaluator.computing():
                 if references is None or references.backdrop is not drawn.backdrop:
                     references = _References(evaluator.networks, drawn.backdrop)
-                for index, questions in lot[drawn.job]:
+                for index, questions in lot[job]:
                     answers[index].add(drawn, asked[index][0].input_tags, references.score(drawn.render, questions))
             done += len(drawn.tiles)
             if time.monotonic() - reported > _PROGRESS_SECONDS:
                 reported = time.monotonic()
                 say(f"{done:,}/{total:,} renders scored")
+        for (subject, _), found in zip(asked, answers, strict=True):
+            if found.failure and (not subject.peer or all(each.failure for each in answers)):
+                raise InputError(found.failure)
     return answers
+
+
+def _drawings(evaluator: Evaluator, jobs: list[ScoreJob]) -> Iterator[tuple[ScoreJob, Drawn | InputError]]:
+    """Each sheet, then an error for each job that could not be drawn in full."""
+    undrawn = {job: len(job.views) for job in jobs}
+    try:
+        for drawn in evaluator.renders(jobs):
+            undrawn[drawn.job] -= len(drawn.tiles)
+            yield drawn.job, drawn
+    except InputError as error:
+        if len(jobs) == 1:
+            yield jobs[0], error
+            return
+        # The evaluator raises one job's error, once all the others are drawn. Each must be asked for its own.
+        for job in filter(undrawn.get, jobs):
+            yield from (pair for pair in _drawings(evaluator, [job]) if isinstance(pair[1], InputError))
 
 
 def _prediction_rules(protocol: Protocol) -> tuple[Hashable, ...]:

@@ -1,7 +1,7 @@
 """The predictions that an audit scores, from files or from the registry. Each is complete, or it is not scored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from forgebench.errors import ForgeError, InputError
@@ -31,12 +31,13 @@ class Subject:
     jobs: dict[str, list[ScoreJob]]  # by split, a job for each object
     input_tags: tuple[str, ...] = ()
     ranked: bool = True
+    peer: bool = False  # scored only to rank the methods
 
 
 @dataclass(frozen=True)
 class Subjects:
     audited: list[Subject]  # none, one or two
-    peers: list[Subject] = field(default_factory=list)  # scored only to rank the methods
+    peers: list[Subject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -132,7 +133,7 @@ def _cell_subjects(plan: Plan, registry: Registry, dataset: str, setting: str, m
     for method, of_method in states.items():
         if plan.choices and method not in methods and not of_method[0].cell.is_ceiling:
             try:
-                peers.append(_subject(plan, registry, method, of_method))
+                peers.append(replace(_subject(plan, registry, method, of_method), peer=True))
             except Incomplete as error:
                 notes.append(f"Note: left out of the ranking: {error}")
     if not audited and not peers:
