@@ -50,7 +50,7 @@ def lab(forge, tmp_path, monkeypatch):
     def define(command=SHARDED, more="", method="mine"):
         keys = f"command = {json.dumps(command)}" if command else ""
         cell = f'[[cells]]\ndataset = "toys"\nsetting = "4v"\nmethod = "{method}"'
-        Path("forge.toml").write_text(f"{cell}\n[methods.{method}]\n{keys}\n{more}")
+        Path("forge.toml").write_text(f"{cell}\n[methods.'{method}']\n{keys}\n{more}")
         forge("add", "study", "forge.toml")
 
     def plan(**faults):
@@ -217,6 +217,36 @@ def test_weights_replaced_in_place_do_not_top_up_their_old_run(forge, lab):
     forge("generate", *CELL, code=1)
     Path("latest.pt").write_text("newer")
     assert "other weights" in forge("generate", *CELL, code=2).err
+
+
+@pytest.mark.parametrize("change", ["seed = 1", "args = '--fast'", "env.CKPT = 'other.pt'", "inputs = 'exp'"])
+def test_an_edited_definition_does_not_top_up_its_old_run(forge, lab, change):
+    lab.plan(cube_5="skip")
+    forge("generate", *CELL, code=1)
+    lab.define(more=change)
+    assert "were made with" in forge("generate", *CELL, code=2).err
+    assert "--top-up" in lab.todo()["obstacle"]
+
+
+def test_a_checkpoint_overwritten_mid_run_stops_further_launches(forge, lab):
+    lab.define(more='checkpoints = "calls.jsonl"\nbatch = 4')
+    assert "overwritten mid-run" in forge("generate", *CELL, code=1).err
+    assert lab.todo()["missing"] == NAMES[4:]
+
+
+def test_two_workers_starting_together_share_one_run(lab):
+    lab.define(more="batch = 2")
+    workers = [subprocess.Popen([sys.executable, "-m", "forgebench", "generate", *CELL]) for _ in range(2)]
+    assert [worker.wait() for worker in workers] == [0, 0]
+    assert sorted(name for call in lab.calls() for name in call["names"]) == NAMES
+    assert lab.todo()["missing"] == [] and len(list(Path("generated/toys/4v/mine").iterdir())) == 1
+
+
+def test_a_name_with_a_slash_stays_inside_its_folder(forge, lab):
+    lab.define(method="../x")
+    forge("todo", "--out", "todo")
+    forge("generate", "toys", "4v", "../x")
+    assert Path("todo/missing_%2E.%2Fx_toys_4v.txt").is_file() and Path("generated/toys/4v/%2E.%2Fx").is_dir()
 
 
 def test_all_starts_a_run_that_keeps_no_old_mesh(forge, lab):

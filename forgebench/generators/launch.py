@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.formats.meshes import read_mesh
-from forgebench.formats.predictions import match_predictions
+from forgebench.formats.meshes import MESH_SUFFIXES, read_mesh
 from forgebench.generators.command import Command, Workspace, build_command
 from forgebench.generators.definitions import SHIPPED_DRIVERS, Definition
 from forgebench.generators.origin import checkpoint_hashes, code_versions, hub_commits
@@ -101,10 +100,10 @@ class Launch:
         return f"the generator {ending} and wrote no {name}.glb{said} (log: {self.log})"
 
     def _written(self) -> dict[str, Path]:
-        matches = match_predictions(self.generator.out, self.left)
-        # TRELLIS-style drivers save Gaussians as a .ply beside the .glb.
-        glbs = {name: file for name, files in matches.duplicates.items() for file in files if _is_glb(file)}
-        return matches.files | glbs
+        """A .glb wins, since TRELLIS-style drivers save Gaussians as a .ply beside it."""
+        suffixes = sorted(MESH_SUFFIXES, key=".glb".__eq__)
+        files = ((name, self.generator.out / f"{name}{suffix}") for name in self.left for suffix in suffixes)
+        return {name: file for name, file in files if file.is_file()}
 
     def _harvest(self, origin: dict[str, Any]) -> None:
         for name, file in self._written().items():
@@ -124,15 +123,15 @@ class Launch:
     def _clear_leftovers(self) -> None:
         """A killed worker may have left half a file, which a driver would take for done."""
         for name, file in self._written().items():
-            if not _is_glb(file):
-                self._set_aside(name, file, "")
-            else:
+            if _is_glb(file):
                 self._accepts(name, file)
+            else:
+                self._set_aside(name, file, "may be cut short")
         self._rejected.clear()
 
     def _distrust_last_file(self) -> None:
         """A glb states its length, but half an OBJ file reads as half a mesh."""
-        written = {name: file for name, file in self._written().items() if file.exists()}
+        written = self._written()
         last = max(written, key=lambda name: written[name].stat().st_mtime_ns, default=None)
         if last is not None and not _is_glb(written[last]):
             self._set_aside(last, written[last], f"may be cut short, as the generator exited with {self.exit_code}")
@@ -144,4 +143,4 @@ class Launch:
 
 
 def _is_glb(file: Path) -> bool:
-    return file.suffix.lower() == ".glb"
+    return file.suffix == ".glb"

@@ -14,9 +14,14 @@ from forgebench.generators.definitions import SHIPPED_DRIVERS, Definition
 
 
 def recipe(definition: Definition, hash_checkpoints: bool = True) -> dict[str, Any]:
-    """All that must match for two meshes to be of one run. Where the method is installed is no part of it."""
+    """All that must match for two meshes to be of one run. Code may change, so that a crash can be fixed."""
     program = [definition.driver] if definition.driver else definition.command
-    parts = {"driver": [*program, *definition.args], "seed": definition.seed, "inputs": definition.inputs}
+    parts: dict[str, Any] = {
+        "driver": [*program, *definition.args],
+        "seed": definition.seed,
+        "inputs": definition.inputs,
+    }
+    parts |= {"workdir": definition.workdir, "env": dict(definition.env)}
     if hash_checkpoints:
         located = locate_checkpoints(definition)
         parts["checkpoints"] = [_sha256(item) if isinstance(item, Path) else item for item in located]

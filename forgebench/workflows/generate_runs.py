@@ -13,7 +13,14 @@ from forgebench.generators.origin import differences
 from forgebench.registry.catalog import Cell, Run
 from forgebench.report.text import command
 
-_PARTS = {"driver": "another driver", "seed": "another seed", "inputs": "other inputs", "checkpoints": "other weights"}
+_PARTS = {
+    "driver": "another driver",
+    "seed": "another seed",
+    "inputs": "other inputs",
+    "checkpoints": "other weights",
+    "workdir": "another workdir",
+    "env": "other variables",
+}
 
 
 def definition_of(cell: Cell) -> Definition:
