@@ -2,15 +2,23 @@
 
 import hashlib
 import json
+import tempfile
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from forgebench.jobs import F_CURVE_THRESHOLDS, Placed, PlaceJob, Provenance, Scores
 from forgebench.protocol import INPUT_TAGS, SAVED_TAGS
+from forgebench.registry.cells import cell_state
+from forgebench.registry.database import open_registry
+from forgebench.registry.datasets import add_dataset
 from forgebench.registry.leases import Worker
 from forgebench.registry.queue import queue_work
+from forgebench.registry.runs import add_meshes
 
 PROVENANCE = Provenance("e" * 64, {"alexnet": "a" * 64}, {"torch": "0.0"}, "test-host", "cpu")
 NAMES = ("cup_1", "cup_1_b", "mug")
@@ -111,3 +119,36 @@ def drain(registry, settings=(), score=fake_outcome, batch=8):
         while claims := worker.exchange([(claim, score(claim.job)) for claim in claims], batch):
             done += claims
     return done
+
+
+@contextmanager
+def fresh_registry(path):
+    """Copied from one made earlier, which saves running Alembic for each test."""
+    Path(path).write_bytes(_empty_registry())
+    with open_registry(path, "write") as registry:
+        yield registry
+
+
+@cache
+def _empty_registry():
+    with tempfile.TemporaryDirectory() as folder:
+        open_registry(Path(folder) / "empty.db", "create").close()
+        return (Path(folder) / "empty.db").read_bytes()
+
+
+@pytest.fixture(name="registry")
+def registry_fixture(tmp_path):
+    """`forge.db`, with dataset `fb` and the unscored cell `fb 4v a`, all under `tmp_path`."""
+    with fresh_registry(tmp_path / "forge.db") as opened:
+        add_dataset(opened, "fb", **make_dataset(tmp_path))
+        add_meshes(opened, "fb", "4v", "a", make_meshes(tmp_path / "a"))
+        yield opened
+
+
+def state_of(registry, method="a", settings=(), setting="4v"):
+    return cell_state(registry, "fb", setting, method, settings)
+
+
+def query(registry, sql):
+    with registry.reading() as db:
+        return db.execute(sql).fetchall()
