@@ -18,9 +18,9 @@ _SPINS = 48
 # Poses further apart than this many degrees are different poses.
 _APART = 20.0
 # A pose ties if its Chamfer distance is within this factor of the best.
-_TIE = 1.08
-# Colour may overrule more: on a misshapen can or box, the right side is often not the closest fit.
-_COLOUR_TIE = 1.4
+_TIE = 1.05
+# Colour may overrule this much more, in extents: a misshapen can's extent, and so its fit, varies as it spins.
+_COLOUR_SLACK = 0.006
 
 
 @torch.no_grad()
@@ -33,16 +33,16 @@ def align(source: Mesh, target: Mesh, views: InputViews, device: str | torch.dev
     poses = refine(_finalists(mesh, gt, colour), mesh, gt, steps=12, queries=1024, targets=16_384)
     distances = chamfer(poses, mesh, gt, queries=4096, targets=SURFACE_POINTS)
     fits = {"chamfer": distances * gt.to_file[0, 0], "voxel_f1": voxel_f1(poses, mesh, gt)}
-    # Of poses that the views rate alike, the closest fit wins.
-    merit = -0.01 * distances / distances.min()
+    # Of poses that the views rate alike, the closest fit wins. Correlations are noisier than IoUs.
+    merit = -(0.1 if colour else 0.01) * distances / distances.min()
     if masked := [(camera, photo) for camera, photo in views if photo.has_alpha]:
         fits["silhouette_iou"] = silhouette_iou(poses, mesh, gt, masked)
         merit = merit + fits["silhouette_iou"]
     if colour:
         fits["colour_correlation"] = colour.correlation(poses)
         merit = merit + fits["colour_correlation"]
-    tied = distances <= distances.min() * (_COLOUR_TIE if colour else _TIE)
-    winner = int(merit.where(tied, -torch.inf).argmax())
+    tied = distances <= distances.min() * _TIE + (_COLOUR_SLACK if colour else 0)
+    winner = int(torch.where(tied, merit, -torch.inf).argmax())
 
     transform = _transform(poses.take(slice(winner, winner + 1)), mesh, gt)
     fit = dict(zip(fits, torch.stack(list(fits.values()))[:, winner].tolist(), strict=True))
@@ -55,19 +55,25 @@ def _finalists(mesh: Shape, gt: Shape, colour: ColourCue | None) -> Poses:
     """The best different poses. A few cheap ICP steps come first, as starts are too rough to rank fairly."""
     starts = Poses.joined(best_by_voxels(mesh, gt, _STARTS), by_principal_axes(mesh, gt))
     poses, distances = _settle(starts, mesh, gt)
+    spun = _spins(poses.take(distances.argmin(0, keepdim=True)), gt).rescaled(mesh.rim)
+    spun = _best_apart(spun, -colour.correlation(spun) if colour else _rough_chamfer(spun, mesh, gt))
+    spun, spun_distances = _settle(spun, mesh, gt)
+    poses, distances = Poses.joined(poses, spun), torch.cat([distances, spun_distances])
     if colour is None:
         return _best_apart(poses, distances)
-    spun = _spins(poses.take(distances.argmin(0, keepdim=True)), gt)
-    spun, spun_distances = _settle(_best_apart(spun, -colour.correlation(spun)), mesh, gt, steps=3)
-    poses, distances = Poses.joined(poses, spun), torch.cat([distances, spun_distances])
-    cost = torch.where(distances <= distances.min() * _COLOUR_TIE, -colour.correlation(poses), 1 + distances)
+    tied = distances <= distances.min() * _TIE + _COLOUR_SLACK
+    cost = torch.where(tied, -colour.correlation(poses), 1 + distances)
     # The closest fit stays, as the measure of what ties.
     return _best_apart(poses, cost.index_fill(0, distances.argmin(0, keepdim=True), -2))
 
 
-def _settle(poses: Poses, mesh: Shape, gt: Shape, steps: int = 8) -> tuple[Poses, Tensor]:
-    poses = refine(poses, mesh, gt, steps, queries=192, targets=2048)
-    return poses, chamfer(poses, mesh, gt, queries=512, targets=16_384)
+def _settle(poses: Poses, mesh: Shape, gt: Shape) -> tuple[Poses, Tensor]:
+    poses = refine(poses, mesh, gt, steps=8, queries=192, targets=2048)
+    return poses, _rough_chamfer(poses, mesh, gt)
+
+
+def _rough_chamfer(poses: Poses, mesh: Shape, gt: Shape) -> Tensor:
+    return chamfer(poses, mesh, gt, queries=512, targets=SURFACE_POINTS)
 
 
 def _best_apart(poses: Poses, cost: Tensor) -> Poses:

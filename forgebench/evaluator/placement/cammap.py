@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forgebench.errors import InputError
+from forgebench.evaluator.loading import checked
 from forgebench.formats.cameras import rigid_matrix
 from forgebench.formats.files import naming, parse_json, read_bytes
 from forgebench.formats.hashing import sha256_bytes
@@ -46,10 +47,8 @@ def _front_camera(job: PlaceJob) -> tuple[NDArray[np.float64], float, float]:
 
 
 def _recorded_camera(cams: Source, placement: str) -> tuple[NDArray[np.float64], float, float]:
-    data = read_bytes(cams.path)
+    data = checked(cams, read_bytes, sha256_bytes)
     with naming(cams.path):
-        if cams.sha256 not in (None, sha256_bytes(data)):
-            raise InputError("changed since it was registered; repeat `forge add meshes`")
         record = parse_json(data)
         try:
             fitting = _PLACEMENT_OF[record["pipeline"]]

@@ -56,7 +56,7 @@ def _rim(vertices: Tensor) -> Tensor:
     radius = (1 - height**2).sqrt()
     directions = torch.stack([radius * azimuth.cos(), radius * azimuth.sin(), height], 1)
     rim = vertices[:0]
-    for chunk in vertices.split(_RIM_CHUNK * (16 if is_gpu(vertices.device) else 1)):
+    for chunk in vertices.split(_RIM_CHUNK * (8 if is_gpu(vertices.device) else 1)):
         contenders = torch.cat([rim, chunk])
         reach = directions @ contenders.T
         rim = contenders[torch.cat([reach.argmin(1), reach.argmax(1)])]
