@@ -3,6 +3,7 @@
 import io
 import json
 import struct
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,12 @@ _FLOAT, _UNSIGNED_INT = 5126, 5125
 
 
 def encode_glb(mesh: Mesh) -> bytes:
-    """`read_mesh` gives the same parts back."""
-    writer = _Writer()
-    primitives = [writer.primitive(part) for part in mesh.parts]
+    """`read_mesh` gives back parts that are drawn the same."""
+    writer, parts = _Writer(), list(mesh.parts)
+    if any(part.has_colour for part in parts):
+        # Beside coloured parts, glTF would make a bare one white.
+        parts = [part if part.has_colour else replace(part, factor=(0.5, 0.5, 0.5)) for part in parts]
+    primitives = [writer.primitive(part) for part in parts]
     document = writer.lists | {
         "asset": {"version": "2.0", "generator": "forgebench"},
         "scene": 0,

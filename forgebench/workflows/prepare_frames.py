@@ -19,10 +19,13 @@ from forgebench.formats.meshes import MESH_SUFFIXES
 from forgebench.formats.photos import photo_size, read_photo
 from forgebench.jobs import Camera
 from forgebench.protocol import BENCHMARKS, INPUT_TAGS, SAVED_TAGS
+from forgebench.workflows.check_cameras import repeated_cameras
 from forgebench.workflows.prepare_gt import CanonicalGt, canonical_gt
 from forgebench.workflows.prepare_output import PreparedObject, crop_box, view_files
 
 MIN_INPUT_VISIBILITY = 0.4
+# With more of a mask than this outside the silhouette, its visibility means nothing. `forge check` finds less.
+_STRAY_SHARE = 0.25
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _TAGS = INPUT_TAGS["4v"]
 
@@ -37,6 +40,7 @@ class _Crop:
 def crop_frames(name: str, folder: Path, device: str, front: str | None) -> PreparedObject:
     gt = canonical_gt(_gt_file(folder), BENCHMARKS["fb150"].gt_extent)
     camera_files, frames, masks = _view_files(folder)
+    front = _front(front, list(frames))
     cameras = [_moved(read_camera(path, frame=photo_size(frames[key])), gt) for key, path in camera_files.items()]
     vertices = gt.mesh.geometry()[0]
     windows = [_around(camera, vertices) for camera in cameras]
@@ -44,7 +48,8 @@ def crop_frames(name: str, folder: Path, device: str, front: str | None) -> Prep
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         cropped = pool.map(_crop, frames.values(), [masks.get(key) for key in frames], windows, silhouettes)
         crops = {key: crop for key, crop in zip(frames, cropped, strict=True) if crop}
-        chosen = choose_inputs(name, {key: crop.vis for key, crop in crops.items()}, _front(front, list(frames)))
+        crops = _without_repeats(crops, front)
+        chosen = choose_inputs(name, {key: crop.vis for key, crop in crops.items()}, front)
         heldout = {_heldout_tag(key, frames): crop for key, crop in crops.items() if key not in chosen}
         views = [("exp", tag, crops[key]) for tag, key in zip(_TAGS, chosen, strict=True)]
         views += [("heldout", tag, crop) for tag, crop in heldout.items()]
@@ -77,6 +82,13 @@ def choose_inputs(name: str, visibility: dict[str, float], front: str | None) ->
             f"{MIN_INPUT_VISIBILITY:.0%}; choose another with --front"
         )
     return [front, *random.Random(f"{name}/4v/0").sample([key for key in eligible if key != front], 3)]
+
+
+def _without_repeats(crops: dict[str, _Crop], front: str | None) -> dict[str, _Crop]:
+    """Of cameras that stand in one place, keep the front one or else the least hidden."""
+    cameras = {key: crops[key].camera for key in sorted(crops, key=lambda key: (key != front, -crops[key].vis))}
+    first_twin = dict(repeated_cameras(cameras, cameras))
+    return {key: crop for key, crop in crops.items() if first_twin.get(key, key) == key}
 
 
 def _front(asked: str | None, cameras: Sequence[str]) -> str | None:
@@ -153,7 +165,7 @@ def _crop(frame: Path, mask_file: Path | None, window: Camera, silhouette: NDArr
     if not mask.any():
         return None
     amodal = _pasted(silhouette, window)
-    if not amodal.any() or disagrees(mask, amodal):
+    if np.count_nonzero(mask & ~amodal) > _STRAY_SHARE * np.count_nonzero(mask):
         raise InputError(
             f"{mask_file or frame}: the mask lies outside the GT's silhouette; see that it is white on black, and "
             "that c2w_cv is camera-to-world, x right, y down and z forward, in the GT's frame and units"
@@ -178,7 +190,3 @@ def _pasted(silhouette: NDArray[np.bool_], window: Camera) -> NDArray[np.bool_]:
     frame = np.zeros(window.frame, bool)
     frame[rows[inside], columns[inside]] = True
     return frame
-
-
-def disagrees(mask: NDArray[np.bool_], amodal: NDArray[np.bool_]) -> bool:
-    return bool((mask & ~amodal).sum() > 0.25 * mask.sum())
