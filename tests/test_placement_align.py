@@ -144,7 +144,7 @@ def test_hidden_parts_do_not_count_against_the_true_pose(shared):
 
 
 def test_align_needs_a_gt():
-    with pytest.raises(InputError, match="cup: --place align needs a GT mesh"):
+    with pytest.raises(InputError, match="--place align needs a GT mesh"):
         aligned(plain(trimesh.creation.box()), None)
 
 

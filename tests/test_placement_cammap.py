@@ -108,5 +108,5 @@ def test_changed_cams_file_is_refused(tmp_path):
 
 
 def test_camera_at_the_origin_cannot_be_recentred():
-    with pytest.raises(InputError, match="cup_1: the front camera cannot be turned"):
+    with pytest.raises(InputError, match="the front camera cannot be turned"):
         mapped(np.eye(4), "cammap-recenter")

@@ -21,6 +21,6 @@ def place(job: PlaceJob, mesh: Mesh, gt: Mesh | None, photos: dict[str, Photo], 
     if job.placement != "align":
         return camera_map(job)
     if gt is None:
-        raise InputError(f"{job.object_name}: --place align needs a GT mesh; give one with `forge add dataset --gt`")
+        raise InputError("--place align needs a GT mesh; give one with `forge add dataset --gt`")
     views = [(view.camera, photos[view.tag]) for view in job.views if view.camera and view.tag in photos]
     return align(mesh, gt, views, device, by_colour=job.protocol.align_tiebreak == "colour")

@@ -23,24 +23,21 @@ def camera_map(job: PlaceJob) -> Placed:
 
 
 def _front_camera(job: PlaceJob) -> tuple[NDArray[np.float64], float, float]:
-    name = job.object_name
     if job.protocol.name == "fb150" and len(job.views) == 1:
         raise InputError(
-            f"{name}: fb150 with one view uses Pixal3D's single-view pipeline, which has no published camera map, and "
-            f"there is no {name}.cams.json beside the mesh; make both with `forge generate`, or register meshes "
-            "that are already placed with `forge add meshes --placed-by NAME`"
+            "fb150 with one view uses Pixal3D's single-view pipeline, which has no published camera map, and "
+            f"there is no {job.object_name}.cams.json beside the mesh; make both with `forge generate`, or register "
+            "meshes that are already placed with `forge add meshes --placed-by NAME`"
         )
     if not job.views or job.views[0].camera is None:
-        raise InputError(
-            f"{name}: --place {job.placement} needs the front view's camera; without it, use --place align"
-        )
+        raise InputError(f"--place {job.placement} needs the front view's camera; without it, use --place align")
     c2w = np.array(job.views[0].camera.c2w, dtype=np.float64)
     distance = float(np.linalg.norm(c2w[:3, 3]))
     if job.placement == "cammap-recenter":
         # Turned as our driver turns it, with no roll added: a camera that faces the origin stays as it is.
         right = np.cross(c2w[:3, 1], -c2w[:3, 3])
         if not right.any():
-            raise InputError(f"{name}: the front camera cannot be turned to face the origin; see `forge check`")
+            raise InputError("the front camera cannot be turned to face the origin; see `forge check`")
         right, forward = right / np.linalg.norm(right), -c2w[:3, 3] / distance
         c2w[:3, :3] = np.column_stack([right, np.cross(forward, right), forward])
     return c2w, distance, 1.0
