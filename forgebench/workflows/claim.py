@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -45,14 +45,15 @@ def claim(
     """
     if cpu and gpu is not None:
         raise InputError("--gpu and --cpu exclude each other; give one of them")
+    cluster: AbstractContextManager[Slots]
     if ray is None:
-        cluster = _this_machine(gpu, cpu, make_evaluator, in_process)
+        cluster = nullcontext(_this_machine(gpu, cpu, make_evaluator, in_process))
     elif gpu not in (None, "all"):
         raise InputError(f"--gpu {gpu}: --ray uses every GPU that the cluster was started with; leave --gpu out")
     else:
         from forgebench.workflows.ray_slots import ray_cluster
 
-        cluster = ray_cluster(ray, cpu, make_evaluator)
+        cluster = ray_cluster(ray, False if cpu else True if gpu else None, make_evaluator)
     busy = _Busy(Path(db), say)
     with interruptible(), open_registry(Path(db), "write", busy) as registry, ExitStack() as cleanup:
         protocols = queue_work(registry, settings)
@@ -91,10 +92,7 @@ def _say_what_remains(registry: Registry, say: Callable[[str], None]) -> None:
         say(f"{counts.failed} job(s) stand failed: forge status gives the causes, and forge retry queues them again")
 
 
-@contextmanager
-def _this_machine(
-    gpu: str | int | None, cpu: bool, make_evaluator: MakeEvaluator | None, in_process: bool
-) -> Iterator[Slots]:
+def _this_machine(gpu: str | int | None, cpu: bool, make_evaluator: MakeEvaluator | None, in_process: bool) -> Slots:
     device = "cpu" if cpu else "auto"
     slots: dict[str, Callable[[], Link]]
     if gpu is None:
@@ -103,7 +101,7 @@ def _this_machine(
         slots = {f"gpu {number}": partial(ThreadLink, number, make_evaluator) for number in choose_gpus(gpu)}
     else:
         slots = {f"gpu {n}": partial(ProcessLink, 0, make_evaluator, alone) for n, alone in choose_gpus(gpu).items()}
-    yield lambda: slots
+    return lambda: slots
 
 
 class _Busy:

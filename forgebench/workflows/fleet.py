@@ -67,6 +67,8 @@ class Fleet:
         """Work until no job is held and none can be claimed, and for `at_least` seconds."""
         deadline = time.monotonic() + at_least
         self._poll()
+        if not self._lanes and self._left:
+            self._say("waiting for the cluster to offer a device")
         while True:
             if time.monotonic() - self._polled_at >= _POLL_SECONDS:
                 self._poll()
@@ -108,7 +110,8 @@ class Fleet:
     def _poll(self) -> None:
         for name, connect in self._slots().items():
             if name not in self._lanes and name not in self._stopped:
-                leases = self._leases.enter_context(BatchLeases(self._registry, self._lease_seconds))
+                leases = BatchLeases(self._registry, self._lease_seconds)
+                self._leases.enter_context(leases)
                 self._lanes[name] = Lane(name, connect, leases, self._batch, lambda: self._answers.put(None))
         self._count()
         if self._left > sum(lane.held for lane in self._lanes.values()):
@@ -141,8 +144,10 @@ class Fleet:
             self._record(lane.restart(trouble))
         elif isinstance(trouble, WorkerStopped):
             self._retire(lane, trouble)
+        elif isinstance(trouble, InputError):
+            raise InputError(f"{lane.name}: {trouble}")
         else:
-            raise InputError(f"{lane.name}: {trouble}") if isinstance(trouble, InputError) else trouble
+            raise trouble
         self._ask_again()
 
     def _retire(self, lane: Lane, reason: WorkerStopped) -> None:

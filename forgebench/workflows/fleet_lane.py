@@ -52,6 +52,7 @@ class Lane:
         self.drained = False  # it last asked for work while holding none, and got none
         self._connect, self._leases, self._batch_size, self._wake = connect, leases, batch, wake
         self._sated = False
+        self._device: str | None
         self._finished: list[tuple[Claim, Outcome]] = []
         self._failed_starts = self._deaths = self._halvings = 0
         self._has_worked = False
@@ -145,7 +146,7 @@ class Lane:
 
     def _start(self) -> None:
         self._link = self._connect()
-        self._device: str | None = None
+        self._device = None
         self._protocols: set[Protocol] = set()
         self._calls: deque[tuple[str, tuple[Any, ...], Future[Any]]] = deque()
         self._batches: deque[list[Claim]] = deque()

@@ -1,5 +1,6 @@
 """Workers as Ray actors: one for each GPU, or for each few CPUs, of a cluster that is already running."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from forgebench.jobs import Job, PlaceJob
 from forgebench.protocol import REVISION
 from forgebench.workflows.fleet import Slots
 from forgebench.workflows.worker import Link, MakeEvaluator, Worker, answer
+from forgebench.workflows.worker_signals import interruptible
 
 try:
     import ray
@@ -26,22 +28,28 @@ _MOST_CPUS_PER_GPU = 16
 
 
 @contextmanager
-def ray_cluster(address: str, cpu: bool, make_evaluator: MakeEvaluator | None) -> Iterator[Slots]:
+def ray_cluster(address: str, use_gpus: bool | None, make_evaluator: MakeEvaluator | None) -> Iterator[Slots]:
+    """With `use_gpus` None, GPUs are used if the cluster has any."""
     # Only `--ray local` starts a cluster here, and it must report nothing.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
-        ray.init(address, logging_level="ERROR")
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise InputError(f"--ray {address}: {error}; see docs/workers.md for how to start a cluster") from error
     try:
-        yield partial(_slots, cpu, make_evaluator)
+        with interruptible():  # ray.init has put in a SIGTERM handler of its own
+            yield partial(_slots, use_gpus, make_evaluator)
     finally:
         ray.shutdown()
 
 
-def _slots(cpu: bool, make_evaluator: MakeEvaluator | None) -> dict[str, Callable[[], Link]]:
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    use_gpus = not cpu and any(node["Resources"].get("GPU") for node in nodes)
+def _slots(use_gpus: bool | None, make_evaluator: MakeEvaluator | None) -> dict[str, Callable[[], Link]]:
+    try:
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+    except ray.exceptions.RayError as error:
+        raise WorkerStopped(f"the Ray cluster is gone ({error}); start another, then run forge claim") from error
+    if use_gpus is None:
+        use_gpus = any(node["Resources"].get("GPU") for node in nodes)
     slots: dict[str, Callable[[], Link]] = {}
     for node in nodes:
         cpus, gpus = (int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
@@ -58,7 +66,9 @@ def _slots(cpu: bool, make_evaluator: MakeEvaluator | None) -> dict[str, Callabl
 
 
 class _Actor:
-    def __init__(self, device: int | str, make_evaluator: MakeEvaluator | None) -> None:
+    def __init__(self, device: int | str, make_evaluator: MakeEvaluator | None, weights: str | None) -> None:
+        if weights:
+            os.environ.setdefault("FORGE_WEIGHTS", weights)
         self._worker = Worker(device, make_evaluator)
 
     def call(self, method: str, args: tuple[Any, ...], revision: int, folders: Sequence[Path]) -> Any:
@@ -73,7 +83,8 @@ class _Actor:
 
 class _RayLink:
     def __init__(self, options: dict[str, Any], device: int | str, make_evaluator: MakeEvaluator | None) -> None:
-        self._actor: Any = ray.remote(_Actor).options(**options).remote(device, make_evaluator)
+        weights = (folder := os.environ.get("FORGE_WEIGHTS")) and str(Path(folder).resolve())
+        self._actor: Any = ray.remote(_Actor).options(**options).remote(device, make_evaluator, weights)
 
     def call(self, method: str, *args: Any) -> Future[Any]:
         folders = [folder for folder in _folders(args[0]) if folder.is_dir()] if method == "prefetch" else []

@@ -28,8 +28,10 @@ class WorkerDied(Exception):
     def of(error: BaseException) -> "WorkerDied":
         if isinstance(error, WorkerDied):
             return error
+        kind, first_line = type(error).__name__, str(error).partition("\n")[0]
         place = "".join(f" at {Path(at.filename).name}:{at.lineno}" for at in extract_tb(error.__traceback__)[-1:])
-        return WorkerDied(f"{type(error).__name__}{place}: {error}".rstrip(": "), isinstance(error, MemoryError))
+        # torch and Ray each have an OutOfMemoryError.
+        return WorkerDied(f"{kind}{place}: {first_line}".rstrip(": "), memory=kind.endswith("MemoryError"))
 
 
 class Link(typing.Protocol):
