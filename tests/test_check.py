@@ -68,12 +68,12 @@ def test_the_fixtures_pass(forge, shared, dataset):
     assert "no faults" in forge("check", dataset, "--cpu").out
 
 
-@pytest.mark.parametrize(("dataset", "axis"), [("fb", 0), ("fb", 1), ("fb", 2), ("omni", 0), ("toys", 2)])
-def test_an_offset_of_0025_is_caught_even_21_units_away(forge, copy, dataset, axis):
+@pytest.mark.parametrize(("dataset", "direction"), [("fb", (-1, 0, 0)), ("fb", (0, 0.6, 0.8)), ("toys", (0, 0, 1))])
+def test_an_offset_of_0025_is_caught_even_21_units_away(forge, copy, dataset, direction):
     root = copy(dataset)
     names = [path.name for path in (root / "exp/gt").iterdir()]
     for name in names:
-        change_gt(root, name, lambda mesh: mesh.apply_translation(0.025 * np.eye(3)[axis]))
+        change_gt(root, name, lambda mesh: mesh.apply_translation(0.025 * np.array(direction)))
     add(forge, root)
     assert codes(faults(forge, dataset)) == {name: {"frame_offset"} for name in names}
 

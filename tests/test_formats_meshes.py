@@ -159,6 +159,7 @@ def test_a_bad_gltf_is_refused(tmp_path, table, index, changes, cause):
     [
         "\ufeff" + TEXTURED_OBJ.replace("\n", "\r\n"),
         TEXTURED_OBJ.replace("\n", "\r"),
+        pytest.param(TEXTURED_OBJ.replace("\n", "\n" + "  \n" * 9 + " " * 999), id="deep indentation"),
         TEXTURED_OBJ.replace("\n", " # note\n\t "),
         TEXTURED_OBJ.replace(" 3/3", " \\\n3/3").rstrip(),
         "# from C:\\scans\\\n# mtllib old.mtl\n" + TEXTURED_OBJ,
@@ -272,6 +273,7 @@ def test_ply_colour_types(tmp_path, kind, value):
         ("m.obj", OBJ_VERTICES + "f -5 1 2\n", "index out of range"),
         ("m.obj", OBJ_VERTICES + "f 1 2 3\nf 1 3", "truncated"),
         ("m.obj", "v 0,5 0 0\n" + OBJ_VERTICES + "f 1 2 3\n", "'0,5' stands where a number should"),
+        pytest.param("m.obj", OBJ_VERTICES + "f 1 2 3\n" + "\0" * 99, "still being copied", id="preallocated"),
         ("m.obj", "v 1 2\n" + OBJ_VERTICES + "f 1 2 3\n", "line 1"),
         ("m.obj", OBJ_VERTICES.replace("\n", " 900 0 0\n") + "f 1 2 3\n", "colour out of range"),
         ("m.obj", OBJ_VERTICES + "usemtl wood\nf 1 2 3\n", "missing material wood"),

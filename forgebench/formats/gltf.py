@@ -131,7 +131,7 @@ def _decode_draco(document: Document, compressed: Json | None) -> tuple[np.ndarr
 
 
 def _read_primitive(document: Document, node: Json, world: np.ndarray, item: Json, images: TextureImages) -> Part:
-    morph_weights = node.get("weights", document.item("meshes", node["mesh"]).get("weights", []))
+    morph_weights = node.get("weights") or document.item("meshes", node["mesh"]).get("weights") or []
     primitive = _Primitive(document, item, morph_weights)
     vertices = primitive.attribute("POSITION", 3)
     faces = primitive.faces(len(vertices))

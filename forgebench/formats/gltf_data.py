@@ -35,6 +35,8 @@ class Document:
         self._side_files = side_files
         self._binary_chunk = _binary_chunk(memoryview(data)[stream.tell() :])
         self._buffers: dict[int, memoryview] = {}
+        # Many primitives may index one large accessor.
+        self._accessors: dict[tuple[int, tuple[int, ...]], np.ndarray] = {}
 
     def item(self, table: str, index: Any) -> Json:
         items = self.json.get(table, [])
@@ -71,6 +73,11 @@ class Document:
 
     def accessor(self, index: int, widths: tuple[int, ...], decoded: np.ndarray | None = None) -> np.ndarray:
         """(count, width), with sparse values applied and normalised integers as floats. `decoded` is from Draco."""
+        if decoded is not None or (index, widths) not in self._accessors:
+            self._accessors[index, widths] = self._read_accessor(index, widths, decoded)
+        return self._accessors[index, widths]
+
+    def _read_accessor(self, index: int, widths: tuple[int, ...], decoded: np.ndarray | None) -> np.ndarray:
         accessor = self.item("accessors", index)
         dtype, width = np.dtype(_COMPONENTS[accessor["componentType"]]), _WIDTHS[accessor["type"]]
         if width not in widths:

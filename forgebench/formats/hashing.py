@@ -12,7 +12,7 @@ def sha256_bytes(data: bytes) -> str:
 
 def sha256_file(path: PathLike) -> str:
     with naming(path), open_file(path) as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def bundle_sha256(hashes: Sequence[str]) -> str:

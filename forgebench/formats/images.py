@@ -1,6 +1,6 @@
 """Decoding any image to 8-bit RGBA."""
 
-from io import BytesIO
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,10 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS)
 
 
-def open_image(data: bytes, max_pixels: int = limits.IMAGE_PIXELS) -> Image.Image:
+def open_image(stream: BinaryIO, max_pixels: int = limits.IMAGE_PIXELS) -> Image.Image:
     """Read the header alone."""
     try:
-        image = Image.open(BytesIO(data), formats=_FORMATS)
+        image = Image.open(stream, formats=_FORMATS)
     except Image.DecompressionBombError:
         raise InputError(f"too large: the limit is {max_pixels:,} pixels; export a smaller one") from None
     except UnidentifiedImageError:
@@ -37,7 +37,7 @@ def rgba_pixels(image: Image.Image) -> NDArray[np.uint8]:
     # Pillow holds the GIL while it clears its own memory, and np.asarray holds it while copying out of it. Decoding
     # or pasting into an image that shares the array's memory avoids both.
     pixels = np.zeros((image.height, image.width, 4), np.uint8)
-    target = Image.frombuffer("RGBA", image.size, pixels, "raw", "RGBA", 0, 1)  # type: ignore[arg-type]
+    target = Image.frombuffer("RGBA", image.size, pixels, "raw", "RGBA", 0, 1)
     if image.format in _FILL_FOUR_BYTES and image.mode in ("RGB", "RGBA") and "transparency" not in image.info:
         image.im = target.im
         image.decodermaxblock = 2**30  # type: ignore[attr-defined]  # each block waits for the GIL again

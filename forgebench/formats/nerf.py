@@ -123,16 +123,21 @@ def _photo(folder: Path, file_path: str) -> Path:
 
 def _split_views(folder: Path, split: str, frames: list[dict[str, Any]]) -> list[SceneView]:
     photos = [_photo(folder, frame["file_path"]) for frame in frames]
-    sizes = {photo: photo_size(photo) for photo in photos if photo.is_file()}
-    # A missing photo keeps its view. Its camera is made again once the file is there.
-    usual_size = next(iter(sizes.values()), (800, 800))
     stems_repeat = max(Counter(canonical(photo.stem) for photo in photos).values(), default=0) > 1
     views = []
     for index, (frame, photo) in enumerate(zip(frames, photos, strict=True)):
         tag = f"{split}_{index:05d}" if stems_repeat else f"{split}_{canonical(photo.stem)}"
         with naming(f"frame {frame['file_path']}"):
-            views.append(SceneView(tag, split, index, photo, _camera(frame, *sizes.get(photo, usual_size))))
+            views.append(SceneView(tag, split, index, photo, _camera(frame, *_size(photo, frame))))
     return views
+
+
+def _size(photo: Path, frame: dict[str, Any]) -> tuple[int, int]:
+    try:
+        return photo_size(photo)
+    except InputError:
+        # A missing or broken photo keeps its view, which fails when the photo is read. Any size serves until then.
+        return max(int(_number(frame, "h", 800)), 1), max(int(_number(frame, "w", 800)), 1)
 
 
 def _camera(frame: dict[str, Any], height: int, width: int) -> Camera:

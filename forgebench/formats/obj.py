@@ -29,8 +29,6 @@ class _Colour:
 
 
 def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
-    if b"\0" in data[:1024]:
-        raise InputError("not a mesh: an OBJ file is plain text, and this is binary or UTF-16; check its suffix")
     if b"\\" in data:
         data = _CONTINUED.sub(lambda match: re.sub(rb"[\\\r\n]", b" ", match[0]), data)
     lines = Lines(data)

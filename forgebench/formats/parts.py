@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from io import BytesIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ class TextureImages:
         if key not in self._decoded:
             data = read()
             with naming(f"texture {label}"):
-                image = open_image(data)
+                image = open_image(BytesIO(data))
                 self._pixel_count += image.width * image.height
                 limits.within_limit(self._pixel_count, limits.TEXTURE_PIXELS, "texture pixels in all")
                 self._decoded[key] = rgba_pixels(image)

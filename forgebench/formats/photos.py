@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from forgebench.errors import InputError
 from forgebench.formats import limits
 from forgebench.formats.arrays import read_npy
-from forgebench.formats.files import PathLike, naming, read_bytes
+from forgebench.formats.files import PathLike, naming, open_file, read_bytes
 from forgebench.formats.hashing import sha256_bytes
 from forgebench.formats.images import open_image, rgba_pixels
 
@@ -33,15 +33,14 @@ class Photo:
 def read_photo(path: PathLike) -> Photo:
     data = read_bytes(path)
     with naming(path):
-        image = open_image(data, limits.WINDOW_PIXELS)
+        image = open_image(BytesIO(data), limits.WINDOW_PIXELS)
         return Photo(rgba_pixels(image), image.has_transparency_data, sha256_bytes(data))
 
 
 def photo_size(path: PathLike) -> tuple[int, int]:
     """Height and width, without decoding."""
-    data = read_bytes(path)
-    with naming(path):
-        return open_image(data, limits.WINDOW_PIXELS).size[::-1]
+    with naming(path), open_file(path) as stream:
+        return open_image(stream, limits.WINDOW_PIXELS).size[::-1]
 
 
 def read_rendered(path: PathLike) -> tuple[NDArray[np.float32], str]:

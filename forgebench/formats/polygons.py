@@ -64,7 +64,8 @@ def _clip_ears(points: list[complex]) -> list[tuple[int, int, int]]:
     while len(left) > 3:
         at %= len(left)
         ear = left[at - 1], left[at], left[(at + 1) % len(left)]
-        if _is_ear(*(points[i] for i in ear), (points[i] for i in inward)):
+        a, b, c = (points[i] for i in ear)
+        if _is_ear(a, b, c, (points[i] for i in inward)):
             triangles.append(ear)
             inward.discard(left.pop(at))
             failures = 0

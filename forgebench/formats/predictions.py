@@ -29,13 +29,13 @@ def match_predictions(folder: Path, names: Sequence[str]) -> Matches:
     """`<obj>.glb` and the like, with a suffix in any case and accents in either Unicode form. Paths are absolute."""
     objects = {canonical(name): name for name in names}
     listing = list_files(folder.expanduser().absolute())
-    found, strays = defaultdict(list), []
+    found: dict[str, list[Path]] = defaultdict(list)
+    strays: list[Path] = []
     for path in listing:
         if path.suffix.lower() in MESH_SUFFIXES:
             name = objects.get(canonical(path.stem))
             (strays if name is None else found[name]).append(path)
-    lacking = [name for name in names if name not in found]
-    near = near_matches([path.stem for path in strays], lacking)
+    near = near_matches([path.stem for path in strays], names)
     others = [path for path in listing if path.suffix.lower() in _OTHER_3D_SUFFIXES]
     return Matches(
         files={name: found[name][0] for name in names if len(found.get(name, ())) == 1},

@@ -53,7 +53,9 @@ class Lines:
     """Text in which each line is a keyword and its arguments, with any indentation and line ending."""
 
     def __init__(self, data: bytes) -> None:
-        data = data.removeprefix(b"\xef\xbb\xbf")
+        data = data.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\0")
+        if b"\0" in data:
+            raise InputError("not a mesh in plain text: it has zero bytes; is it binary, UTF-16 or still being copied?")
         # The padding lets a keyword be compared at any line's start.
         self._text = np.concatenate([np.frombuffer(data, np.uint8), np.frombuffer(b"\n" + b" " * 16, np.uint8)])
         is_end = self._text == _NEWLINE
@@ -67,9 +69,12 @@ class Lines:
     def _after_indentation(self) -> np.ndarray:
         at = self._starts.copy()
         pending = np.flatnonzero((self._text[at] <= _SPACE) & (at < self._ends))
-        while len(pending):
+        # All lines advance together while there are many; the few left over are cheaper one by one.
+        while len(pending) > 64:
             at[pending] += 1
             pending = pending[(self._text[at[pending]] <= _SPACE) & (at[pending] < self._ends[pending])]
+        for line in pending:
+            at[line] += np.argmax(self._text[at[line] : self._ends[line] + 1] > _SPACE)
         return at
 
     def starting(self, keyword: bytes) -> np.ndarray:

@@ -18,7 +18,7 @@ from forgebench.workflows.check_cameras import centre, forward
 # Outlines may differ by this share of the GT's extent (a third of the smallest known frame offset), or by the
 # rounding of a mask to pixels, whichever is more.
 _TOLERANCE = 0.008
-_TOLERANCE_PIXELS = 0.6
+_TOLERANCE_PIXELS = 0.4
 # Stray pixels count once they fill this share of a band as long as the object is wide, and as wide as the tolerance.
 _BAND_SHARE = 0.1
 _FEWEST_STRAYS = 3
@@ -61,7 +61,7 @@ class Probe:
     def compare(self, alpha: NDArray[np.uint8], silhouette: NDArray[np.bool_], occluded: bool) -> Agreement:
         """`alpha` is the photo's, with a mask that is not empty; `silhouette` is drawn with `camera`, and not empty."""
         mask, drawn = alpha > 127, self._at_centres(silhouette)
-        visible = np.count_nonzero(mask & drawn) / max(np.count_nonzero(drawn), 1)
+        visible = float(mask[drawn].mean()) if drawn.any() else 0.0
         outside_gt = self._strays(mask, silhouette)
         # A wire thinner than a pixel has some alpha, and no mask.
         touched = (alpha > 0).repeat(self.zoom, 0).repeat(self.zoom, 1)

@@ -50,7 +50,8 @@ class CheckReport:
     def exclusion_list(self) -> str:
         """A line for each faulty object, and all else in comments, so that `--exclude` reads it as it is."""
         views = sum(checked.n_views for checked in self.objects)
-        verdict = f"faults in {len(self.unexcluded):,}" if self.unexcluded else "no faults"
+        verdict = f"faults in {len(self.unexcluded):,}" if self.faulty else "no faults"
+        verdict += " that are not excluded" if len(self.faulty) > len(self.unexcluded) else ""
         lines = [_comment(f"{self.dataset}: checked {len(self.objects):,} objects and {views:,} views; {verdict}")]
         for checked in self.unexcluded:
             by_code = defaultdict(list)
