@@ -11,6 +11,7 @@ import pytest
 from forgebench.jobs import Failed
 from forgebench.registry.catalog import get_cell, list_cells
 from forgebench.registry.cells import cell_state
+from forgebench.registry.queue import queue_work
 from forgebench.registry.results import means, object_means
 from tests.registry_kit import (
     NAMES,
@@ -107,9 +108,16 @@ def test_exclude_needs_a_reason_and_a_known_object(forge, registry, tmp_path):
 
 def test_rescore_queues_a_variant_and_leaves_the_default_final(forge, registry):
     drain(registry)
-    assert forge("rescore", "fb", "4v", "a", "mug", "--set", "antialias=off").out == "1 objects queued\n"
+    assert forge("rescore", "fb", "4v", "a", "mug", "--set", "antialias=off").out == "1 object queued\n"
     assert [claim.job.protocol.antialias for claim in drain(registry)] == [False]
     assert state_of(registry).final
+
+
+def test_a_variant_that_no_worker_could_run_or_that_was_cancelled_is_left_alone(forge, registry):
+    assert len(queue_work(registry, ["engine=reference"])) == 1
+    forge("rescore", "fb", "--set", "antialias=off")
+    assert forge("rescore", "fb", "--set", "antialias=off", "--cancel").out == "3 objects taken off the queue\n"
+    assert [claim.job.protocol.settings for claim in drain(registry)] == [[]] * 3
 
 
 @pytest.mark.parametrize(

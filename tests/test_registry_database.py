@@ -80,7 +80,7 @@ def test_a_real_registry_of_every_schema_still_opens(revision, tmp_path, monkeyp
             "fb 4v gt": "2 (+1 excluded)",
             "chair test renders": "1",
         }
-        assert query(old, "SELECT count(*) FROM view_results") == [(45,)]
+        assert query(old, "SELECT count(*) FROM view_results") == [(3 * 6 + 1 * 3 + 3 * 6 + 3,)]
         assert query(old, "PRAGMA foreign_key_check") == []
 
 

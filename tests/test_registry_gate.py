@@ -168,7 +168,7 @@ def test_moved_data_is_repointed_and_nothing_is_rescored(registry, tmp_path):
 def test_a_new_folder_is_not_completed_by_the_old_one_unless_asked_by_name(registry, tmp_path):
     drain(registry)
     added = add_meshes(registry, "fb", "4v", "a", make_meshes(tmp_path / "b", NAMES[:2]))
-    assert "1 objects that the cell had" in added.notes[0]
+    assert "1 object that the cell had" in added.notes[0]
     assert state_of(registry).pending == list(NAMES[:2])
     drain(registry)
     assert state_of(registry).missing == ["mug"]

@@ -27,11 +27,12 @@ def retry(
     Example: forge retry fb150 4v cupid
     """
     from forgebench.registry import queue
+    from forgebench.registry.catalog import counted
     from forgebench.registry.database import open_registry
 
     with open_registry(registry_path(db), "write") as registry:
         count = queue.retry(registry, dataset, setting, method, objects or ())
-    print(f"{count:,} failed jobs queued again")
+    print(f"{counted(count, 'failed job')} queued again")
     if count:
         say("next: forge claim (or forge generate, for meshes that failed to be made)")
 
@@ -43,6 +44,7 @@ def rescore(
     method: AnyMethod = None,
     objects: Objects = None,
     settings: Settings = None,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Take the --set variant off the queue instead.")] = False,
     db: Db = None,
 ) -> None:
     """Queue the cells or objects named to be scored afresh. Their old scores are kept as history.
@@ -52,13 +54,16 @@ def rescore(
     Example: forge rescore fb150 4v cupid --set antialias=off
     """
     from forgebench.registry import queue
+    from forgebench.registry.catalog import counted
     from forgebench.registry.database import open_registry
     from forgebench.report.text import command, set_options
 
     with open_registry(registry_path(db), "write") as registry:
-        count = queue.rescore(registry, dataset, setting, method, objects or (), settings or ())
-    print(f"{count:,} objects queued")
-    if count:
+        count = (queue.cancel if cancel else queue.rescore)(
+            registry, dataset, setting, method, objects or (), settings or ()
+        )
+    print(f"{counted(count, 'object')} {'taken off the queue' if cancel else 'queued'}")
+    if count and not cancel:
         say(f"next: {command('claim', *set_options(settings or ()))}")
 
 
@@ -76,6 +81,7 @@ def exclude(
     Example: forge exclude omni300 insole_001 --reason "GT is not in the cameras' frame"
     """
     from forgebench.registry import exclusions
+    from forgebench.registry.catalog import counted
     from forgebench.registry.database import open_registry
     from forgebench.report.text import plain
 
@@ -90,7 +96,7 @@ def exclude(
         excluded = exclusions.list_exclusions(registry, dataset)
     for name, why in excluded.items():
         print(f"{plain(name)}\t{plain(why)}")
-    say(f"{len(excluded):,} objects of {dataset} are excluded")
+    say(f"{dataset} has {counted(len(excluded), 'exclusion')}")
 
 
 @app.command()
@@ -111,13 +117,14 @@ def merge(other: Annotated[Path, typer.Argument(metavar="OTHER.db")], db: Db = N
 
     Example: forge merge server2.db
     """
+    from forgebench.registry.catalog import counted
     from forgebench.registry.database import open_registry
     from forgebench.registry.merge import merge_registry
     from forgebench.report.text import plain
 
     with open_registry(other) as theirs, open_registry(registry_path(db), "create") as ours:
         merged = merge_registry(ours, theirs)
-    print(f"{merged.n_scores:,} object scores merged, {len(merged.conflicts):,} conflicts")
+    print(f"{counted(merged.n_scores, 'object score')} merged, {counted(len(merged.conflicts), 'conflict')}")
     for conflict in merged.conflicts:
         print(plain(f"conflict: {conflict}"))
     for note in merged.notes:

@@ -129,6 +129,10 @@ def unknown(what: str, name: str, known: Iterable[str], remedy: str, within: str
     return InputError(f"no {what} {name!r}{place} (there is: {', '.join(names) or 'none'}); {remedy}")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def listing(names: Sequence[str], limit: int = 10) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
@@ -178,8 +182,11 @@ def score_key(protocol: Protocol) -> tuple[int, str]:
     return int(revision.removeprefix("rev=")), value_flags
 
 
-def protocol_id(db: Db, protocol: Protocol) -> int:
-    return find_or_insert(db, "protocol", _protocol_row(protocol), signature=protocol.signature)
+def protocol_id(db: Db, protocol: Protocol, standing: bool = True) -> int:
+    """Any worker takes the jobs of a standing protocol. Those of another wait for one that is given its flags."""
+    key = find_or_insert(db, "protocol", _protocol_row(protocol), signature=protocol.signature, standing=standing)
+    db.execute("UPDATE protocol SET standing = 1 WHERE id = ? AND standing < ?", (key, standing))
+    return key
 
 
 def known_protocol_id(db: Db, protocol: Protocol) -> int | None:

@@ -19,6 +19,7 @@ Mode: TypeAlias = Literal["read", "write", "create"]
 
 # SQLite waits this long at a time, and Python sees Ctrl-C only in between.
 _WAIT_SECONDS = 0.25
+_CACHE_KIB = 65_536
 _CHANGE_COUNTER = slice(24, 28)  # in the file's header
 
 # One parameter holds any number of values: `WHERE id {IN_LIST}` with `as_list(ids)`.
@@ -218,6 +219,7 @@ class Registry:
 
     def _revision(self) -> str | None:
         with self.reading() as db:
+            db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")  # set here, since it needs the shared lock
             tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
             if not tables and self.mode == "create":
                 return None

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import psutil
+
 from forgebench.errors import InputError
 from forgebench.formats import hashing
 from forgebench.formats.meshes import mesh_files
@@ -18,6 +20,7 @@ Result = TypeVar("Result")
 
 # File times advance in ticks: a few ms on most file systems, and up to 2 s on those that store whole seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+_CHUNK = 500
 _SELF_CONTAINED = (".glb", ".stl")
 
 
@@ -30,10 +33,10 @@ class FileRecord(NamedTuple):
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Hashing and image decoding release the GIL."""
+    """File access, hashing and image decoding all release the GIL."""
     if len(items) < 2:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    pool = ThreadPoolExecutor(min(16, 2 * (os.cpu_count() or 1)))
     try:
         return list(pool.map(function, items))
     finally:
@@ -56,6 +59,20 @@ def looks_changed(path: str, stamp: str, side_files: str | None) -> bool:
         return now is not None and now != stamp
     stamps = [now, *map(stamp_of, json.loads(side_files))]
     return not stamp or any(new not in (None, old) for new, old in zip(stamps, stamp.split("|"), strict=True))
+
+
+def changed_paths(files: Sequence[tuple[str, str, str | None]]) -> set[str]:
+    """Of (path, stamp, side files). Threads hide a file server's round trips, but only slow a local disk down."""
+
+    def among(some: Sequence[tuple[str, str, str | None]]) -> list[str]:
+        return [path for path, stamp, side_files in some if looks_changed(path, stamp, side_files)]
+
+    chunks = [files[start : start + _CHUNK] for start in range(_CHUNK, len(files), _CHUNK)]
+    process = psutil.Process()
+    waits = process.num_ctx_switches().voluntary
+    changed = set(among(files[:_CHUNK]))
+    remote = process.num_ctx_switches().voluntary - waits > _CHUNK / 2
+    return changed.union(*(in_threads(among, chunks) if remote else map(among, chunks)))
 
 
 def known_files(db: Db, dataset_id: int, paths: Iterable[str]) -> dict[str, FileRecord]:

@@ -13,7 +13,7 @@ from forgebench.errors import InputError
 
 # Mount options under which fcntl locks, the kind SQLite takes, stay on this host.
 _LOCAL_LOCK_OPTIONS = {"nolock", "nolocks", "locallocks", "local_lock=all", "local_lock=posix", "localflock", "nobrl"}
-_LOCAL_LOCK_SYSTEMS = ("fuse", "9p", "vboxsf", "virtiofs", "beegfs")
+_LOCAL_LOCK_SYSTEMS = ("fuse", "9p", "vboxsf", "virtiofs", "beegfs", "afs")
 # The kernel reports start times relative to boot, so they shift a little when the clock is adjusted.
 _START_TIME_SLACK = 2.0
 

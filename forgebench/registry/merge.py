@@ -28,7 +28,9 @@ def merge_registry(ours: Registry, theirs: Registry) -> Merged:
         link = Link(db, source, theirs.path.name)
         for row in rows_of(source, "protocol"):
             key = {name: row[name] for name in ("name", "settings", "revision")}
-            link.ids["protocol"][row["id"]] = find_or_insert(db, "protocol", key, signature=row["signature"])
+            link.ids["protocol"][row["id"]] = find_or_insert(
+                db, "protocol", key, signature=row["signature"], standing=False
+            )
         for row in rows_of(source, "provenance"):
             link.ids["provenance"][row["id"]] = find_or_insert(db, "provenance", {"record": row["record"]})
         for row in rows_of(source, "method"):

@@ -11,7 +11,11 @@ AFRESH = f"state = 'pending', cause = NULL, suspect = 0, solo_deaths = 0, {UNHEL
 
 
 def plan(
-    db: Db, cells: Iterable[Cell], settings: Sequence[str] = (), object_ids: Collection[int] | None = None
+    db: Db,
+    cells: Iterable[Cell],
+    settings: Sequence[str] = (),
+    object_ids: Collection[int] | None = None,
+    standing: bool = True,
 ) -> None:
     """Queue what the variant lacks. Jobs already queued under other variants follow their changed inputs too."""
     known = read_protocols(db)
@@ -20,7 +24,7 @@ def plan(
         asked = cell.dataset.variant(settings)
         query = "SELECT DISTINCT protocol_id FROM job WHERE cell_id = ? AND +state != 'done'"
         protocols = {key: known[key] for (key,) in db.execute(query, (cell.id,)).fetchall() if key in known}
-        for key, protocol in (protocols | {protocol_id(db, asked): asked}).items():
+        for key, protocol in (protocols | {protocol_id(db, asked, standing): asked}).items():
             if (cell.dataset.id, key) not in gates:
                 gates[cell.dataset.id, key] = Gate(db, cell, protocol, object_ids)
             states = gates[cell.dataset.id, key].assess(cell)

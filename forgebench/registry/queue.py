@@ -3,8 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from forgebench.errors import InputError
 from forgebench.protocol import Protocol
-from forgebench.registry.catalog import Cell, known_protocol_id, list_cells, object_ids, read_protocols, score_key
+from forgebench.registry.catalog import (
+    Cell,
+    get_dataset,
+    known_protocol_id,
+    list_cells,
+    object_ids,
+    read_protocols,
+    score_key,
+)
 from forgebench.registry.cells import by_dataset, current_cells
 from forgebench.registry.database import IN_LIST, Db, Registry, as_list
 from forgebench.registry.planning import AFRESH, plan
@@ -28,16 +37,26 @@ def queue_work(
         scan_folders(registry, cell)
     for group in by_dataset(cells):
         with registry.writing() as db:
-            plan(db, list_cells(registry, group[0].dataset.name), settings)
+            # A variant that this machine turns out unable to run must not stop the next plain `forge claim`.
+            plan(db, list_cells(registry, group[0].dataset.name), settings, standing=not settings)
+    if not settings and dataset is None:
+        return pending_protocols(registry)
     asked = {cell.dataset.variant(settings) for cell in cells}
-    return [protocol for protocol in pending_protocols(registry) if protocol in asked or not (settings or dataset)]
+    return [protocol for protocol in _with_work(registry, standing=False) if protocol in asked]
 
 
 def pending_protocols(registry: Registry) -> list[Protocol]:
-    """Of this revision, with jobs pending or running."""
+    """The standing protocols of this revision that have jobs pending or running."""
+    return _with_work(registry, standing=True)
+
+
+def _with_work(registry: Registry, standing: bool) -> list[Protocol]:
+    query = """SELECT 1 FROM protocol JOIN job ON protocol_id = protocol.id
+               WHERE protocol.id = ? AND standing >= ? AND state IN ('pending', 'running') LIMIT 1"""
     with registry.reading() as db:
-        query = "SELECT 1 FROM job WHERE state IN ('pending', 'running') AND protocol_id = ? LIMIT 1"
-        return [protocol for key, protocol in read_protocols(db).items() if db.execute(query, (key,)).fetchone()]
+        return [
+            protocol for key, protocol in read_protocols(db).items() if db.execute(query, (key, standing)).fetchone()
+        ]
 
 
 def queue_counts(registry: Registry, protocols: Iterable[Protocol] | None = None) -> QueueCounts:
@@ -94,6 +113,24 @@ def rescore(
             query = f"SELECT count(*) FROM job WHERE cell_id = ? AND protocol_id = ? AND object_id {IN_LIST}"
             queued += db.execute(query, (cell.id, known_protocol_id(db, protocol), chosen)).fetchone()[0]
     return queued
+
+
+def cancel(
+    registry: Registry,
+    dataset: str,
+    setting: str | None,
+    method: str | None,
+    objects: Sequence[str],
+    settings: Sequence[str],
+) -> int:
+    """Take a variant's waiting jobs off the queue, and return how many. What it has scored is kept."""
+    query = f"DELETE FROM job WHERE cell_id = ? AND protocol_id = ? AND +state != 'done' AND object_id {IN_LIST}"
+    with registry.writing() as db:
+        chosen = get_dataset(registry, dataset)
+        if (protocol := chosen.variant(settings)) == chosen.protocol:
+            raise InputError("--cancel needs the --set flags of a variant; a dataset's own protocol is always due")
+        key, cells = known_protocol_id(db, protocol), list_cells(registry, dataset, setting, method)
+        return sum(db.execute(query, (cell.id, key, _chosen(db, cell, objects))).rowcount for cell in cells)
 
 
 def _chosen(db: Db, cell: Cell, objects: Sequence[str]) -> str:

@@ -6,30 +6,30 @@ from pathlib import Path
 from forgebench.protocol import Protocol
 from forgebench.registry.catalog import Cell, Dataset, Run, object_ids, read_cells
 from forgebench.registry.database import Db, Registry, as_list
-from forgebench.registry.files import examine, known_files, looks_changed, stamp_of, store_files
+from forgebench.registry.files import changed_paths, examine, known_files, stamp_of, store_files
 from forgebench.registry.gate import read_artifacts
 from forgebench.registry.planning import plan
 from forgebench.registry.view_import import read_views, store_views, stored_views
 from forgebench.registry.views import view_kinds
 
 # The files behind the scores of some runs and of some kinds of view, among the objects that {objects} chooses.
-# The last column is true where a view was decoded from other bytes than its file is now known to hold.
+# A view that was decoded from other bytes than its file is now known to hold gives a stamp that matches nothing.
 _FILES = """
-    SELECT path, stamp, side_files, 0 FROM object JOIN file ON file.id = gt_id WHERE {objects}
+    SELECT path, stamp, side_files FROM object JOIN file ON file.id = gt_id WHERE {objects}
     UNION ALL
-    SELECT path, stamp, side_files, sha256 IS NOT photo_sha256
+    SELECT path, CASE WHEN sha256 IS photo_sha256 THEN stamp ELSE '' END, NULL
     FROM object JOIN object_view ON object_id = object.id JOIN file ON file.id = photo_id
     WHERE {objects} AND is_current AND object_view.kind IN (SELECT value FROM json_each(:kinds))
     UNION ALL
-    SELECT path, stamp, side_files, sha256 IS NOT camera_sha256
+    SELECT path, CASE WHEN sha256 IS camera_sha256 THEN stamp ELSE '' END, NULL
     FROM object JOIN object_view ON object_id = object.id JOIN file ON file.id = camera_id
     WHERE {objects} AND is_current AND object_view.kind IN (SELECT value FROM json_each(:kinds))
     UNION ALL
-    SELECT path, stamp, side_files, 0 FROM artifact JOIN file ON file.id = file_id WHERE {artifacts}
+    SELECT path, stamp, side_files FROM artifact JOIN file ON file.id = file_id WHERE {artifacts}
     UNION ALL
-    SELECT path, stamp, side_files, 0 FROM artifact JOIN file ON file.id = cams_id WHERE {artifacts}
+    SELECT path, stamp, NULL FROM artifact JOIN file ON file.id = cams_id WHERE {artifacts}
     UNION ALL
-    SELECT path, stamp, side_files, 0
+    SELECT path, stamp, NULL
     FROM artifact JOIN artifact_image ON artifact_id = artifact.id JOIN file ON file.id = artifact_image.file_id
     WHERE {artifacts} AND artifact.file_id IS NULL
 """
@@ -46,8 +46,7 @@ def notice_changes(registry: Registry, dataset: Dataset, cells: Sequence[Cell], 
     }
     with registry.reading() as db:
         rows = db.execute(_FILES.format(objects="object.dataset_id = :dataset", artifacts=_RUNS), scope).fetchall()
-    changed = {path for path, stamp, side_files, behind in rows if behind or looks_changed(path, stamp, side_files)}
-    if changed:
+    if changed := changed_paths(rows):
         _register(registry, dataset, changed, trust_stamps=True)
 
 

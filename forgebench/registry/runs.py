@@ -9,7 +9,7 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.protocol import INPUT_TAGS, PLACEMENTS
-from forgebench.registry.catalog import Cell, Dataset, Run, get_dataset, object_ids, read_cells
+from forgebench.registry.catalog import Cell, Dataset, Run, counted, get_dataset, object_ids, read_cells
 from forgebench.registry.database import Db, Registry, as_list, find_or_insert, insert, update
 from forgebench.registry.files import FileRecord, examine, known_files, store_files
 from forgebench.registry.folders import Contents, Supplied, read_folder, scene_photos
@@ -133,7 +133,7 @@ def add_meshes(
         after = artifact_hashes(db, cell.run)
         plan(db, [cell], settings)
     if dropped := len(before.keys() - after.keys()):
-        contents.notes.append(f"{dropped} objects that the cell had are not in this folder, and are now missing")
+        contents.notes.append(f"now missing: {counted(dropped, 'object')} that the cell had, and this folder lacks")
     return replace(count_supplied(registry, cell, *contents.notes), n_changed=len(after.items() - before.items()))
 
 

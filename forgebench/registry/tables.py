@@ -42,7 +42,10 @@ class View(SQLModel, table=True):
     """One version of a view. A changed photo or camera makes a new row, which no score refers to yet."""
 
     __tablename__ = "object_view"
-    __table_args__ = (UniqueConstraint("object_id", "digest"),)
+    __table_args__ = (
+        UniqueConstraint("object_id", "digest"),
+        Index("ix_view_current", "object_id", "kind", "position", sqlite_where=text("is_current")),
+    )
     id: int = Field(primary_key=True)
     object_id: int = Field(foreign_key="object.id")
     tag: str
@@ -118,6 +121,7 @@ class Protocol(SQLModel, table=True):
     settings: str  # JSON
     revision: int
     signature: str
+    standing: bool  # any worker takes its jobs, without being given its flags
 
 
 class Provenance(SQLModel, table=True):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from forgebench.errors import InputError
 from forgebench.jobs import Camera
 from forgebench.registry.database import Db
-from forgebench.registry.files import FileRecord, in_threads
+from forgebench.registry.files import FileRecord, in_threads, stamp_of
 from forgebench.registry.views import camera_to_json, digest
 
 
@@ -56,7 +56,8 @@ def read_views(
     for view in views:
         old = stored.get(view[:2])
         photo, camera = (files[path].sha256 for path in view.paths) if view.paths else (None, None)
-        if old and ((old.photo_sha256 and not photo) or (old.camera_sha256 and not camera)):
+        lost = [path for path in view.paths if not files[path].sha256 and not stamp_of(path)]
+        if lost and old and old.photo_sha256 and old.camera_sha256:
             continue  # absent from its new place, which leaves its scores valid
         if old and not old.problem and (old.photo_sha256, old.camera_sha256) == (photo, camera):
             known.append(ViewRecord._make(view[:_READ] + old[_READ:]))

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from forgebench.registry.catalog import counted
 from forgebench.report.text import command, plain
 
 if TYPE_CHECKING:
@@ -15,14 +16,14 @@ def dataset_line(added: "AddedDataset") -> str:
     summary, dataset = added.summary, added.dataset
     excluded = f" (+{summary.n_excluded:,} excluded)" if summary.n_excluded else ""
     return (
-        f"{dataset.name}: {summary.n_objects - summary.n_excluded:,} objects{excluded}, {summary.n_nv_views:,} NV "
-        f"views; {dataset.protocol.signature}; fingerprint {summary.fingerprint}"
+        f"{dataset.name}: {counted(summary.n_objects - summary.n_excluded, 'object')}{excluded}, "
+        f"{counted(summary.n_nv_views, 'NV view')}; {dataset.protocol.signature}; fingerprint {summary.fingerprint}"
     )
 
 
 def cell_line(added: "AddedMeshes") -> str:
-    cell = added.cell
-    supplied = f"{cell.dataset.name} {cell.setting} {cell.method}: {added.n_supplied:,} of {added.n_objects:,} objects"
+    cell, objects = added.cell, counted(added.n_objects, "object")
+    supplied = f"{cell.dataset.name} {cell.setting} {cell.method}: {added.n_supplied:,} of {objects}"
     return f"{supplied}, {added.n_changed:,} new or changed; placement: {cell.source}" if cell.run else supplied
 
 

@@ -8,7 +8,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from forgebench.registry.catalog import Dataset, listing
+from forgebench.errors import InputError
+from forgebench.generators.command import require_defined
+from forgebench.generators.definitions import resolve
+from forgebench.registry.catalog import Cell, Dataset, counted, listing
 from forgebench.registry.cells import STATES, CellState
 from forgebench.report.text import command, console, plain, set_options
 
@@ -18,8 +21,8 @@ _FLAG_MEANINGS = {
     "other_frame": "plainly not in the GT's frame",
     "no_colour": "no colour, so drawn grey",
     "ambiguous_pose": "two poses fit about equally well",
-    "grey_factor_ignored": "a grey colour factor beside a texture is ignored",
 }
+_ROUTINE_FLAGS = ("grey_factor_ignored",)  # most exporters cause it, so it is left to --json
 
 
 class Finding(NamedTuple):
@@ -115,7 +118,7 @@ def _dataset_lines(states: Sequence[CellState]) -> Iterator[str]:
         excluded = f" (+{summary.n_excluded} excluded)" if summary.n_excluded else ""
         yield ""
         yield (
-            f"{state.cell.dataset.name}: {len(state.expected)} objects{excluded}; {state.protocol.signature}; "
+            f"{state.cell.dataset.name}: {counted(len(state.expected), 'object')}{excluded}; {state.protocol.signature}; "
             f"fingerprint {summary.fingerprint}"
         )
         yield from (f"  {departure}" for departure in summary.departures)
@@ -125,6 +128,8 @@ def _findings(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
     yield from _unfinished(state, settings)
     run = state.cell.run
     for code, names in state.flags.items():
+        if code in _ROUTINE_FLAGS:
+            continue
         meaning = f" ({_FLAG_MEANINGS[code]})" if code in _FLAG_MEANINGS else ""
         remedy = ""
         if code == "other_frame" and run and not run.pred_is_gt and run.placement != "align":
@@ -139,23 +144,33 @@ def _unfinished(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
     if not state.expected:
         yield Finding("every object is excluded", command("exclude", cell.dataset.name, "OBJECT", "--undo"))
     if state.missing:
-        generated = cell.run.driver if cell.run else {"driver", "command"} & (cell.method_config | cell.config).keys()
-        remedy = f"forge generate {cell.words}" if generated else _adding(state)
-        yield Finding(_counted(state.missing, "missing"), remedy, _details(state, state.missing))
+        remedy = f"forge generate {cell.words}" if _is_generated(cell) else _adding(state)
+        yield Finding(_named(state.missing, "missing"), remedy, _details(state, state.missing))
     if state.pending:
         yield Finding(f"{len(state.pending)} pending", claim)
     if state.running:
-        yield Finding(_counted(state.running, "running"))
+        yield Finding(_named(state.running, "running"))
     reasons = defaultdict(list)
     for name in state.stale:
         reasons[state.objects[name].detail].append(name)
     for reason, names in reasons.items():
-        yield Finding(_counted(names, f"stale ({reason})"), claim)
+        yield Finding(_named(names, f"stale ({reason})"), claim)
     # With no step, the fault is in the dataset's own files, and no job was ever run.
     if tried := [name for name in state.failed if state.objects[name].step]:
         yield Finding(f"{len(tried)} failed", f"forge retry {cell.words}", _details(state, tried))
     if refused := [name for name in state.failed if not state.objects[name].step]:
         yield Finding(f"{len(refused)} failed", command("check", cell.dataset.name), _details(state, refused))
+
+
+def _is_generated(cell: Cell) -> bool:
+    if cell.run:
+        return cell.run.driver is not None
+    names = (cell.method, cell.dataset.name, cell.dataset.protocol.name, cell.setting)
+    try:
+        require_defined(resolve(*names, cell.method_config, cell.config))
+    except InputError:
+        return False
+    return True
 
 
 def _adding(state: CellState) -> str:
@@ -164,7 +179,7 @@ def _adding(state: CellState) -> str:
     return command("add", "meshes", cell.dataset.name, cell.setting, cell.method, source)
 
 
-def _counted(names: Sequence[str], what: str) -> str:
+def _named(names: Sequence[str], what: str) -> str:
     return f"{len(names)} {what}: {listing(names, _NAMES_SHOWN)}"
 
 

@@ -90,6 +90,7 @@ def upgrade() -> None:
         sa.Column("settings", sa.String(), nullable=False),
         sa.Column("revision", sa.Integer(), nullable=False),
         sa.Column("signature", sa.String(), nullable=False),
+        sa.Column("standing", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name", "settings", "revision"),
     )
@@ -257,6 +258,13 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["photo_id"], ["file.id"]),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("object_id", "digest"),
+    )
+    op.create_index(
+        "ix_view_current",
+        "object_view",
+        ["object_id", "kind", "position"],
+        unique=False,
+        sqlite_where=sa.text("is_current"),
     )
     op.create_table(
         "score",
