@@ -135,6 +135,23 @@ def test_lpips_is_left_out_where_its_weights_are_missing(run, scene, monkeypatch
     assert "offline" in found["notes"][0]
 
 
+def test_lpips_equals_the_evaluators(shared, tmp_path, monkeypatch):
+    def alex_only(networks, protocol, load=Networks.lpips):
+        if protocol.lpips_net == "vgg":
+            raise WeightsUnavailable("lpips", "offline")
+        return load(networks, protocol)
+
+    monkeypatch.setattr(Networks, "lpips", alex_only)
+    words = [str(write_scene(tmp_path / "toy", [("test", 1)])), str(write_ply(tmp_path / "a.ply", columns_of(POOR)))]
+    plan, subjects = find_subjects(words, Request(settings=["metrics=lpips"]), Path("absent.db"))
+    scores = {row.preset: row.values.get("lpips") for row in audit(plan, subjects, "cpu").gap.presets}
+    assert scores.pop("inria") is None
+    (job,) = subjects.audited[0].jobs["test"]
+    jobs = [replace(job, protocol=plan.base.with_settings([f"convention={preset}"])) for preset in scores]
+    expected = [each.views["test_r_0"]["lpips"] for each in Evaluator("cpu").evaluate(jobs)]
+    assert list(scores.values()) == pytest.approx(expected, abs=1e-6)
+
+
 def test_the_split_is_an_axis(run, scene):
     found = run(scene / "good.ply", *LEGACY_TO_BRUSH, "--from-split", "val", "--to-split", "test")
     start, end = expected_psnr(scene, GOOD, "legacy_splat", "val"), expected_psnr(scene, GOOD, "brush")

@@ -43,7 +43,8 @@ def audit(plan: Plan, subjects: Subjects, device: str, say: Callable[[str], None
     gap = _gap(plan, audited, in_full) if audited else None
     ranked = [each.name for each in everyone if each.ranked and each.name in answers]
     choices = _choices(plan, answers, ranked, for_choices) if plan.choices else None
-    return Audit(gap, choices, notes + _remarks(gap, audited))
+    # On a mesh dataset alpha is the visible mask, and a right prediction covers what an occluder hides.
+    return Audit(gap, choices, notes + _remarks(gap, {} if plan.choices else audited))
 
 
 def _lpips_check(evaluator: Evaluator, notes: list[str]) -> Callable[[Protocol], bool]:
