@@ -1,7 +1,9 @@
 import csv
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -95,3 +97,17 @@ def test_importing_the_package_loads_nothing_else_and_every_name_resolves():
     script = "import sys, forgebench; print(sorted(name for name in sys.modules if name.startswith('forgebench.')))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['forgebench.errors']"
     assert [getattr(forgebench, name).__name__ for name in forgebench.__all__] == forgebench.__all__
+
+
+def test_the_documented_python_examples_run(tmp_path, monkeypatch, capsys):
+    import trimesh
+
+    monkeypatch.chdir(tmp_path)
+    make_study(tmp_path, ["good"])
+    for name in ("prediction.glb", "gt.glb"):
+        trimesh.creation.box().export(name)
+    page = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example.replace('"fb150"', '"d"').replace("pixal3d", "good").replace("ssim,geometry", "cd_l1"), {})
+    scored, read = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert (scored[:2], float(read[0]), read[1]) == (["inf", "0.0"], pytest.approx(0.15), "18")

@@ -15,7 +15,7 @@ def read(tmp_path):
             is_text = isinstance(content, str)
             paths.append(tmp_path / f"shard{index}.{'csv' if is_text else 'json'}")
             paths[-1].write_bytes((content if is_text else json.dumps(content)).encode())
-        return read_results(paths, parse_mapping(mapping))
+        return read_results(paths, parse_mapping(mapping), ["001", "a", "b", "c", "same", "no_nv"])
 
     return run
 
@@ -42,6 +42,7 @@ def test_obvious_spellings(read, heading, key):
         "\ufeffObject , NV PSNR , f01\r\n\r\n a , 21.5 , 0.25 \r\n,,\r\n",
         "Results, run 3\n\nobject;nv_psnr;f01\na;21,5;0,25\n",
         "\tobject\tnv_psnr\tf01\n0\ta\t2.15e1\t25%",
+        "obj,nv_psnr,f01\na,21.5,0.25\nTotal,21500,250\n",
         "object,nv_psnr,f01,\nobject,nv_psnr,f01,\na,21.5,0.25\n",
     ],
 )
@@ -106,6 +107,7 @@ def test_a_mapping_names_the_rest(read):
         ("obj,method,f01\na,x,0.1\na,y,0.2\n", [], "one method"),
         ("obj,f01\na,0.1\n", ["typo=f02"], "no column typo"),
         ("obj,f01\na,0.1\n", ["f01=score"], "expected THEIRS=OURS"),
+        ("obj,f01\nother,0.1\n", [], "none of the dataset's objects.*'other'"),
         ([1, 2], [], "expected"),
     ],
 )

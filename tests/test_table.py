@@ -94,7 +94,7 @@ def test_metrics_choose_columns_in_order(forge, tmp_path):
 
 def test_groups_drop_no_object_and_keep_the_gate(forge, tmp_path):
     make_study(tmp_path, ["good", "half"])
-    (tmp_path / "kinds.csv").write_bytes(b"\xef\xbb\xbfObject;kind;room\r\ncup_1;cup;x\r\ncup_1_b;cup;y\r\n")
+    (tmp_path / "kinds.csv").write_bytes(b"\xef\xbb\xbfObject;kind;room\r\ncup_1;cup;x\r\ncup_1_b;Cup;y\r\n")
     table = rows(forge, "--by", "kinds.csv:kind", code=1)
     assert table["cup", "good"]["means"]["geometry"]["cd_l1"] == pytest.approx(0.115)
     assert table["(unlisted)", "good"]["means"]["geometry"]["cd_l1"] == pytest.approx(0.16)
@@ -178,3 +178,15 @@ def test_table_loads_no_heavy_library(tmp_path):
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "rich.table" in loaded
     assert not loaded & {"numpy", "scipy", "torch", "jinja2", "PIL", "alembic"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("ta", ["table"]), ("table ", ["d"]), ("table d ", ["4v"]), ("compare d 4v good f", ["fair"]), ("table x ", [])],
+)
+def test_the_shell_completes_commands_and_names(forge, tmp_path, monkeypatch, typed, offered):
+    make_study(tmp_path, ["good", "fair"])
+    monkeypatch.setenv("_FORGE_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", f"forge {typed}")
+    monkeypatch.setenv("COMP_CWORD", str(typed.count(" ") + 1))
+    assert forge().out.split() == offered

@@ -8,14 +8,32 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, registry_path, say
-from forgebench.errors import InputError
+from forgebench.errors import ForgeError, InputError
 
 if TYPE_CHECKING:
     from forgebench.registry.cells import CellState
 
-Dataset = Annotated[str, typer.Argument(metavar="DATASET")]
-Setting = Annotated[str, typer.Argument(metavar="SETTING")]
-Method = Annotated[str, typer.Argument(metavar="METHOD")]
+
+def _complete_cell(context: typer.Context, incomplete: str) -> list[str]:
+    """The next word of DATASET SETTING METHOD, from the registry."""
+    from forgebench.registry.catalog import list_cells
+    from forgebench.registry.database import open_registry
+
+    given = [word for key in ("dataset", "setting") if (word := context.params.get(key))]
+    try:
+        with open_registry(
+            Path(context.params.get("db") or context.find_root().params.get("db") or registry_path(None)), "read"
+        ) as registry:
+            cells = list_cells(registry, *given)
+    except ForgeError:
+        return []
+    words = {(cell.dataset.name, cell.setting, cell.method)[len(given)] for cell in cells}
+    return sorted(word for word in words if word.startswith(incomplete))
+
+
+Dataset = Annotated[str, typer.Argument(metavar="DATASET", autocompletion=_complete_cell)]
+Setting = Annotated[str, typer.Argument(metavar="SETTING", autocompletion=_complete_cell)]
+Method = Annotated[str, typer.Argument(metavar="METHOD", autocompletion=_complete_cell)]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
 Partial = Annotated[bool, typer.Option("--partial", help="Show unfinished cells' numbers, marked and never ranked.")]
 Metrics = Annotated[
@@ -158,8 +176,8 @@ def show(
 def compare(
     dataset: Dataset,
     setting: Setting,
-    a: Annotated[str, typer.Argument(metavar="A")],
-    b: Annotated[str, typer.Argument(metavar="B")],
+    a: Annotated[str, typer.Argument(metavar="A", autocompletion=_complete_cell)],
+    b: Annotated[str, typer.Argument(metavar="B", autocompletion=_complete_cell)],
     json: Json = False,
     metrics: Metrics = None,
     common: Annotated[

@@ -14,6 +14,7 @@ from forgebench.protocol import (
     VIEW_METRICS,
     Protocol,
 )
+from forgebench.registry.results import Groups
 
 VIEW_PARTS = ("iv", "nv")
 METRIC_TITLES = {
@@ -21,7 +22,6 @@ METRIC_TITLES = {
     "cd_l1": "CD-L1", "f01": "F@0.01", "f02": "F@0.02", "f05": "F@0.05", "normal_consistency": "NC",
     "vol_iou": "IoU", "cd_l1_rel": "CD-L1 rel", "f01_rel": "F@0.01 rel",
 }  # fmt: skip
-Means = Mapping[str, Mapping[str, Any]]  # part → metric → value, of one object or of a cell
 _HEADLINE_METRICS = ("lpips", "ssim", "psnr", "cd_l1", "f01", "normal_consistency")
 
 
@@ -42,7 +42,7 @@ class Column:
     def arrow(self) -> str:
         return "↓" if self.lower_is_better else "↑"
 
-    def of(self, values: Means) -> float | None:
+    def of(self, values: Groups) -> float | None:
         return values.get(self.part, {}).get(self.metric)
 
     def title(self, convention: str = "") -> str:
@@ -86,7 +86,7 @@ def scored_columns(protocol: Protocol) -> list[Column]:
     ]
 
 
-def column_values(per_object: Mapping[str, Means], names: Iterable[str], column: Column) -> dict[str, float]:
+def column_values(per_object: Mapping[str, Groups], names: Iterable[str], column: Column) -> dict[str, float]:
     """Those of `names` that have a value: an object may have no novel view."""
     return {name: value for name in names if (value := column.of(per_object[name])) is not None}
 

@@ -9,8 +9,8 @@ from forgebench.registry.catalog import read_protocols, unknown
 from forgebench.registry.cells import CellState, cell_state
 from forgebench.registry.database import Registry
 from forgebench.registry.imported import load_imported
-from forgebench.registry.results import object_means, view_results
-from forgebench.report.columns import Column, Means, choose_columns, column_values, mean, scored_columns
+from forgebench.registry.results import Groups, object_means, view_results
+from forgebench.report.columns import Column, choose_columns, column_values, mean, scored_columns
 from forgebench.report.statistics import bootstrap_intervals, holm, permutation_p_values
 from forgebench.report.table import table_states
 
@@ -24,7 +24,7 @@ Pairs = dict[str, tuple[float, float]]  # object → A's value, B's value
 @dataclass(frozen=True)
 class Side:
     name: str
-    per_object: Mapping[str, Means]
+    per_object: Mapping[str, Groups]
     state: CellState | None  # None for imported rows
 
 
@@ -191,5 +191,5 @@ def _other_views(registry: Registry, ours: CellState, theirs: Side, names: Seque
     return [
         name
         for name in names
-        if any(set(tags) != set(views[name].get(part, tags)) for part, tags in theirs.per_object[name]["tags"].items())
+        if any(set(tags) != set(views[name][part]) for part, tags in theirs.per_object[name]["tags"].items())
     ]

@@ -9,8 +9,8 @@ from forgebench.protocol import REVISION
 from forgebench.registry.cells import CellState
 from forgebench.registry.database import Registry
 from forgebench.registry.history import cell_conflicts, cell_provenance
-from forgebench.registry.results import means, object_means, view_results
-from forgebench.report.columns import VIEW_PARTS, Means, scored_columns
+from forgebench.registry.results import Groups, means, object_means, view_results
+from forgebench.report.columns import VIEW_PARTS, scored_columns
 from forgebench.report.markup import csv_text, json_text
 
 
@@ -37,7 +37,7 @@ def write_files(folder: Path, texts: Mapping[str, str]) -> None:
 
 
 def cell_summary(
-    registry: Registry, state: CellState, per_object: Mapping[str, Means], *, partial: bool = False
+    registry: Registry, state: CellState, per_object: Mapping[str, Groups], *, partial: bool = False
 ) -> dict[str, Any]:
     cell = state.cell
     status = "final" if state.final else "partial" if partial and state.scored else "pending"
@@ -76,7 +76,7 @@ def cell_summary(
     }
 
 
-def object_records(state: CellState, per_object: Mapping[str, Means]) -> list[dict[str, Any]]:
+def object_records(state: CellState, per_object: Mapping[str, Groups]) -> list[dict[str, Any]]:
     """A flat record for every object, scored or not, so that no gap is hidden."""
     columns, final, signature = scored_columns(state.protocol), state.final, state.protocol.signature
     records = []

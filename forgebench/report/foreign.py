@@ -1,16 +1,16 @@
 """Another evaluator's per-object results.csv and results.json files, shards included."""
 
-import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.formats.files import canonical, read_json
 from forgebench.report.columns import COLUMN_BY_KEY, COLUMNS, Column, mean
-from forgebench.report.sheets import OBJECT_HEADINGS, object_column, plain, read_sheet, read_text
+from forgebench.report.sheets import OBJECT_HEADINGS, object_column, plain, read_sheet
 
 OBJECT = "object"
 _PART_SPELLINGS = {
@@ -61,6 +61,7 @@ class ForeignResults:
     incomplete: list[str]
     matched: dict[str, str]  # their heading → our column key
     ignored: list[str]
+    strangers: list[str]
 
 
 def parse_mapping(pairs: Sequence[str]) -> dict[str, str]:
@@ -74,9 +75,16 @@ def parse_mapping(pairs: Sequence[str]) -> dict[str, str]:
     return mapping
 
 
-def read_results(paths: Sequence[Path], mapping: Mapping[str, str]) -> ForeignResults:
-    reader = _Reader(mapping)
+def read_results(paths: Sequence[Path], mapping: Mapping[str, str], objects: Collection[str]) -> ForeignResults:
+    """Rows that name none of `objects`, such as a line of totals, are listed and not read."""
+    reader = _Reader(mapping, objects)
     rows = [row for path in paths for row in reader.read(path)]
+    if not rows:
+        found = f"it has {reader.strangers[0]!r}" if reader.strangers else "it has no rows"
+        raise InputError(
+            f"{paths[0]} names none of the dataset's objects, such as {min(objects)!r}: {found}; "
+            "--map THEIRS=object chooses the column of names"
+        )
     if unused := set(mapping) - set(map(plain, reader.headings)) - {key for key in mapping if mapping[key] == OBJECT}:
         raise InputError(f"--map: no column {', '.join(sorted(unused))}; there are {', '.join(reader.headings)}")
     wanted = {key for row in rows for key in row.means}
@@ -101,12 +109,14 @@ def read_results(paths: Sequence[Path], mapping: Mapping[str, str]) -> ForeignRe
         kept[row.name] = row
     matched = {heading: column.key for heading, column in reader.headings.items() if column}
     ignored = [heading for heading, column in reader.headings.items() if not column]
-    return ForeignResults(kept, conflicts, incomplete, matched, ignored)
+    return ForeignResults(kept, conflicts, incomplete, matched, ignored, list(dict.fromkeys(reader.strangers)))
 
 
 class _Reader:
-    def __init__(self, mapping: Mapping[str, str]) -> None:
+    def __init__(self, mapping: Mapping[str, str], objects: Collection[str]) -> None:
         self.mapping = mapping
+        self.objects = {canonical(name): name for name in objects}
+        self.strangers: list[str] = []
         self.object_headings = [theirs for theirs, ours in mapping.items() if ours == OBJECT] or OBJECT_HEADINGS
         self.headings: dict[str, Column | None] = {}
         self.only_values: dict[str, Any] = {}
@@ -121,19 +131,16 @@ class _Reader:
         names = object_column(sheet.header, self.object_headings) or 0
         width = max(index for index, heading in enumerate(sheet.header) if heading) + 1
         for line, fields in sheet.rows:
-            if len(fields) > names and fields[names]:
+            if len(fields) > names and fields[names] and (name := self._known(fields[names])):
                 pairs = [((heading,), value) for heading, value in zip(sheet.header, fields, strict=False) if heading]
                 # A worker killed in mid-line leaves too few fields, or too many once another line is appended.
                 if len(fields) < width or any(fields[width:]):
-                    yield Row(fields[names], f"{path}, line {line}", broken=True)
+                    yield Row(name, f"{path}, line {line}", broken=True)
                 else:
-                    yield self._row(fields[names], f"{path}, line {line}", pairs)
+                    yield self._row(name, f"{path}, line {line}", pairs)
 
     def _json_rows(self, path: Path) -> Iterator[Row]:
-        try:
-            data = json.loads(read_text(path))
-        except ValueError as error:
-            raise InputError(f"{path} is not valid JSON: {error}; is it still being written?") from None
+        data = read_json(path)
         if isinstance(data, dict):
             data = next((data[key] for key in ("results", "objects", "per_object") if key in data), data)
         records = data.items() if isinstance(data, dict) else enumerate(data if isinstance(data, list) else [None])
@@ -145,9 +152,15 @@ class _Reader:
             if not isinstance(name, str):
                 raise InputError(f'{path}: expected {{object: {{metric: value}}}}, or a list of {{"object": ...}}')
             where = str(path) if name == key else f"{path}, entry {key + 1}"
-            yield self._row(name, where, list(_leaves(record)) if isinstance(record, dict) else [])
+            if name := self._known(name):
+                yield self._row(name, where, list(_leaves(record)) if isinstance(record, dict) else [])
 
-    def _row(self, name: str, where: str, fields: list[tuple[tuple[str, ...], Any]]) -> Row:
+    def _known(self, name: str) -> str | None:
+        if canonical(name) not in self.objects:
+            self.strangers.append(name)
+        return self.objects.get(canonical(name))
+
+    def _row(self, name: str, where: str, fields: Sequence[tuple[tuple[str, ...], Any]]) -> Row:
         row = Row(name, where)
         sources: dict[tuple[Column, str], str] = {}
         for keys, value in fields:
@@ -212,5 +225,6 @@ def _number(value: Any, column: Column, where: str) -> float | None:
     number /= 100 if text.endswith("%") else 1
     highest = 1000 if column.metric in _UNBOUNDED else 1.001
     if not (-highest < number < highest or (number == math.inf and column.metric == "psnr")):
-        raise InputError(f"{where}: {value} is out of range for {column.title()}; a share must be 0 to 1, not percent")
+        remedy = "correct it or leave it empty" if column.metric in _UNBOUNDED else "write 0.85 or 85%, not 85"
+        raise InputError(f"{where}: {value} is out of range for {column.title()}; {remedy}")
     return number

@@ -25,20 +25,15 @@ def import_results(
     registered = get_dataset(registry, dataset)
     with registry.reading() as db:
         objects = object_ids(db, registered)
-    results = read_results(paths, parse_mapping(mapping))
-    rows = {name: _stored(row) for name, row in results.rows.items() if name in objects}
+    results = read_results(paths, parse_mapping(mapping), objects)
+    rows = {name: _stored(row) for name, row in results.rows.items()}
     if not results.rows:
         raise InputError(f"{paths[0]}: no row is complete, as in {results.incomplete[0]}; --map THEIRS= drops a column")
-    if not rows:
-        raise InputError(
-            f"{paths[0]} names no object of {dataset}: it has {next(iter(results.rows))!r}, and ours are like "
-            f"{next(iter(objects))!r}; choose the column of names with --map THEIRS=object"
-        )
     store_imported(registry, dataset, setting, method, evaluator, rows, list(map(str, paths)), results.conflicts)
     name = f"{method}@{evaluator}"
     return [
         f"imported {len(rows)} of {len(objects)} objects as {name}",
-        *_account(results, [name for name in results.rows if name not in objects]),
+        *_account(results),
         f"next: {command('compare', dataset, setting, method, name)}",
     ]
 
@@ -48,13 +43,13 @@ def _stored(row: Row) -> dict[str, dict]:
     return by_part(row.means, [COLUMN_BY_KEY[key] for key in row.means]) | {"tags": tags}
 
 
-def _account(results: ForeignResults, strangers: list[str]) -> Iterator[str]:
+def _account(results: ForeignResults) -> Iterator[str]:
     yield "columns: " + ", ".join(
         key if key == theirs else f"{theirs} → {key}" for theirs, key in results.matched.items()
     )
     if results.ignored:
         yield f"not read (--map THEIRS=OURS reads one): {', '.join(results.ignored)}"
-    if strangers:
-        yield f"not objects of this dataset: {', '.join(strangers)}"
+    if results.strangers:
+        yield f"not objects of this dataset: {', '.join(results.strangers)}"
     yield from (f"incomplete, skipped: {text}" for text in results.incomplete)
     yield from (f"conflict, last wins: {text}" for text in results.conflicts)

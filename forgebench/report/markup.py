@@ -37,8 +37,8 @@ def latex_text(text: str) -> str:
 def _latex_character(character: str) -> str:
     if character in _LATEX_SPECIAL or character.isascii() or character in _PDFLATEX_SYMBOLS:
         return _LATEX_SPECIAL.get(character, character)
-    letter, *accents = unicodedata.normalize("NFD", character)
-    if ord(character) < 0x180 and letter.isascii() and accents[0] in _PDFLATEX_ACCENTS:
+    apart = unicodedata.normalize("NFD", character)
+    if ord(character) < 0x180 and apart[0].isascii() and apart[1] in _PDFLATEX_ACCENTS:
         return character
     # pdfLaTeX stops at a character that it has no glyph for. XeLaTeX and LuaLaTeX, which define \Umathcode, do not.
     return rf"\ifdefined\Umathcode {character}\else{{[}}U+{ord(character):04X}{{]}}\fi{{}}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forgebench.errors import InputError
+from forgebench.formats.files import canonical, read_text
 from forgebench.report.markup import without_formula_guard
 
 OBJECT_HEADINGS = ("object", "obj", "objectname", "objname", "objectid", "objid", "name", "scene", "uid", "id")
@@ -18,15 +19,6 @@ UNLISTED = "(unlisted)"
 class Sheet:
     header: list[str]
     rows: list[tuple[int, list[str]]]  # line number, fields
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the path") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from None
 
 
 def plain(heading: str) -> str:
@@ -70,16 +62,18 @@ def read_groups(spec: str, objects: Collection[str]) -> tuple[str, dict[str, lis
         raise InputError(f"{path}: say which attribute, as --by FILE:COLUMN; its columns are {headings}")
 
     group_of: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for line, fields in sheet.rows:
         if any(fields[len(sheet.header) :]):
             raise InputError(f"{path}, line {line}: more fields than the header has; quote text with a delimiter in it")
         padded = fields + [""] * len(sheet.header)
-        item, group = padded[names], padded[chosen[0]]
-        if group and group_of.setdefault(item, group) != group:
+        item, group = canonical(padded[names]), padded[chosen[0]]
+        group = spellings.setdefault(canonical(group).casefold(), group)  # Tool and tool are one group
+        if item and group and group_of.setdefault(item, group) != group:
             raise InputError(f"{path}, line {line}: {item} is in both {group_of[item]} and {group}; keep one row")
     groups: dict[str, list[str]] = {}
     for item in objects:
-        groups.setdefault(group_of.get(item, UNLISTED), []).append(item)
+        groups.setdefault(group_of.get(canonical(item), UNLISTED), []).append(item)
     if set(groups) <= {UNLISTED}:
         raise InputError(f"{path} names none of this dataset's objects, such as {next(iter(objects), '')}")
     return sheet.header[chosen[0]], dict(sorted(groups.items(), key=lambda pair: (pair[0] == UNLISTED, pair[0])))

@@ -1,11 +1,12 @@
 """`forge report`: a static site that opens from disk and fetches nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from forgebench.errors import InputError
 from forgebench.jobs import F_CURVE_THRESHOLDS
@@ -64,6 +65,12 @@ def _template_text(name: str) -> str:
     return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
 
 
+def _figures(values: Mapping[str, float]) -> Markup:
+    """Not a macro, which is much slower over a large report's million numbers. No user's text passes through here."""
+    spans = (f"<span>{METRIC_TITLES[metric]} <b>{spell(metric, value)}</b></span>" for metric, value in values.items())
+    return Markup(f'<p class="figures">{" ".join(spans)}</p>')
+
+
 def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[str]) -> Iterator[tuple[str, str]]:
     templates = Environment(
         loader=PackageLoader(__package__),
@@ -79,7 +86,7 @@ def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[s
         methods=methods,
         colours={method: index for index, method in enumerate(methods)},
         made=datetime.now().astimezone().isoformat(" ", "minutes"),
-        metric_titles=METRIC_TITLES,
+        figures=_figures,
         thresholds=[(threshold, threshold_position(threshold)) for threshold in F_CURVE_THRESHOLDS],
         error_range=ERROR_RANGE,
         distance_range=DISTANCE_RANGE,
@@ -96,8 +103,9 @@ def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[s
         folder = f"{SITE_FOLDER}/{section.folder}"
         yield f"{folder}/index.html", templates.get_template("section.html").render(section=section)
         names = [*section.objects, *section.excluded]
-        for index, name in enumerate(names):
+        chain = [None, *names, None]
+        for before, name, after in zip(chain, names, chain[2:], strict=False):
             records = [(state, object_record(registry, state, name)) for state in section.states]
-            neighbours = {"before": names[index - 1] if index else None, "after": (names[index + 1 :] or [None])[0]}
+            neighbours = {"before": before, "after": after}
             page = templates.get_template("object.html").render(neighbours, section=section, name=name, records=records)
             yield f"{folder}/{file_name(name)}.html", page

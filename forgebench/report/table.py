@@ -7,8 +7,8 @@ from typing import Literal
 from forgebench.errors import InputError
 from forgebench.registry.cells import CellState, cell_states
 from forgebench.registry.database import Registry
-from forgebench.registry.results import means, object_means
-from forgebench.report.columns import Column, Means, choose_columns, column_values, convention_label, scored_columns
+from forgebench.registry.results import Groups, means, object_means
+from forgebench.report.columns import Column, choose_columns, column_values, convention_label, scored_columns
 from forgebench.report.sheets import read_groups
 from forgebench.report.text import command
 
@@ -120,7 +120,7 @@ def build_table(
     return tabulate(states, shown, columns, common=common, ci=ci, by=by)
 
 
-def shown_means(registry: Registry, states: Sequence[CellState], partial: bool) -> dict[str, Mapping[str, Means]]:
+def shown_means(registry: Registry, states: Sequence[CellState], partial: bool) -> dict[str, Mapping[str, Groups]]:
     """Method → object → means, for the cells whose numbers may be shown. The others are not even read."""
     return {
         state.cell.method: object_means(registry, state)
@@ -131,7 +131,7 @@ def shown_means(registry: Registry, states: Sequence[CellState], partial: bool) 
 
 def tabulate(
     states: list[CellState],
-    shown: Mapping[str, Mapping[str, Means]],
+    shown: Mapping[str, Mapping[str, Groups]],
     columns: list[Column],
     *,
     common: bool = False,
@@ -156,7 +156,7 @@ def tabulate(
 
 def _row(
     state: CellState,
-    per_object: Mapping[str, Means] | None,
+    per_object: Mapping[str, Groups] | None,
     columns: Sequence[Column],
     group: str | None,
     members: set[str],

@@ -91,7 +91,9 @@ def as_csv(table: Table) -> str:
 def as_json(table: Table) -> str:
     rows = []
     for row in table.rows:
-        numbers = {"means": row.values, "ranks": row.ranks} | ({"intervals": row.intervals} if table.ci else {})
+        numbers: dict[str, Any] = {"means": row.values, "ranks": row.ranks}
+        if table.ci:
+            numbers["intervals"] = row.intervals
         shown = row.status != "pending"
         nested = {name: by_part(values, table.columns) if shown else None for name, values in numbers.items()}
         rows.append(_row_facts(row) | {"ceiling": row.state.cell.is_ceiling} | nested)

@@ -183,7 +183,7 @@ def _plan(job: ScoreJob) -> Pictures:
 
 
 def _tiles(stem: str, tags: Sequence[str]) -> dict[str, Tile]:
-    tiles = {}
+    tiles: dict[str, Tile] = {}
     for start in range(0, len(tags), _VIEWS_PER_FILE):
         chunk = tags[start : start + _VIEWS_PER_FILE]
         tiles |= {tag: Tile(f"{stem}-{start}.webp", index, len(chunk)) for index, tag in enumerate(chunk)}
