@@ -50,6 +50,7 @@ def test_object_lists_as_people_save_them(saved, content):
         "cup_1 - bad frame, 3 cm",
         'cup_1,"bad frame, 3 cm"',
         'Exclusions\n\n,reason,object,by\n,"bad frame, 3 cm",cup_1,me\n',
+        'object,reason\ncup_1,"bad frame,\n3 cm"\n',
         {"cup_1": "bad frame, 3 cm"},
         {"bad frame, 3 cm": ["cup_1"]},
         [{"name": "cup_1", "reason": "bad frame, 3 cm"}],

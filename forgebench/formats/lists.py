@@ -47,7 +47,7 @@ def _read_entries(path: PathLike, known: Collection[str]) -> dict[str, str]:
             listed = _json_entries(parse_json(text), names)
         else:
             # Joining two files leaves the second one's byte order mark at the start of a line.
-            lines = [line.lstrip("\ufeff") for line in text.split("\n")]
+            lines = [line.lstrip("\ufeff") for line in re.split("(?<=\n)", text)]
             lines = [line for line in lines if not line.strip().startswith(("#", "sep=", "```"))]
             table = _table_entries(lines, names)
             listed = _line_entries(lines, names) if table is None else table
