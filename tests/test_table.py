@@ -123,6 +123,7 @@ def test_geometry_does_not_apply_to_splats(forge, tmp_path):
     forge("add", "meshes", "d", "4v", "fair", "fair")
     score_study(tmp_path)
     assert "| _5.00_ | n/a | n/a | n/a |" in forge("table", "d", "4v", "--md").out
+    assert "not applicable to splats" in forge("show", "d", "4v", "fair", "mug").out
 
 
 def test_names_stay_text(forge, tmp_path):

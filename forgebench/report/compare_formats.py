@@ -113,12 +113,13 @@ def _notes(result: Comparison) -> Iterator[str]:
     yield signature_line(result.context)
     yield from (f"Note: {text}" for text in result.context.dataset_summary.departures)
     if result.status == "pending":
-        yield f"Not final: {'; '.join(result.gaps)}. Add --common to compare the objects that both have."
+        remedy = "--common compares the objects that both have" if result.n else "They have no object in common"
+        yield f"Not final: {'; '.join(result.gaps) or 'every object is excluded'}. {remedy}."
         return
     if result.status == "partial":
         yield f"† partial: {'; '.join(result.gaps)}. Only the objects that both have are compared."
     yield interval_note(found.n for found in result.differences.values())
-    yield f"p: paired permutation test over objects; Holm's correction is over these {len(result.differences)} metrics."
+    yield "p: paired permutation test over objects; Holm's correction is over the metrics shown."
     if any(found.n_capped for found in result.differences.values()):
         yield f"An object's PSNR above {PSNR_CAP:g} dB, infinite included, counts as {PSNR_CAP:g} dB."
     for side in (result.a, result.b):

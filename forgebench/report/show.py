@@ -48,6 +48,8 @@ def print_object(state: CellState, record: Mapping[str, Any]) -> None:
         row = ["geometry", *(spell(metric, value) for metric, value in geometry.items())]
         print_grid(text_grid(["", *titles], [row], range(1, len(row))))
         print_lines("")
+    elif scores and record["prediction"]["kind"] != "mesh":
+        print_lines(f"geometry: not applicable to {record['prediction']['kind']}", "")
     print_lines(*(f"{label:<12}{text}" for label, text in object_facts(state, record)), signature_line(state), "")
 
 

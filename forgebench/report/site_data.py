@@ -111,7 +111,7 @@ class Section:
         return [pictures for pictures in self.pictures.get(name, {}).values() if not pictures.failure]
 
     def gallery(self) -> list[str]:
-        return [name for name in self.objects[:_GALLERY_SIZE] if self.drawn(name)]
+        return [name for name in self.objects[:_GALLERY_SIZE] if any(found.views for found in self.drawn(name))]
 
     def tags(self, name: str) -> list[tuple[str, str]]:
         found = [results[name] for results in self.views.values() if name in results]

@@ -68,7 +68,9 @@ class Table:
             notes.append(f"NV means leave out {lacking} object{'s' * (lacking > 1)} with no eligible novel view.")
         if any(row.status != "pending" and len(row.values) < len(self.columns) for row in self.rows):
             notes.append("n/a: not applicable. Splats and images have no geometry, and NV needs a novel view.")
-        if self.ci:
+        if first.cell.dataset.is_nerf:
+            notes.append("Geometry: not applicable (n/a), since these scenes have no GT mesh.")
+        if any(row.intervals for row in self.rows):
             notes.append(interval_note(row.n for row in self.rows if row.intervals))
         for state in self.states:
             if flagged := state.flags.get("other_frame"):

@@ -9,7 +9,7 @@ from forgebench.report.grids import Field, Grid
 from forgebench.report.markup import csv_text, json_text, latex_text, markdown_text
 from forgebench.report.table import Row, Table
 
-_LATEX_NOTE_WIDTH = 90  # a note is a row of the tabular, which would otherwise grow to fit it
+_LATEX_NOTE_WIDTH = 110  # a note is a row of the tabular, which would otherwise grow to fit it
 
 
 def table_grid(table: Table) -> Grid:

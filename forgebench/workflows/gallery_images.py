@@ -1,6 +1,7 @@
 """Tiles, error maps and comparison strips, made from the evaluator's pictures."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,8 +48,8 @@ def comparison_strip(title: str, ref: Pixels, methods: Sequence[tuple[str, str, 
 
     def write(column: int, y: int, text: str) -> None:
         size = 0.6 * line
-        size *= min(1, 0.96 * side / max(1, ImageFont.load_default(size).getlength(text)))
-        draw.text((column * step + side / 2, y + line / 2), text, "black", ImageFont.load_default(size), "mm")
+        size *= min(1, 0.96 * side / max(1, _font(size).getlength(text)))
+        draw.text((column * step + side / 2, y + line / 2), text, "black", _font(size), "mm")
 
     def paste(column: int, y: int, image: Image.Image) -> None:
         fitted = _fitted(image, side)
@@ -66,6 +67,14 @@ def comparison_strip(title: str, ref: Pixels, methods: Sequence[tuple[str, str, 
         paste(column, below, error_map(pred, ref))
         write(column, below + height, caption)
     return strip
+
+
+def _font(size: float) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font has no accents, so it is the last resort."""
+    for name in ("DejaVuSans.ttf", "Arial.ttf"):
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
 
 
 def _heat(shares: NDArray[np.floating]) -> Pixels:
