@@ -77,5 +77,5 @@ def plain_network_seconds(results: dict, data: Path) -> float:
             distance(*pair, normalize=True)
         clip.encode_image(crops, normalize=True)
         seconds.append(time.perf_counter() - began)
-    timed = seconds[-(-len(seconds) // 4) :]
+    timed = seconds[-(-len(seconds) // 4) :] or seconds
     return sum(timed) / len(timed)

@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 from forgebench.cli.common import app, say
 from forgebench.errors import ForgeError
@@ -25,6 +26,8 @@ for _module in _COMMAND_MODULES:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a pipe's default encoding may lack the tables' arrows
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="forge")
     except ForgeError as error:

@@ -80,7 +80,7 @@ class Reference:
             values["psnr"] = pixel_metrics.psnr(image, self.image, self._crops, protocol.psnr_pool, protocol.psnr_cap)
         if "clip" in protocol.metrics:
             values["clip"] = self._clip.cosines(self._clip.embed(image, self._sheet), self._embeddings)
-        if "coverage" in protocol.metrics and self._photo is not None:
+        if self._photo is not None:  # whatever the metrics, since it shows a prediction in another frame
             mask = visible(self._photo)
             covered, masked = self._crops.means(torch.stack([mask & (render[3] > 0.5), mask]))
             values["coverage"] = covered / masked

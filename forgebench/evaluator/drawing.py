@@ -120,6 +120,7 @@ class ObjectScene:
         if prediction.kind == "mesh":
             return self._render_mesh(self.mesh(prediction), viewports, job.protocol)
         sizes = {tag: sheet.tiles[number][2:] for tag, number in tiles.items()}
+        crops: Iterator[Tensor]
         if prediction.kind == "splats":
             crops = (
                 render_splats(self._splats(prediction), page.cameras[tiles[tag]], size) for tag, size in sizes.items()

@@ -34,7 +34,7 @@ class Pictures:
 
 
 def object_pictures(scene: ObjectScene) -> dict[ScoreJob, Pictures]:
-    found = {}
+    found: dict[ScoreJob, Pictures] = {}
     for jobs in scene.rounds():
         found |= {job: Pictures() for job in jobs}
         backdrop = None

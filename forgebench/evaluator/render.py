@@ -49,7 +49,7 @@ def render_views(
 ) -> list[Tensor]:
     """Each camera's `bbox` window as (H, W, 4) premultiplied RGBA."""
     on_device = stage_mesh(mesh, device, transform).to(device)
-    crops = {}
+    crops: dict[int, Tensor] = {}
     for sheet in pack([window_size(camera) for camera in cameras], sheet_height(device)):
         image = render_sheet(
             on_device, Viewports.of(sheet, [cameras[index] for index in sheet.members], device), antialias

@@ -22,6 +22,7 @@ from forgebench.evaluator.tally import Tally, frame_flags, read_back
 from forgebench.evaluator.volume import volume_iou
 from forgebench.formats.meshes import read_mesh
 from forgebench.formats.photos import read_photo
+from forgebench.formats.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Outcome, PlaceJob, Provenance, ScoreJob
 from forgebench.protocol import SURFACE_METRICS, Protocol
 
@@ -154,6 +155,11 @@ class Evaluator:
         return list(tallies.values())
 
     def _place(self, job: PlaceJob, inputs: ObjectInputs) -> Outcome:
+        if is_splat_ply(job.mesh.path):
+            return Failed(
+                f"{job.mesh.path}: holds splats, which cannot be placed; put them in the GT frame, "
+                "and add them again with --placed-by NAME or --place none"
+            )
         try:
             mesh = inputs.decoded(job.mesh, read_mesh).result()
             gt = inputs.decoded(job.gt, read_mesh).result() if job.gt else None

@@ -39,17 +39,18 @@ class Tally:
                     views[tag][metric] = values[tile]
         lists = {metric: tuple(islice(numbers, tensor.numel())) for metric, tensor in self.geometry.items()}
         geometry = {metric: lists[metric][0] for metric in self.job.protocol.geometry_metrics if metric in lists}
+        coverages = [row["coverage"] for row in views.values() if not math.isnan(row.get("coverage", math.nan))]
+        wanted = self.job.protocol.view_metrics
+        views = {view.tag: {m: value for m, value in views[view.tag].items() if m in wanted} for view in self.job.views}
         for place, row in [*views.items(), ("the geometry", geometry)]:
             for metric, value in row.items():
                 if not math.isfinite(value) and (metric, value) != ("psnr", math.inf):
                     return Failed(
                         f"{self.job.prediction.source.path}: {metric} of {place} is {value}; check its values"
                     )
-        coverages = [row["coverage"] for row in views.values() if "coverage" in row]
         if coverages and fmean(coverages) < _NEAR_ZERO_COVERAGE:
             self.flags.setdefault("other_frame", f"covers {fmean(coverages):.1%} of the photos' masks")
-        ordered = {view.tag: views[view.tag] for view in self.job.views}
-        return Scores(ordered, geometry if self.job.geometry else None, lists.get("f_curve"), self.flags)
+        return Scores(views, geometry if self.job.geometry else None, lists.get("f_curve"), self.flags)
 
 
 def read_back(tallies: Sequence[Tally]) -> dict[ScoreJob, Scores | Failed]:

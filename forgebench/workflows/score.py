@@ -5,13 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
+from typing import TypeVar
 
 from forgebench.errors import InputError
 from forgebench.evaluator.device import pick_device
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.splats import is_splat_ply
-from forgebench.jobs import Failed, Job, Outcome, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source, View
+from forgebench.jobs import Failed, Job, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source, View
 from forgebench.protocol import ORBIT_TAGS, Protocol
+
+Result = TypeVar("Result", Scores, Placed)
 
 
 @dataclass(frozen=True)
@@ -42,22 +45,21 @@ class Scorer:
             raise InputError(f"--place {place}: two files have no cameras, so choose none or align")
         placement = None
         if place == "align":
-            placement = self._run(PlaceJob(name, protocol, place, prediction.source, truth, ()))
-            assert isinstance(placement, Placed)
+            placement = self._run(PlaceJob(name, protocol, place, prediction.source, truth, ()), Placed)
             prediction = replace(prediction, transform=placement.transform)
         metrics = [metric for metric in protocol.view_metrics if metric != "coverage"]
         views = tuple(map(View, ORBIT_TAGS)) if metrics else ()
         geometry = prediction.kind == "mesh" and bool(protocol.geometry_metrics)
         if not views and not geometry:
             raise InputError(f"{pred}: none of the chosen metrics applies to it; change --set metrics")
-        scores = self._run(ScoreJob(name, protocol, prediction, truth, views, geometry))
-        assert isinstance(scores, Scores)
+        scores = self._run(ScoreJob(name, protocol, prediction, truth, views, geometry), Scores)
         means = {metric: fmean(view[metric] for view in scores.views.values()) for metric in metrics}
         flags = scores.flags | (placement.flags if placement else {})
         return PairScore(means, scores.geometry or {}, scores.views, flags, protocol.signature, placement)
 
-    def _run(self, job: Job) -> Outcome:
+    def _run(self, job: Job, kind: type[Result]) -> Result:
         (outcome,) = self._evaluator.evaluate([job])
         if isinstance(outcome, Failed):
             raise InputError(outcome.cause)
+        assert isinstance(outcome, kind)
         return outcome
