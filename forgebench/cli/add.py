@@ -1,5 +1,6 @@
 """`forge add`: register datasets, predictions and whole studies."""
 
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -87,8 +88,9 @@ def meshes(
     if pred_is_gt == (folder is not None):
         raise InputError("give either a folder of meshes or --pred-is-gt; see `forge add meshes --help`")
     with open_registry(registry_path(db), "write") as registry:
-        options = (place, placed_by, note, alpha, top_up, settings or ())
-        _print_added([], [add_meshes(registry, dataset, setting, method, folder, *options)], settings)
+        options = {"placement": place, "placed_by": placed_by, "note": note, "alpha": alpha, "top_up": top_up}
+        added = add_meshes(registry, dataset, setting, method, folder, **options, settings=settings or ())
+    _print_added([], [added], settings)
 
 
 @add.command()
@@ -112,7 +114,7 @@ def _print_added(datasets: "list[AddedDataset]", cells: "list[AddedMeshes]", set
 
     for line in [*map(added.dataset_line, datasets), *map(added.cell_line, cells)]:
         print(plain(line))
-    for note in [note for each in (*datasets, *cells) for note in each.notes]:
+    for note in chain(*[each.notes for each in datasets], *[each.notes for each in cells]):
         say(f"note: {plain(note)}")
     if refusals := [added.refusal(each) for each in datasets if each.problems]:
         raise InputError("\n".join(refusals))

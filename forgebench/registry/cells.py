@@ -1,7 +1,9 @@
 """Where each cell stands. A cell is final only if every expected object is scored, under one protocol."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -75,6 +77,19 @@ class CellState:
         return f"{count} (+{len(self.excluded)} excluded)" if self.excluded else count
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """The gate makes many small objects and no cycles, and searching them takes a quarter of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def cell_states(
     registry: Registry,
     dataset: str | None = None,

@@ -5,7 +5,7 @@ import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -30,12 +30,18 @@ def as_list(values: Iterable[Any]) -> str:
     return json.dumps(list(values))
 
 
-def insert(db: Db, table: str, replace: bool = False, **values: Any) -> int:
+def insert(db: Db, table: str, **values: Any) -> int:
     """Insert one row and return its id."""
     marks = ", ".join("?" * len(values))
-    query = f"{'REPLACE' if replace else 'INSERT'} INTO {table} ({', '.join(values)}) VALUES ({marks})"
+    query = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})"
     cursor = db.execute(query, tuple(values.values()))
     return cursor.lastrowid or 0
+
+
+def put(db: Db, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Insert rows that have the same columns, each in place of any row with its key."""
+    if rows:
+        db.executemany(f"REPLACE INTO {table} ({', '.join(rows[0])}) VALUES (:{', :'.join(rows[0])})", rows)
 
 
 def find_or_insert(db: Db, table: str, key: dict[str, Any], **values: Any) -> int:

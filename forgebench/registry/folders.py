@@ -75,7 +75,8 @@ def read_folder(folder: Path, names: Sequence[str], photos: Photos, split: str |
         except InputError as error:
             contents.refusals.append(str(error))
             continue
-        if images and contents.supplied.pop(name, None):
+        if images and name in contents.supplied:
+            del contents.supplied[name]
             contents.refusals.append(f"{folder}: holds both images and a 3D file for {name}; keep them apart")
         elif images:
             contents.supplied[name] = Supplied(images=images)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from forgebench.registry.database import Registry
+from forgebench.registry.database import Registry, put
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,10 @@ def store_imported(
     conflicts: Any = (),
 ) -> None:
     """Replaces any earlier import under the same four names."""
+    names = {"dataset": dataset, "setting": setting, "method": method, "evaluator": evaluator}
+    contents = {"results": json.dumps(rows), "sources": json.dumps(sources), "conflicts": json.dumps(conflicts)}
     with registry.writing() as db:
-        db.execute(
-            """INSERT OR REPLACE INTO imported
-               (dataset, setting, method, evaluator, results, sources, conflicts, created)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
-            (dataset, setting, method, evaluator, *map(json.dumps, (rows, sources, conflicts)), time.time()),
-        )
+        put(db, "imported", [{**names, **contents, "created": time.time()}])
 
 
 def load_imported(

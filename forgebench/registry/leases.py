@@ -16,7 +16,7 @@ from forgebench.protocol import Protocol
 from forgebench.registry import recovery
 from forgebench.registry.catalog import protocol_id, read_cells
 from forgebench.registry.database import Db, Registry, find_or_insert, insert, update
-from forgebench.registry.gate import Gate
+from forgebench.registry.gate import Gate, ObjectState
 from forgebench.registry.hosts import Process
 from forgebench.registry.job_data import place_job, score_job
 from forgebench.registry.outcomes import Claim, fault_in, record_attempt, store_placement, store_scores
@@ -200,7 +200,8 @@ class Worker:
         groups: dict[tuple[int, int], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         for row in rows:
             groups[cells[row.cell_id].dataset.id, row.protocol_id][row.cell_id].append(row.object_id)
-        states, view_ids = {}, set()
+        states: dict[tuple[int, int], dict[int, ObjectState]] = {}
+        view_ids: set[int] = set()
         for (_, key), by_cell in groups.items():
             object_ids = {object_id for ids in by_cell.values() for object_id in ids}
             gate = Gate(db, cells[next(iter(by_cell))], self._protocols[key], object_ids)

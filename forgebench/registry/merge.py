@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from forgebench.errors import InputError
 from forgebench.registry.catalog import Cell, Dataset, Run, listing, read_cells, read_datasets
 from forgebench.registry.cells import current_cells
-from forgebench.registry.database import Db, Registry, find_or_insert, insert
+from forgebench.registry.database import Db, Registry, find_or_insert, insert, put
 from forgebench.registry.history import cell_conflicts
 from forgebench.registry.merge_scores import CellMerge, Link, rows_of
 from forgebench.registry.planning import plan
@@ -171,4 +171,4 @@ def _merge_imported(link: Link) -> None:
     for row in rows_of(link.source, "imported"):
         key = {name: row[name] for name in ("dataset", "setting", "method", "evaluator")}
         if all(own["created"] < row["created"] for own in rows_of(link.db, "imported", **key)):
-            insert(link.db, "imported", replace=True, **row)
+            put(link.db, "imported", [row])

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any, TypeAlias
 
 from forgebench.protocol import GEOMETRY_METRICS, VIEW_METRICS
-from forgebench.registry.database import Db, find_or_insert, insert, update
+from forgebench.registry.database import Db, find_or_insert, insert, put, update
 from forgebench.registry.files import stamp_of
 
 Row: TypeAlias = dict[str, Any]
@@ -52,7 +52,7 @@ class Link:
     def file(self, their_id: int | None, elsewhere: bool = False) -> int | None:
         """Their file keeps its path, unless that path means other bytes here or, with `elsewhere`, none at all.
 
-        It is then known as OTHER.db:PATH, which no look at our own disk can disturb.
+        It is then known as OTHER.db@HASH:PATH, which no look at our own disk can disturb.
         """
         if their_id is None:
             return None
@@ -99,8 +99,8 @@ class CellMerge:
                 self._new.add(row["id"])
                 for origin in rows_of(link.source, "origin", attempt_id=row["id"]) if row["step"] == "generate" else ():
                     insert(self.db, "origin", **link.translate(origin))
-        for row in rows_of(link.source, "merge_conflict", cell_id=self.their_cell_id):
-            insert(self.db, "merge_conflict", replace=True, **link.translate(row))
+        conflicts = rows_of(link.source, "merge_conflict", cell_id=self.their_cell_id)
+        put(self.db, "merge_conflict", [link.translate(row) for row in conflicts])
         if not self._new:
             return
         scores = rows_of(link.source, "score", cell_id=self.their_cell_id, retired=False)
@@ -109,7 +109,7 @@ class CellMerge:
             self._copy_score(score)
 
     def conflict(self, object_id: int, detail: str) -> None:
-        insert(self.db, "merge_conflict", replace=True, cell_id=self.cell_id, object_id=object_id, detail=detail)
+        put(self.db, "merge_conflict", [{"cell_id": self.cell_id, "object_id": object_id, "detail": detail}])
 
     def _copy_placements(self, their_scores: list[Row]) -> None:
         """Two devices may place one mesh a hair apart, and a score is current under its own transform alone."""
@@ -181,9 +181,7 @@ class CellMerge:
         self.n_scores += 1
 
     def _write(self, table: str, score_id: int, rows: list[Row]) -> None:
-        if rows:
-            query = f"INSERT OR REPLACE INTO {table} ({', '.join(rows[0])}) VALUES (:{', :'.join(rows[0])})"
-            self.db.executemany(query, [row | {"score_id": score_id} for row in rows])
+        put(self.db, table, [row | {"score_id": score_id} for row in rows])
 
     def _kept(self, theirs: bool) -> str:
         return f"kept the later row, from {self.link.name if theirs else 'this registry'}"

@@ -52,7 +52,8 @@ def read_views(
     views: Iterable[ViewRecord], files: Mapping[str, FileRecord], stored: Mapping[tuple[str, str], ViewRecord]
 ) -> list[ViewRecord]:
     """Those of `views` that differ from what is stored. Files whose hashes are the stored ones are not decoded."""
-    known, due = [], []
+    known: list[ViewRecord] = []
+    due: list[ViewRecord] = []
     for view in views:
         old = stored.get(view[:2])
         photo, camera = (files[path].sha256 for path in view.paths) if view.paths else (None, None)
@@ -62,7 +63,8 @@ def read_views(
         if old and not old.problem and (old.photo_sha256, old.camera_sha256) == (photo, camera):
             known.append(ViewRecord._make(view[:_READ] + old[_READ:]))
         else:
-            (due if view.paths else known).append(ViewRecord(*view[:_READ], photo, camera))
+            unread = ViewRecord._make(view[:_READ] + (None,) * len(view[_READ:]))
+            (due if view.paths else known).append(unread._replace(photo_sha256=photo, camera_sha256=camera))
     decoded = in_threads(partial(_decode, cache(_scene_cameras), stored), due)
     return [view for view in decoded + known if view != stored.get(view[:2])]
 

@@ -117,10 +117,8 @@ def _dataset_lines(states: Sequence[CellState]) -> Iterator[str]:
         summary = state.dataset_summary
         excluded = f" (+{summary.n_excluded} excluded)" if summary.n_excluded else ""
         yield ""
-        yield (
-            f"{state.cell.dataset.name}: {counted(len(state.expected), 'object')}{excluded}; {state.protocol.signature}; "
-            f"fingerprint {summary.fingerprint}"
-        )
+        objects = counted(len(state.expected), "object") + excluded
+        yield f"{state.cell.dataset.name}: {objects}; {state.protocol.signature}; fingerprint {summary.fingerprint}"
         yield from (f"  {departure}" for departure in summary.departures)
 
 

@@ -1,7 +1,7 @@
 """Registering a method's predictions, with the placement and label that its definition gives."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from forgebench.generators.definitions import resolve
 from forgebench.registry import runs
@@ -10,19 +10,9 @@ from forgebench.registry.database import Registry
 
 
 def add_meshes(
-    registry: Registry,
-    dataset: str,
-    setting: str,
-    method: str,
-    folder: Path | None,
-    placement: str | None = None,
-    placed_by: str | None = None,
-    note: str | None = None,
-    alpha: str | None = None,
-    top_up: bool = False,
-    settings: Sequence[str] = (),
+    registry: Registry, dataset: str, setting: str, method: str, folder: Path | None, **options: Any
 ) -> runs.AddedMeshes:
-    """With no folder, the GT itself is the prediction."""
+    """`options` are those of `registry.runs.add_meshes`."""
     chosen = get_dataset(registry, dataset)
     tables = [method_configs(registry).get(method, {})]
     tables += [
@@ -30,7 +20,8 @@ def add_meshes(
     ]
     definition = resolve(method, dataset, chosen.protocol.name, setting, *tables)
     return runs.add_meshes(
-        *(registry, dataset, setting, method, folder, placement, placed_by, note, alpha, top_up, settings),
+        *(registry, dataset, setting, method, folder),
+        **options,
         label=definition.label,
         default_placement="none" if chosen.is_nerf else definition.placement,
     )
