@@ -52,7 +52,7 @@ def storm(bench, workers, faults, rng):
     """Returns the faults by kind, and the workers that were never killed."""
     running = [bench.start("--cpu", lease=LEASE_SECONDS) for _ in range(workers)]
     dealt, wakers = Counter(), []
-    until(bench.log, 300)
+    until(lambda: len({entry["pid"] for entry in bench.log()}) >= workers, 300)
     while dealt.total() < faults:
         time.sleep(rng.uniform(0, 2 * SECONDS_BETWEEN_FAULTS))
         kind, slot, pause = rng.choice(FAULTS), rng.randrange(workers), rng.uniform(0.05, LONGEST_STOP_SECONDS)

@@ -85,8 +85,8 @@ def test_gpu_batches_start_small_and_never_split_an_object(bench):
 def test_each_gpu_gets_a_worker_that_sees_it_alone_and_a_share_of_the_work(bench, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2,7")
     bench = bench(12)
-    bench.cue({"run": 0.7})
-    assert on_gpus(bench, "0,2").scored == 12
+    bench.cue({"run": "hang"})
+    assert on_gpus(bench, "0,2", on_progress=lambda progress: progress.workers == 2 and bench.cue()).scored == 12
     assert {entry["gpus"] for entry in bench.log()} == {"5", "7"}
     assert max(entry["held"] for entry in bench.log()) <= 6
     assert sorted(bench.runs()) == bench.names
@@ -100,11 +100,10 @@ def test_missing_weights_stop_it_before_any_claim(bench):
     assert bench.sql("SELECT state, claimed FROM job") == [("pending", None)] * 2
 
 
-@pytest.mark.parametrize("cue", ["broken device", "full disk"])
-def test_a_fault_of_the_machine_stops_it_and_blames_no_mesh(bench, cue):
+def test_a_broken_device_stops_it_and_blames_no_mesh(bench):
     bench = bench(5)
-    bench.cue({"obj02": cue})
-    with pytest.raises(WorkerStopped, match=r"CUDA error|disk is full"):
+    bench.cue({"obj02": "broken device"})
+    with pytest.raises(WorkerStopped, match="CUDA error"):
         on_cpu(bench)
     assert (bench.state().scored, bench.state().pending) == (bench.names[:2], bench.names[2:])
     assert bench.sql("SELECT max(suspect) FROM job") == [(0,)]
@@ -127,8 +126,8 @@ def test_a_registry_that_cannot_grow_stops_it_and_loses_nothing(bench):
 
 def test_the_other_gpus_finish_when_one_breaks(bench):
     bench, notes = bench(12), []
-    bench.cue({"gpu 1": "broken device", "gpu 0": 0.5})
-    assert on_gpus(bench, "0,1", say=notes.append).scored == 12
+    bench.cue({"gpu 1": "broken device", "gpu 0": "hang"})
+    assert on_gpus(bench, "0,1", say=notes.append, on_progress=lambda _: notes and bench.cue()).scored == 12
     assert any(note.startswith("gpu 1 stopped") for note in notes)
 
 

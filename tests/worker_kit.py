@@ -3,7 +3,6 @@
 It reads its cues from, and keeps its log in, the folder that WORKER_KIT names, so that they reach any process.
 """
 
-import errno
 import json
 import os
 import signal
@@ -65,8 +64,6 @@ class CuedEvaluator:
                     raise IndexError("a bug")
                 case "no memory":
                     raise MemoryError
-                case "full disk":
-                    raise OSError(errno.ENOSPC, "No space left on device")
                 case "broken device":
                     raise WorkerStopped("CUDA error: unspecified launch failure")
                 case "no weights":

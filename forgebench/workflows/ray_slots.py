@@ -35,7 +35,7 @@ def ray_cluster(address: str, use_gpus: bool | None, make_evaluator: MakeEvaluat
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
-        raise InputError(f"--ray {address}: {error}; see docs/workers.md for how to start a cluster") from error
+        raise InputError(f"--ray {address}: cannot join the cluster (docs/workers.md starts one): {error}") from error
     try:
         with interruptible():  # ray.init has put in a SIGTERM handler of its own
             yield partial(_slots, use_gpus, make_evaluator)

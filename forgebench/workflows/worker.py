@@ -1,6 +1,5 @@
 """A worker: one evaluator on one device. It is given plain jobs and never opens the registry."""
 
-import errno
 import typing
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import Any, TypeAlias
 
-from forgebench.errors import ForgeError, InputError, WorkerStopped
+from forgebench.errors import ForgeError, InputError
 from forgebench.jobs import Job, Outcome, Provenance
 from forgebench.protocol import Protocol
 
@@ -71,12 +70,7 @@ class Worker:
 
     def run(self) -> list[Outcome]:
         """Evaluate the batch that was prefetched first."""
-        try:
-            return self._evaluator.run(self._batches.popleft())
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise WorkerStopped(f"the disk is full ({error}); free some space, then run forge claim") from error
-            raise
+        return self._evaluator.run(self._batches.popleft())
 
     def _find_device(self) -> str:
         from forgebench.evaluator.device import pick_device
