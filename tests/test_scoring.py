@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def job(tmp_path):
     return ScoreJob("ball", PIXELS_ONLY, pred, write_ball(tmp_path / "gt.glb"), views, geometry=False)
 
 
-def test_a_score_does_not_depend_on_its_batch_or_sheet(evaluator, job, monkeypatch):
+def test_a_score_does_not_depend_on_its_batch_or_sheet(evaluator, job, monkeypatch, caplog):
     front = replace(job, views=job.views[:1])
     jobs = [front, replace(job, prediction=Prediction(job.gt)), replace(job, object_name="other"), job]
     alone = [evaluator.evaluate([each])[0] for each in jobs]
@@ -60,6 +61,7 @@ def test_a_score_does_not_depend_on_its_batch_or_sheet(evaluator, job, monkeypat
         assert together.views == {tag: pytest.approx(row, abs=1e-6) for tag, row in expected.views.items()}
     assert list(alone[0].views) == ["front"]
     assert alone[1].views != alone[3].views
+    assert not caplog.records, "the batch fell back to single jobs"
 
 
 def test_a_training_loop_s_autocast_changes_nothing(evaluator, job):
@@ -134,9 +136,10 @@ def test_an_unforeseen_error_fails_its_own_job(evaluator, job, monkeypatch):
     assert [type(outcome) for outcome in evaluator.evaluate([poison, job])] == [Failed, Scores]
 
 
-@pytest.mark.parametrize("error", [torch.cuda.OutOfMemoryError("out of memory"), OSError(28, "No space left")])
+@pytest.mark.parametrize("error", [RuntimeError("CUBLAS_STATUS_ALLOC_FAILED"), OSError(28, "No space left")])
 def test_a_full_card_or_disk_blames_no_mesh(evaluator, job, monkeypatch, error):
     raise_from_run(monkeypatch, error, lambda jobs: True)
+    monkeypatch.setattr(scoring, "Reference", Mock(side_effect=error))
     with pytest.raises(WorkerStopped):
         evaluator.evaluate([job])
 

@@ -57,7 +57,9 @@ class Clip:
         # docs/performance.md has the measurement that allows half precision.
         self._dtype, self._batch = (torch.float16, 128) if is_gpu(device) else (torch.float32, 24)
         self._tower = tower.requires_grad_(False).eval().to(device, self._dtype)
-        self._mean, self._std = torch.tensor([OPENAI_DATASET_MEAN, OPENAI_DATASET_STD], device=device)[..., None, None]
+        self._mean, self._std = torch.tensor(
+            [OPENAI_DATASET_MEAN, OPENAI_DATASET_STD], dtype=torch.float32, device=device
+        )[..., None, None]
         self._waiting: list[tuple[Tensor, Tensor]] = []
         self._comparisons: list[tuple[Tensor, Tensor, Tensor]] = []
 

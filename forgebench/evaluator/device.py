@@ -7,8 +7,8 @@ from torch import Tensor
 
 from forgebench.errors import InputError
 
-# Pinned memory is never handed back to the system, so rare giant arrays stay out of it.
-_LARGEST_PINNED_BYTES = 64 << 20
+# Pinned memory is never handed back to the system, so giant arrays stay out of it.
+_LARGEST_PINNED_BYTES = 32 << 20
 
 
 def pick_device(gpu: int | None = None, cpu: bool = False) -> str:
@@ -30,7 +30,7 @@ def staging(shape: tuple[int, ...], dtype: DTypeLike, device: torch.device | str
     """An uninitialised host tensor that `device` can copy from in the background. Fill it through `.numpy()`."""
     like = torch.from_numpy(np.empty(0, dtype))
     pinned = is_gpu(device) and np.prod(shape) * like.element_size() <= _LARGEST_PINNED_BYTES
-    return torch.empty(shape, dtype=like.dtype, pin_memory=bool(pinned))
+    return torch.empty(shape, dtype=like.dtype, device="cpu", pin_memory=bool(pinned))
 
 
 def upload(array: NDArray, device: torch.device | str) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from forgebench.errors import InputError
 from forgebench.evaluator.device import staging
 from forgebench.formats.mesh import Mesh, Part, Texture
 from forgebench.jobs import Matrix
@@ -45,9 +46,10 @@ class DeviceMesh:
     def opposite(self) -> Tensor:
         """(F, 3): the neighbour's far vertex across the edge that faces each corner; with no neighbour, that corner."""
         start, end = self.faces.roll(-1, 1).flatten(), self.faces.roll(-2, 1).flatten()
-        edges, order = (torch.minimum(start, end).long() * len(self.vertices) + torch.maximum(start, end)).sort(
-            stable=True
-        )
+        edges = torch.minimum(start, end).long() * len(self.vertices) + torch.maximum(start, end)
+        # A face that names one vertex twice has no side, so it is nobody's neighbour.
+        collapsed = (start == end).view(-1, 3).any(1, keepdim=True)
+        edges, order = edges.view(-1, 3).masked_fill_(collapsed, -1).flatten().sort(stable=True)
         corners = self.faces.flatten()[order]
         shared = edges[1:] == edges[:-1]
         across = corners.clone()
@@ -66,6 +68,10 @@ def stage_mesh(mesh: Mesh, device: torch.device | str, transform: Matrix | None 
     )
     faces.numpy()[:] = triangles
     bounds = np.array([(axis.min(), axis.max()) for axis in vertices.numpy().T], np.float64).T
+    if not (np.isfinite(bounds).all() and (bounds[1] > bounds[0]).any()):
+        raise InputError(
+            "its placement leaves the mesh with no finite size; check the cameras, or place it another way"
+        )
     return DeviceMesh(vertices, faces, _attributes(mesh.parts, device), *_materials(mesh.parts, device), bounds)
 
 

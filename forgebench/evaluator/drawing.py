@@ -127,7 +127,7 @@ class ObjectScene:
             )
         else:
             crops = self._images(prediction, sizes)
-        image = torch.zeros(4, sheet.height, sheet.width, device=self._device)
+        image = torch.zeros(4, sheet.height, sheet.width, dtype=torch.float32, device=self._device)
         for number, crop in zip(tiles.values(), crops, strict=True):
             sheet.tiles[number].of(image).copy_(crop.permute(2, 0, 1))
         return image

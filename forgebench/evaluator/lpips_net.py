@@ -23,8 +23,9 @@ class Lpips:
         name = _TRUNKS[net]
         download = partial(get_model_weights(name).IMAGENET1K_V1.get_state_dict, check_hash=True)
         trunk, trunk_digest = weights.load("lpips", name, "features.", download, hub_checks=True)
-        with warnings.catch_warnings(action="ignore"):  # lpips calls torchvision in a deprecated way
-            model = lpips.LPIPS(net=net, pnet_rand=True, verbose=False)
+        # lpips calls torchvision in a deprecated way, and draws first weights from the caller's random stream.
+        with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]), torch.device("cpu"):
+            model = lpips.LPIPS(net=net, pnet_rand=True, verbose=False).float()
         model.net.load_state_dict({key: trunk["features." + key.partition(".")[2]] for key in model.net.state_dict()})
         heads = weights.check("lpips", f"lpips-{net}", model.lins.state_dict(), "the lpips package")
         self.digests = {name: trunk_digest, f"lpips-{net}": heads}

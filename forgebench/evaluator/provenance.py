@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 
-from forgebench.evaluator import kernels
 from forgebench.evaluator.device import is_gpu
 from forgebench.jobs import Provenance
 from forgebench.protocol import Protocol
@@ -17,7 +16,7 @@ _PACKAGES = ("forgebench", "torch", "torchvision", "numpy", "scipy", "pillow", "
 
 
 def provenance(protocol: Protocol, weights: dict[str, str], device: torch.device) -> Provenance:
-    names = [*_PACKAGES, *["triton"] * kernels.usable(device)]
+    names = [*_PACKAGES, *["triton"] * is_gpu(device)]
     if protocol.engine == "reference":
         names += ["nvdiffrast", "pytorch3d"]
     packages = {"python": platform.python_version()} | {name: _version(name) for name in names}

@@ -1,5 +1,6 @@
 """The evaluator: jobs in, outcomes out."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from forgebench.evaluator.loading import Decoders, FileChanged, ObjectInputs
 from forgebench.evaluator.pictures import Pictures, object_pictures
 from forgebench.evaluator.placement import place
 from forgebench.evaluator.provenance import provenance
-from forgebench.evaluator.sheets import sheet_height
+from forgebench.evaluator.sheets import pack, sheet_height
 from forgebench.evaluator.tally import Tally, frame_flags, read_back
 from forgebench.evaluator.volume import volume_iou
 from forgebench.formats.meshes import read_mesh
@@ -26,8 +27,8 @@ from forgebench.formats.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Outcome, PlaceJob, Provenance, ScoreJob
 from forgebench.protocol import SURFACE_METRICS, Protocol
 
-# A job that runs out of memory while holding less than this was crowded out by other processes.
-_OWN_FAULT_BYTES = 3 << 30
+# A device that cannot spare this much has been crowded out by other processes.
+_ROOM_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,10 @@ class Evaluator:
 
     def run(self, batch: Batch) -> list[Outcome]:
         """An outcome for each job, in order. After an error, the jobs run again alone and a view at a time."""
-        try:
-            return self._run(batch)
-        except ForgeError:
-            raise
-        except Exception as error:
-            self._recover(error)
+        result = self._attempt(batch)
+        if not isinstance(result, str):
+            return result
+        logging.getLogger(__name__).warning("Running a batch's jobs one by one after %s", result)
         return [self._run_alone(job) for job in batch.jobs]
 
     def renders(self, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
@@ -169,30 +168,37 @@ class Evaluator:
             return _failure(error)
 
     def _run_alone(self, job: Job) -> Outcome:
+        result = self._attempt(self._prefetch([job], 0))
+        if not isinstance(result, str):
+            return result[0]
+        self._check_machine(job.protocol)
+        source = job.mesh if isinstance(job, PlaceJob) else job.prediction.source
+        return Failed(f"{source.path}: {result}")
+
+    def _attempt(self, batch: Batch) -> list[Outcome] | str:
+        """The outcomes, or the text of an unforeseen error: the error itself would keep the batch's tensors alive."""
         try:
-            return self._run(self._prefetch([job], 0))[0]
+            return self._run(batch)
         except ForgeError:
             raise
-        except Exception as error:
-            held = torch.cuda.memory_allocated(self.device) if is_gpu(self.device) else 0
-            if isinstance(error, torch.cuda.OutOfMemoryError) and held < _OWN_FAULT_BYTES:
-                raise WorkerStopped(
-                    f"{self.device} is full, though this worker holds {held >> 20} MB; free it and claim again"
-                ) from error
-            self._recover(error)
-            source = job.mesh if isinstance(job, PlaceJob) else job.prediction.source
-            return Failed(f"{source.path}: {type(error).__name__}: {error}")
-
-    def _recover(self, error: Exception) -> None:
-        """Clear what an interrupted batch left behind. Raises if the machine is at fault."""
-        if isinstance(error, OSError):
+        except OSError as error:
             raise WorkerStopped(f"{error}; mend that and claim again") from error
-        self.networks.discard()
-        if is_gpu(self.device):
-            try:
-                torch.cuda.synchronize(self.device)
-            except RuntimeError as broken:
-                raise WorkerStopped(f"{self.device} has stopped working ({broken}); claim again") from error
+        except Exception as error:
+            self.networks.discard()
+            return f"{type(error).__name__}: {error}"
+
+    def _check_machine(self, protocol: Protocol) -> None:
+        """Before a job is blamed, see that the device has room, and can score a blank image."""
+        try:
+            with self.computing():
+                torch.empty(_ROOM_BYTES, dtype=torch.uint8, device=self.device)
+                (sheet,) = pack([(64, 64)], 0)
+                blank = torch.ones(4, sheet.height, sheet.width, dtype=torch.float32, device=self.device)
+                Reference(self.networks, protocol, sheet, None, blank).compare(blank)
+                self.networks.flush()
+                blank.sum().item()
+        except Exception as error:
+            raise WorkerStopped(f"{self.device} is full or has stopped working ({error}); claim again") from error
 
 
 def _failure(error: InputError) -> Failed:

@@ -11,7 +11,7 @@ from forgebench.evaluator.spans import piece_size
 
 def shade(projection: Projection, hits: Tensor) -> Tensor:
     """(4, H·W) RGBA, zero on the background."""
-    image = torch.zeros(4, len(hits), device=hits.device)
+    image = projection.points.new_zeros(4, len(hits))
     for pixels in hits.nonzero()[:, 0].split(piece_size(hits.device)):
         corners = projection.corners(triangle_of(hits.index_select(0, pixels)), pixels)
         vertices = corners.vertices()

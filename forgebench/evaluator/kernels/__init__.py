@@ -1,5 +1,6 @@
 """Triton twins of the torch code's hot spots. They give the same numbers, and never make the host wait."""
 
+import logging
 from functools import cache
 
 import torch
@@ -8,19 +9,24 @@ from forgebench.evaluator.device import is_gpu
 
 
 def usable(device: torch.device | str) -> bool:
-    """Whether Triton runs on `device`. It needs a C compiler, and where it cannot run the torch code serves."""
+    """Whether the kernels run rightly on `device`. Where they do not, as with no C compiler, the torch code serves."""
     if not is_gpu(device):
         return False
     # Triton launches on the current device, whichever one holds the tensors.
     current = torch.cuda.current_device()
-    return torch.device(device).index in (None, current) and _runs_on(torch.device("cuda", current))
+    return torch.device(device).index in (None, current) and _pass_their_check(f"cuda:{current}")
 
 
 @cache
-def _runs_on(device: torch.device) -> bool:
+def _pass_their_check(device: str) -> bool:
     try:
-        from forgebench.evaluator.kernels.probe import probe
+        from forgebench.evaluator.kernels.self_check import CHECKS
 
-        return probe(device)
-    except Exception:  # a missing compiler, header or driver library each raise their own kind
+        for check in CHECKS:
+            check(device)
+    except torch.cuda.OutOfMemoryError:
+        raise
+    except Exception as error:  # a missing compiler, header or driver library each raise their own kind
+        logging.getLogger(__name__).warning("Using plain torch on %s, which is slower: Triton gave %r", device, error)
         return False
+    return True

@@ -1,0 +1,85 @@
+"""Each kernel on a device against its plain twin on the CPU. A worker runs these once before it trusts the kernels.
+
+Triton compiles for the user's own card with the user's own version, so no test of ours has seen that very code.
+"""
+
+import numpy as np
+import torch
+from torch.testing import assert_close
+
+from forgebench.evaluator import antialias, pixel_metrics, raster, shading, volume
+from forgebench.evaluator.cameras import look_at
+from forgebench.evaluator.device_mesh import stage_mesh
+from forgebench.evaluator.kernels import nearest, ssim, voxels
+from forgebench.evaluator.kernels import raster as raster_kernel
+from forgebench.evaluator.kernels import render as render_kernel
+from forgebench.evaluator.neighbours import nearest_by_all_pairs
+from forgebench.evaluator.projection import Viewports, project
+from forgebench.evaluator.sheets import Sheet, Tile
+from forgebench.formats.mesh import Mesh, Part, Texture
+from forgebench.jobs import Camera
+
+
+def _ring(steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices and faces of a closed, tilted torus about 1 across."""
+    around, through = np.indices((steps, steps)).reshape(2, -1) * 2 * np.pi / steps
+    radius = 0.35 + 0.15 * np.cos(through)
+    x, y = radius * np.cos(around), radius * np.sin(around)
+    a = np.arange(steps * steps).reshape(steps, steps)
+    b, c, d = np.roll(a, 1, 0), np.roll(a, (1, 1), (0, 1)), np.roll(a, 1, 1)
+    return np.c_[x, y, 0.15 * np.sin(through) + 0.3 * x], np.stack([a, b, c, a, c, d], -1).reshape(-1, 3)
+
+
+def _assert_mostly(agree: torch.Tensor, what: str) -> None:
+    # Rounding may tip the odd pixel over a threshold.
+    if (share := agree.float().mean()) < 0.999:
+        raise AssertionError(f"only {share:.1%} of the {what} agree with the plain code")
+
+
+def check_render(device: str, scale: int = 3) -> None:
+    """Small and large triangles, two materials, a cropped window, and a camera whose near plane cuts the mesh."""
+    rng, (points, faces) = np.random.default_rng(0), _ring(6 * scale)
+    texture = Texture(rng.integers(0, 256, (5, 7, 4), np.uint8), ("mirror", "repeat"))
+    plate = np.array([(-0.5, -0.4, -0.1), (0.6, -0.3, 0.1), (0.1, 0.7, -0.05)], np.float32)
+    ring = Part(points.astype(np.float32), faces.astype(np.int32), 4 * points[:, :2].astype(np.float32), texture)
+    mesh = stage_mesh(Mesh((ring, Part(plate, np.array([[0, 1, 2]], np.int32), colours=np.abs(plate)))), "cpu")
+    side = 26 * scale
+    cameras = [
+        Camera(zoom * side, zoom * side, side / 2, side / 2, look_at(eye), (side, side), (edge, side + edge, 0, side))
+        for eye, zoom, edge in (((1.5, 1, 1.2), 1.7, 2), ((0.02, 0.13, 0.1), 0.4, 0))
+    ]
+    sheet = Sheet(side + 2, 2 * side + 5, (Tile(1, 1, side, side), Tile(1, side + 4, side, side)), (0, 1))
+    plain, fast = (next(project(mesh.to(each), Viewports.of(sheet, cameras, each))) for each in ("cpu", device))
+    hits, found = raster.rasterise(plain), raster_kernel.rasterise(fast, large_grid=(3, 2))
+    _assert_mostly(raster.triangle_of(found).cpu() == raster.triangle_of(hits), "visible triangles")
+    image = shading.shade(plain, hits)
+    for twin, smooth in ((image, False), (antialias.antialias(plain, hits, image).clamp(0, 1), True)):
+        error = render_kernel.colour(fast, hits.to(device), smooth).cpu() - twin
+        _assert_mostly(error.abs().amax(0) < 1e-3, "colours")
+
+
+def check_ssim(device: str, scale: int = 3) -> None:
+    pred = torch.from_numpy(np.random.default_rng(0).random((3, 23 * scale, 31 * scale), np.float32))
+    ref = (pred + pred.roll(1, 2)) / 2
+    got = ssim.ssim_map(pred.to(device), ref.to(device))
+    assert_close(got.cpu(), pixel_metrics.ssim_map(pred, ref), atol=1e-5, rtol=0)
+
+
+def check_nearest(device: str, scale: int = 3) -> None:
+    rng = np.random.default_rng(0)
+    queries, targets = (torch.from_numpy(rng.random((count * scale**2, 3), np.float32)) for count in (150, 700))
+    found = nearest.Blocks(queries.to(device)).nearest_in(nearest.Blocks(targets.to(device))).cpu()
+    distances = ((queries - targets[index]).norm(dim=1) for index in (found, nearest_by_all_pairs(queries, targets)))
+    assert_close(*distances, atol=1e-7, rtol=0)
+
+
+def check_voxels(device: str, scale: int = 3) -> None:
+    """A closed ring, and one that the outside enters through a missing patch. Both straddle a column's two words."""
+    points, faces = _ring(6)
+    vertices = torch.from_numpy(np.vstack([points * 14 * scale + (x, 63.7, 63.9) for x in (32.3, 95.1)]))
+    both = torch.from_numpy(np.vstack([faces, faces[4:] + len(points)]).astype(np.int32))
+    got = voxels.solids([(vertices.to(device), both.to(device))])
+    assert_close(got.cpu(), volume.solids([(vertices, both)]))
+
+
+CHECKS = (check_render, check_ssim, check_nearest, check_voxels)
