@@ -20,11 +20,14 @@ from tests.mesh_files import encoded
 
 RGBA = np.random.default_rng(0).integers(0, 256, (5, 7, 4), np.uint8)
 GREY_ALPHA = RGBA[..., [0, 0, 0, 3]]
+KEY16 = [value << 8 for value in RGBA[0, 0, :3].tolist()]
 
 
-def png(width, height, depth, colour_type, rows):
+def png(width, height, depth, colour_type, rows, key=()):
     header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
     chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(b"".join(b"\0" + row for row in rows)), b"IEND"]
+    if key:
+        chunks.insert(1, b"tRNS" + struct.pack(f">{len(key)}H", *key))
     framed = [struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks]
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
@@ -59,6 +62,15 @@ TWINS = {
     "grey_alpha16": (png16(RGBA[..., [0, 3]], 4), GREY_ALPHA, True),
     "palette": (palette_png(), RGBA, True),
     "colour_key": colour_keyed(),
+    "colour_key16": (
+        png(7, 5, 16, 2, [(row.astype(int) << 8).astype(">u2").tobytes() for row in RGBA[..., :3]], KEY16),
+        *colour_keyed()[1:],
+    ),
+    "grey_key4": (
+        png(7, 5, 4, 0, [b"\xf3\x33\x33\x30"] * 5, [15]),
+        [[[255] * 3 + [0]] + [[51] * 3 + [255]] * 6] * 5,
+        True,
+    ),
 }
 
 

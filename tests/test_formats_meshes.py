@@ -106,6 +106,40 @@ def test_draco_attributes_are_found_by_their_ids(tmp_path):
     assert colour_at(read_mesh(glb.save(tmp_path / "m.glb")), TOP_LEFT) == pytest.approx((200, 0, 30))
 
 
+def test_draco_keeps_the_range_of_sixteen_bit_and_signed_attributes(tmp_path):
+    """The stream is gltf-pipeline's, of a square at ±30000 in int16 with the uint16 colour (51, 153, 204) × 257."""
+    data = bytes.fromhex(
+        "445241434f02020101000000040201020000011fff0111ff011102ff000000000001000303000001010204040001010101010011030120"
+        "011033011003000c905fea5fea00001300d08affff30750000010101001103013037011003001c820000cccc67660100000033330000ff"
+        "ff0000"
+    )
+    glb = Glb(np.zeros((4, 3), np.int16))
+    glb.json["accessors"][0]["normalized"] = True
+    glb.primitive["attributes"]["COLOR_0"] = glb.accessor(np.zeros((4, 4), np.uint16), normalized=True)
+    ids = {"POSITION": 0, "COLOR_0": 1}
+    glb.primitive["extensions"] = {"KHR_draco_mesh_compression": {"bufferView": glb.view(data), "attributes": ids}}
+    mesh = read_mesh(glb.save(tmp_path / "m.glb"))
+    assert area(mesh) == pytest.approx((60000 / 32767) ** 2)
+    assert colour_at(mesh, TOP_LEFT) == pytest.approx((51, 153, 204))
+
+
+@pytest.mark.parametrize(("kind", "scale"), [("float32", 1), ("uint8", 1), ("uint16", 1), ("uint16", 257)])
+def test_gltf_colours_that_were_left_unnormalised(tmp_path, kind, scale):
+    glb = Glb()
+    glb.primitive["attributes"]["COLOR_0"] = glb.accessor(np.full((4, 4), (*RED, 255), kind) * scale)
+    assert colour_at(read_mesh(glb.save(tmp_path / "m.glb")), TOP_LEFT) == pytest.approx(RED)
+
+
+def test_a_mesh_coloured_by_emission_alone_is_not_scored_as_black(tmp_path):
+    glb = Glb().textured(baseColorFactor=[0, 0, 0, 1])
+    material = glb.json["materials"][0]
+    material["emissiveTexture"] = material["pbrMetallicRoughness"].pop("baseColorTexture")
+    with pytest.raises(InputError, match="only in an emissive texture"):
+        read_mesh(glb.save(tmp_path / "m.glb"))
+    glb.json["meshes"][0]["primitives"].append({key: glb.primitive[key] for key in ("attributes", "indices")})
+    assert len(read_mesh(glb.save(tmp_path / "m.glb")).parts) == 2
+
+
 def test_only_the_base_colour_is_decoded_and_only_once(tmp_path):
     glb = Glb().textured()
     broken = glb.add("textures", {"source": glb.add("images", {"bufferView": glb.view(b"not an image")})})
@@ -266,6 +300,25 @@ def test_ply_colour_types(tmp_path, kind, value):
     assert colour_at(read_mesh(written(tmp_path, "m.ply", data)), TOP_LEFT) == pytest.approx((51, 0, 51))
 
 
+def square_ply(vertex_properties, vertex_values, face_properties=(), face_values=(), comment=""):
+    vertex = ["float x", "float y", "float z", *vertex_properties]
+    face = ["list uchar int vertex_indices", *face_properties]
+    header = "\nproperty ".join(["element vertex 4", *vertex]) + "\nproperty ".join(["\nelement face 1", *face])
+    rows = [("", (*corner, *vertex_values)) for corner in SQUARE] + [("", (4, 0, 1, 2, 3, *face_values))]
+    return ply("ascii", f"{comment}{header}\n", rows)
+
+
+def test_face_colours_as_meshlab_writes_them(tmp_path):
+    rgb = ["uchar red", "uchar green", "uchar blue"]
+    unpainted_vertices = square_ply(rgb, (255, 255, 255), rgb, RED)
+    assert colour_at(read_mesh(written(tmp_path, "m.ply", unpainted_vertices)), TOP_LEFT) == pytest.approx(RED)
+    written(tmp_path, "quad.png", encoded(quadrants()))
+    grey_kd = square_ply(["float s", "float t"], (0.2, 0.8), rgb, (102, 102, 102), "comment TextureFile quad.png\n")
+    mesh = read_mesh(written(tmp_path, "m.ply", grey_kd))
+    assert colour_at(mesh, TOP_LEFT) == pytest.approx(RED)
+    assert list(mesh.flags) == ["grey_factor_ignored"]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
@@ -274,6 +327,10 @@ def test_ply_colour_types(tmp_path, kind, value):
         ("m.obj", OBJ_VERTICES + "f 1 2 3\nf 1 3", "truncated"),
         ("m.obj", "v 0,5 0 0\n" + OBJ_VERTICES + "f 1 2 3\n", "'0,5' stands where a number should"),
         pytest.param("m.obj", OBJ_VERTICES + "f 1 2 3\n" + "\0" * 99, "still being copied", id="preallocated"),
+        pytest.param("m.obj", OBJ_VERTICES * 9 + "f 1 2 3\nf 1 3 2", "stops within a line", id="cut-in-an-index"),
+        ("m.obj", "v 1e20 0 0\n" + OBJ_VERTICES + "f 1 2 3\nf 2 3 4\n", "a coordinate is 1e.20"),
+        ("m.obj", OBJ_VERTICES.replace("\n", " 0 0 -1\n") + "f 1 2 3\n", "many values are negative"),
+        pytest.param("m.ply", square_ply(["uint rgba"], [255]), "rgba is not read", id="packed-colour"),
         ("m.obj", "v 1 2\n" + OBJ_VERTICES + "f 1 2 3\n", "line 1"),
         ("m.obj", OBJ_VERTICES.replace("\n", " 900 0 0\n") + "f 1 2 3\n", "colour out of range"),
         ("m.obj", OBJ_VERTICES + "usemtl wood\nf 1 2 3\n", "missing material wood"),

@@ -6,11 +6,11 @@ import numpy as np
 
 from forgebench.errors import InputError
 from forgebench.formats import limits
-from forgebench.formats.gltf_data import Document, Json, extension, normalised, unsupported_extension
-from forgebench.formats.gltf_materials import base_colour
+from forgebench.formats.gltf_data import Document, Json, extension, unsupported_extension
+from forgebench.formats.gltf_materials import base_colour, is_lit_by_emission_alone
 from forgebench.formats.gltf_scene import instance_accessors, instance_matrices, scene_roots, skinned, world_matrices
 from forgebench.formats.mesh import Part
-from forgebench.formats.parts import TextureImages, finite_floats, make_part
+from forgebench.formats.parts import TextureImages, finite_floats, make_part, unit_colours
 from forgebench.formats.side_files import SideFiles
 
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
@@ -52,6 +52,8 @@ def _read_scene(document: Document) -> list[Part]:
     limits.within_limit(face_count, limits.FACES, "faces")
     images = TextureImages()
     parts = [_read_primitive(document, node, world, item, images) for node, world, item in drawn]
+    if parts and all(is_lit_by_emission_alone(document, item.get("material")) for _, _, item in drawn):
+        raise InputError("its colour is only in an emissive texture, which is not drawn; export it as the base colour")
     return [part for part in parts if len(part.faces)]
 
 
@@ -89,11 +91,11 @@ class _Primitive:
         if not stored and (unknown := set(self._json.get("extensions", {})) - {_DRACO, "KHR_materials_variants"}):
             raise unsupported_extension(", ".join(sorted(unknown)))
         values = self._document.accessor(index, widths, self._decoded.get(name))
-        if name.startswith(("COLOR", "WEIGHTS")):
-            values = normalised(values)  # Integers here can mean nothing else, even where the flag was left out.
+        if name.startswith("COLOR"):
+            values = unit_colours(values[:, :3])
         for target, weight in self._morphs:
             if weight and name in target:
-                values = values + weight * self._document.accessor(target[name], widths)
+                values = values + weight * self._document.accessor(target[name], widths)[:, : values.shape[1]]
         return values
 
     def faces(self, vertex_count: int) -> np.ndarray:
@@ -143,7 +145,7 @@ def _read_primitive(document: Document, node: Json, world: np.ndarray, item: Jso
     colour = base_colour(document, item.get("material"), images)
     uv_name = f"TEXCOORD_{colour.uv_set}"
     uv = colour.transformed(primitive.attribute(uv_name, 2)) if colour.texture and primitive.has(uv_name) else None
-    colours = primitive.attribute("COLOR_0", 3, 4)[:, :3] if primitive.has("COLOR_0") else None
+    colours = primitive.attribute("COLOR_0", 3, 4) if primitive.has("COLOR_0") else None
     part = make_part(vertices, faces, uv, colour.texture, colour.factor, colours)
     return _placed(part, instance_matrices(document, node, world))
 

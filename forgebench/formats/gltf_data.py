@@ -84,7 +84,10 @@ class Document:
             raise InputError(f"malformed glTF: accessors[{index}] is a {accessor['type']}, which does not fit its use")
         count = limits.within_limit(accessor["count"], limits.VERTICES, "values in an accessor")
         if decoded is not None:
-            values = decoded.reshape(-1, width)
+            # DracoPy widens 16-bit and signed integers, which would then be normalised by the wrong range.
+            values = decoded.reshape(-1, width).astype(dtype, copy=False)
+            if dtype.kind != "f" and (values.ravel() != decoded.ravel()).any():
+                raise InputError(f"malformed glTF: the Draco data of accessors[{index}] does not fit its type")
         elif "bufferView" in accessor:
             values = self._array(accessor, dtype, count, width)
         else:

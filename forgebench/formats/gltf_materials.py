@@ -48,6 +48,14 @@ def base_colour(document: Document, index: int | None, images: TextureImages) ->
     return BaseColour(factor, _texture(document, reference["index"], images), uv_set, transform)
 
 
+def is_lit_by_emission_alone(document: Document, index: int | None) -> bool:
+    """Blender writes an Emission shader's image this way, over a black base colour."""
+    material = {} if index is None else document.item("materials", index)
+    base = material.get("pbrMetallicRoughness") or {}
+    is_black = base.get("baseColorFactor", [])[:3] == [0, 0, 0] and "baseColorTexture" not in base
+    return is_black and "emissiveTexture" in material
+
+
 def _texture(document: Document, index: int, images: TextureImages) -> Texture:
     texture = document.item("textures", index)
     source = (extension(texture, "EXT_texture_webp") or texture).get("source")

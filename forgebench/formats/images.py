@@ -1,6 +1,6 @@
 """Decoding any image to 8-bit RGBA."""
 
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,8 @@ def open_image(stream: BinaryIO, max_pixels: int = limits.IMAGE_PIXELS) -> Image
 
 def rgba_pixels(image: Image.Image) -> NDArray[np.uint8]:
     """(H, W, 4) with straight alpha, which is 255 where the image has none. `image` is not yet loaded."""
+    if image.format == "PNG" and "transparency" in image.info:
+        image.info["transparency"] = _eight_bit_key(image.info["transparency"], str(image.tile[0][3]))
     # Pillow holds the GIL while it clears its own memory, and np.asarray holds it while copying out of it. Decoding
     # or pasting into an image that shares the array's memory avoids both.
     pixels = np.zeros((image.height, image.width, 4), np.uint8)
@@ -54,6 +56,14 @@ def rgba_pixels(image: Image.Image) -> NDArray[np.uint8]:
     target.readonly = 0
     target.paste(image.convert("RGBA"))
     return pixels
+
+
+def _eight_bit_key(key: Any, stored_as: str) -> Any:
+    """Pillow brings a PNG's pixels to 8 bits, and leaves its transparent colour at the file's depth."""
+    if stored_as == "RGB;16B":
+        return tuple(value >> 8 for value in key)
+    top = {"L;2": 3, "L;4": 15}.get(stored_as)
+    return key * 255 // top if top and key <= top else key
 
 
 def _from_grey16(image: Image.Image) -> NDArray[np.uint8]:

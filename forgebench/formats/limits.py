@@ -8,6 +8,7 @@ VERTICES = 3 * FACES
 IMAGE_PIXELS = 16_384**2
 TEXTURE_PIXELS = 4 * IMAGE_PIXELS  # all of one mesh's textures together
 WINDOW_PIXELS = 8_192**2
+COORDINATE = 1e9  # further out, rounding loses the area of a triangle that reaches back to the object
 POLYGON_CORNERS = 2_000  # of one concave face
 
 

@@ -18,6 +18,7 @@ from forgebench.formats.text_numbers import Lines, Statements
 _CONTINUED = re.compile(rb"^[ \t]*[vf](?:[^\n#\\]*\\[ \t]*\r?\n)+", re.MULTILINE)
 # What Blender, MeshLab and others write for faces that have no material.
 _NO_MATERIAL = ("", "(null)", "None", "_", "off")
+_FEW_UNUSED = 16
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
     colours = np.where(is_coloured[:, None], unit_colours(v.columns(3, 6, 0)), 1) if is_coloured.any() else None
     corner_vertices, corner_uvs, lengths = _corners(f, v, vt)
     check_indices(corner_vertices, len(vertices))
+    if not data.endswith((b"\n", b"\r")):
+        _require_most_vertices_used(corner_vertices, len(vertices))
     triangles, polygons = triangulate(vertices, corner_vertices, lengths)
 
     materials = _Materials(data, side_files)
@@ -65,6 +68,16 @@ def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
         part_colours = colours[source] if colours is not None and is_painted else None
         parts.append(make_part(vertices[source], faces, part_uv, colour.texture, colour.factor, part_colours))
     return parts
+
+
+def _require_most_vertices_used(corners: np.ndarray, count: int) -> None:
+    """OBJ has no end mark, but a file that stops within a line and short of many vertices' faces was cut."""
+    unused = count - np.count_nonzero(np.bincount(corners))
+    if unused > max(_FEW_UNUSED, count / 100):
+        raise InputError(
+            f"truncated: it stops within a line, and {unused:,} vertices have no face; is it still being written or "
+            "copied? If it is whole, end it with a line break"
+        )
 
 
 def _corners(f: Statements, v: Statements, vt: Statements) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -90,11 +90,18 @@ def used_vertices(faces: np.ndarray, count: int) -> tuple[np.ndarray | None, np.
 
 
 def unit_colours(values: np.ndarray) -> np.ndarray:
-    """Colours from 0 to 1, out of a format that does not say whether they run to 1 or to 255."""
+    """Colours from 0 to 1, whether they were written from 0 to 1, as bytes or in 16 bits."""
+    if values.dtype.itemsize == 1:
+        return np.divide(values.view(np.uint8), 255, dtype=np.float32)
+    # Predicted colours overshoot either end by a little, or in a few places.
+    if np.count_nonzero(values < -0.1) > values.size / 4:
+        raise InputError("colour out of range: many values are negative, as normals are; export them from 0 to 1")
     top = np.max(values, initial=0, where=np.isfinite(values))
-    # Predicted colours overshoot 1 by a little.
-    if top < 2:
+    if top < 2 and values.dtype.kind == "f":
         return values
+    # Wider types are often declared for plain bytes; true 16-bit colour that dark would be black throughout.
+    if top > 255 and values.dtype == np.uint16:
+        return np.divide(values, 65535, dtype=np.float32)
     if top > 256 or (top < 32 and (values[np.isfinite(values)] % 1).any()):
         raise InputError(f"colour out of range: values reach {top:g}; export them from 0 to 1 or from 0 to 255")
     return values / 255
@@ -113,6 +120,8 @@ def assemble(parts: Sequence[Part], sha256: str) -> Mesh:
     if not parts:
         raise InputError("has no triangles; points, lines and empty scenes cannot be scored as a mesh")
     limits.within_limit(sum(len(part.faces) for part in parts), limits.FACES, "faces")
+    if (reach := max(np.abs(part.vertices).max(initial=0) for part in parts)) > limits.COORDINATE:
+        raise InputError(f"too large: a coordinate is {reach:.3g}, and the limit is {limits.COORDINATE:g}; mend it")
     if not any(map(_has_area, parts)):
         raise InputError("has zero area: every triangle is a point or a line; generate or export it again")
     flags = {}

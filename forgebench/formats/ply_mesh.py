@@ -10,6 +10,7 @@ from forgebench.formats.polygons import groups, split_vertices, triangulate
 from forgebench.formats.side_files import SideFiles
 
 _COLOUR_NAMES = ("red green blue", "diffuse_red diffuse_green diffuse_blue", "r g b")
+_OTHER_COLOUR_NAMES = ("red", "rgb", "rgba", "color", "colour")
 _UV_NAMES = ("s t", "u v", "texture_u texture_v", "texture_s texture_t")
 
 
@@ -36,10 +37,13 @@ def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
     for number, rows in groups(_texture_numbers(face, len(header.texture_files), len(polygons.lengths))[owners]):
         texture = None if number < 0 else _texture(header.texture_files[number], side_files, images)
         faces, source = all_faces[rows], np.s_[:]
-        by_corner = {}
+        by_corner, factor = {}, None
         if texture and corner_uv is not None:
             by_corner["uv"] = corner_uv[triangles[rows].ravel()]
-        if face_colours is not None:
+        if face_colours is not None and texture and _is_uniform(face_colours[owners[rows]]):
+            # MeshLab keeps a material's Kd here, so the rule for a grey factor must reach it.
+            factor = face_colours[owners[rows][0]].tolist()
+        elif face_colours is not None:
             by_corner["colours"] = face_colours[np.repeat(owners[rows], 3)]
         if by_corner:
             keys = [column for values in by_corner.values() for column in values.T]
@@ -50,7 +54,7 @@ def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
         colours = by_corner.get("colours", None if vertex_colours is None else vertex_colours[source])
         # PLY's v = 0 is the bottom row.
         uv = uv * (1, -1) + (0, 1) if texture and uv is not None else None
-        parts.append(make_part(vertices[source], faces, uv, texture, colours=colours))
+        parts.append(make_part(vertices[source], faces, uv, texture, factor, colours))
     return parts
 
 
@@ -65,17 +69,9 @@ def _stacked(columns: Columns, *spellings: str) -> np.ndarray | None:
 
 def _colours(columns: Columns) -> np.ndarray | None:
     values = _stacked(columns, *_COLOUR_NAMES)
-    if values is None:
-        return None
-    if values.dtype.kind == "f":
-        return unit_colours(values)
-    if values.dtype.itemsize == 1:
-        return np.divide(values.view(np.uint8), 255, dtype=np.float32)
-    top = values.max(initial=0)
-    if top > 255 and values.dtype != np.uint16:
-        raise InputError(f"colour out of range: values reach {top}; export them as uchar, from 0 to 255")
-    # Wider types are often declared for plain bytes; true 16-bit colour this dark would be black throughout.
-    return np.divide(values, 65535 if top > 255 else 255, dtype=np.float32)
+    if values is None and (unread := [name for name in columns if name.lower() in _OTHER_COLOUR_NAMES]):
+        raise InputError(f"its colour property {unread[0]} is not read; export separate red, green and blue")
+    return None if values is None else unit_colours(values)
 
 
 def _choose_colours(elements: dict[str, Columns]) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -88,7 +84,9 @@ def _choose_colours(elements: dict[str, Columns]) -> tuple[np.ndarray | None, np
             chosen = palette[indices[:, 0].astype(np.intp)]
             return (chosen, None) if element == "vertex" else (None, chosen)
     # MeshLab writes both kinds, and fills the one that was never painted with a single colour.
-    if by_face is not None and (by_vertex is None or (_is_uniform(by_vertex) and not _is_uniform(by_face))):
+    if by_face is not None and (
+        by_vertex is None or (by_vertex == 1).all() or (_is_uniform(by_vertex) and not _is_uniform(by_face))
+    ):
         return None, by_face
     return by_vertex, None
 
