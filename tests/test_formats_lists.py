@@ -30,6 +30,9 @@ def saved(tmp_path):
         "cup_1,\n\ufeffcafé,\n",
         '"cup_1"\n"café"\n',
         "Object\ncup_1\ncafé\n",
+        "# one\n" * 9 + "object\ncup_1  # the large one\ncafé\n",
+        '# picked on Monday\n["cup_1", "café"]',
+        {"excluded": ["bowl"], "objects": ["cup_1", "café"]},
         "size;object\n3;cup_1\n;\n4;café\n",
         ["cup_1", "café"],
         {"cup_1": {"view_idx": [0]}, "café": {"view_idx": [1]}},
@@ -53,6 +56,8 @@ def test_object_lists_as_people_save_them(saved, content):
         'object,reason\ncup_1,"bad frame,\n3 cm"\n',
         {"cup_1": "bad frame, 3 cm"},
         {"bad frame, 3 cm": ["cup_1"]},
+        {"cup": False, "cup_1": "bad frame, 3 cm"},
+        {"objects": ["cup", "cup_1"], "excluded": {"cup_1": "bad frame, 3 cm"}},
         [{"name": "cup_1", "reason": "bad frame, 3 cm"}],
     ],
 )
@@ -82,6 +87,8 @@ def test_any_name_survives_an_exclusion_line(tmp_path_factory, name):
     [
         ("# nothing\n", "lists no objects"),
         ("cup_1, cup_2\n", "one name a line"),
+        ("cup_1,cup_2,not_on_disk\n", "one name a line"),
+        ({"excluded": ["cup_1"], "kept": ["cup_2"]}, "no list under 'objects'"),
         ("gt/cup_1\n", "without a folder"),
         ("cup_1\n".encode("utf-16"), "save it as UTF-8"),
         ('["cup_1",]', "not valid JSON"),
@@ -98,6 +105,7 @@ def test_a_bad_list_is_refused(saved, content, cause):
     [
         {"cup": [{"tag": "cam0", "vis": 0.5}]},
         {"cup": {"cam0": 0.5}},
+        '# from the cluster\n{"cup":\n  // occluded\n  {"cam0": 0.5}}',
         {"cup": {"views": [{"tag": "cam0", "visibility": "0.5"}]}},
         {"objects": {"cup": {"cam0": {"vis": 0.5}}}},
         [{"object": "cup", "tag": "cam0", "vis": 0.5}],
@@ -115,6 +123,7 @@ def test_index_shapes(saved, content):
         ({"cup": [{"tag": "cam0", "vis": float("nan")}]}, "vis nan"),
         ({"cup": [{"tag": "cam0", "vis": 0.1}, {"tag": "cam0", "vis": 0.9}]}, "listed twice"),
         ('{"cup": ["cam0"], "cup": ["cam1"]}', "two different entries"),
+        ("cup,cam0,0.5\n", '"tag": "cam00"'),
         ({"cup": [3]}, '"tag": "cam00"'),
     ],
 )

@@ -4,16 +4,19 @@ import csv
 import math
 import re
 from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.formats.files import PathLike, canonical, naming, parse_json, read_json, read_text
+from forgebench.formats.files import PathLike, canonical, naming, parse_json, read_text
 
 LIST_SHAPES = 'expected a name on each line, or JSON: ["NAME", ...], [{"object": "NAME"}, ...] or {"NAME": ..., ...}'
 
 _NAME_KEYS = ("object", "obj", "name", "object_name", "obj_name", "object_id", "obj_id", "uid", "id")
-_LIST_KEYS = ("selections", "selection", "objects", "items", "excluded", "excluded_objects")
+_OBJECT_KEYS = ("selections", "selection", "objects", "items")
+_EXCLUSION_KEYS = ("excluded", "excluded_objects", *_OBJECT_KEYS)
+_COMMENT_LINE = re.compile(r"^[ \t\ufeff]*(?:#|//).*", re.MULTILINE)
 _LINES_ABOVE_HEADER = 6
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _INDEX_SHAPE = 'expected {"OBJECT": [{"tag": "cam00", "vis": 0.81}, ...], ...}'
@@ -21,7 +24,7 @@ _INDEX_SHAPE = 'expected {"OBJECT": [{"tag": "cam00", "vis": 0.81}, ...], ...}'
 
 def read_object_list(path: PathLike, known: Collection[str] = ()) -> list[str]:
     """Names in the file's order, each once. `known` names settle where a name with spaces ends."""
-    names = list(_read_entries(path, known))
+    names = list(_read_entries(path, known, _OBJECT_KEYS))
     if not names:
         raise InputError(f"{path}: lists no objects; write one name a line")
     return names
@@ -29,7 +32,8 @@ def read_object_list(path: PathLike, known: Collection[str] = ()) -> list[str]:
 
 def read_exclusions(path: PathLike, known: Collection[str] = ()) -> dict[str, str]:
     """Each name's reason. Pass the dataset's names as `known`: they settle where a name with spaces ends."""
-    return {name: reason or f"listed in {Path(path).name}" for name, reason in _read_entries(path, known).items()}
+    entries = _read_entries(path, known, _EXCLUSION_KEYS)
+    return {name: reason or f"listed in {Path(path).name}" for name, reason in entries.items()}
 
 
 def exclusion_line(name: str, reason: str) -> str:
@@ -39,23 +43,24 @@ def exclusion_line(name: str, reason: str) -> str:
     return f"{name if plain else quoted}\t{' '.join(reason.split())}"
 
 
-def _read_entries(path: PathLike, known: Collection[str]) -> dict[str, str]:
-    text, suffix, names = canonical(read_text(path)), Path(path).suffix.lower(), set(known)
+def _uncommented(path: PathLike) -> str:
+    return _COMMENT_LINE.sub("", canonical(read_text(path)))
+
+
+def _read_entries(path: PathLike, known: Collection[str], list_keys: tuple[str, ...]) -> dict[str, str]:
+    text, suffix, names = _uncommented(path), Path(path).suffix.lower(), set(known)
     entries: dict[str, str] = {}
     with naming(path):
         if suffix == ".json" or re.match(r'\s*(\[\s*["{]|\{\s*")', text):
-            listed = _json_entries(parse_json(text), names)
+            listed = _json_entries(parse_json(text), names, list_keys)
         else:
             # Joining two files leaves the second one's byte order mark at the start of a line.
             lines = [line.lstrip("\ufeff") for line in re.split("(?<=\n)", text)]
-            lines = [line for line in lines if not line.strip().startswith(("#", "sep=", "```"))]
+            lines = [line for line in lines if not line.strip().startswith(("sep=", "```"))]
             table = _table_entries(lines, names)
             listed = _line_entries(lines, names) if table is None else table
         for name, reason in listed:
             name = _checked_name(name)
-            words = re.findall(r"[^\s,;]+", reason)
-            if words and names.issuperset(words):
-                raise InputError(f"{name} and {words[0]} are on one line; write one name a line")
             entries[name] = entries.get(name) or " ".join(reason.split())
     return entries
 
@@ -68,7 +73,9 @@ def _checked_name(name: Any) -> str:
 
 def _table_entries(lines: list[str], known: set[str]) -> list[tuple[Any, str]] | None:
     """The rows under a spreadsheet's header, whatever its columns' order. None if there is no header."""
-    for start, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
+    filled = (start for start, line in enumerate(lines) if line.strip())
+    for start in islice(filled, _LINES_ABOVE_HEADER):
+        line = lines[start]
         cells = [cell.strip().strip('"') for cell in re.split("[\t,;]", line)]
         if known.intersection([*cells, *line.split()]):
             break
@@ -77,6 +84,8 @@ def _table_entries(lines: list[str], known: set[str]) -> list[tuple[Any, str]] |
         # Below the first line, only a full header tells a table under a title from an object called `name`.
         if heading is None or ("reason" not in header and any(map(str.strip, lines[:start]))):
             continue
+        if len(header) == 1:
+            return _line_entries(lines[start + 1 :], known)
         delimiter = max("\t;,", key=line.count)
         try:
             rows = [row for row in csv.reader(lines[start + 1 :], delimiter=delimiter) if "".join(row).strip()]
@@ -92,6 +101,12 @@ def _line_entries(lines: list[str], known: set[str]) -> list[tuple[Any, str]]:
     for line in filter(None, (line.strip().strip(",;") for line in lines)):
         name, rest = _split_line(line, known)
         reason = rest.lstrip(",;:#-–— \t").strip()
+        # Taking further names for a reason would shrink the list in silence.
+        words = re.findall(r"[^\s,;]+", re.split(r"\s#", rest)[0])
+        if (others := [word for word in words if word in known]) and (
+            words[0] in known or len(others) > len(words) / 2
+        ):
+            raise InputError(f"{name} and {others[0]} are on one line; write one name a line")
         entries.append((name, quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(reason)) else reason))
     return entries
 
@@ -107,15 +122,19 @@ def _split_line(line: str, known: set[str]) -> tuple[str, str]:
     return line[:end], line[end:]
 
 
-def _json_entries(data: Any, known: set[str]) -> list[tuple[Any, str]]:
+def _json_entries(data: Any, known: set[str], list_keys: tuple[str, ...]) -> list[tuple[Any, str]]:
     if isinstance(data, dict):
-        data = next((data[key] for key in _LIST_KEYS if isinstance(data.get(key), list | dict)), data)
+        data = next((data[key] for key in list_keys if isinstance(data.get(key), list | dict)), data)
     if isinstance(data, list):
         return [(_named(item), _reason(item)) if isinstance(item, dict) else (item, "") for item in data]
     if not isinstance(data, dict):
         raise InputError(LIST_SHAPES)
     entries: list[tuple[Any, str]] = []
     for key, value in data.items():
+        if value is False:
+            continue
+        if key in _EXCLUSION_KEYS and key not in known:
+            raise InputError(f"has {key!r}, but no list under 'objects'; {LIST_SHAPES}")
         # {"frame_offset": ["cup_001", ...]} groups names under their reason.
         is_group = key not in known and isinstance(value, list) and known.intersection(map(str, value))
         entries += [(name, key) for name in value] if is_group else [(key, _reason(value))]
@@ -136,10 +155,12 @@ def _reason(value: Any) -> str:
 
 def read_heldout_index(path: PathLike) -> dict[str, dict[str, float | None]]:
     """Each object's held-out views as tag → visibility, which is None where the index gives none."""
-    data = read_json(path)
+    text = _uncommented(path)
     index: dict[str, dict[str, float | None]] = {}
     with naming(path):
-        for name, views in _index_entries(data):
+        if not text.lstrip().startswith(("{", "[")):
+            raise InputError(f"is not JSON; {_INDEX_SHAPE}")
+        for name, views in _index_entries(parse_json(text)):
             listed = index.setdefault(_checked_name(name), {})
             with naming(name):
                 for tag, vis in _index_views(views):
