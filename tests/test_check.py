@@ -86,13 +86,14 @@ def test_broken_and_repeated_cameras(forge, copy):
     change_camera(
         root / "exp/renders/scissors_001_back.npz", lambda camera: camera.update(c2w_cv=camera["c2w_cv"] @ opengl)
     )
+    change_camera(root / "exp/renders/scissors_001_side.npz", lambda camera: camera.update(fx=1e9, fy=1e9))
     for kind, suffix in (("inputs", "png"), ("renders", "npz")):
         shutil.copyfile(
             root / f"exp/{kind}/soup_can_002_back.{suffix}", root / f"heldout/{kind}/soup_can_002_cam02.{suffix}"
         )
     assert faults(forge, "fb") == {
         "power_drill_000": {("broken_camera", "side")},
-        "scissors_001": {("broken_camera", "back")},
+        "scissors_001": {("broken_camera", "back"), ("broken_camera", "side")},
         "soup_can_002": {("repeated_camera", "cam02")},
     }
 
@@ -101,6 +102,7 @@ def test_files_missing_before_or_after_the_import_and_bad_masks(forge, copy):
     root = copy("omni")
     (root / "exp/inputs/banana_000_top.png").unlink()
     change_alpha(root / "exp/inputs/banana_000_side.png", lambda alpha: alpha.fill(0))
+    Image.new("RGBA", (8, 8), (0, 0, 0, 255)).save(root / "exp/inputs/coffee_can_001_side.png")
     opaque = root / "exp/inputs/banana_000_back.png"
     Image.open(opaque).convert("RGB").save(opaque)
     add(forge, root)
@@ -108,7 +110,7 @@ def test_files_missing_before_or_after_the_import_and_bad_masks(forge, copy):
     (root / "exp/gt/coffee_can_001/canon.glb").write_bytes(b"glTF")
     assert faults(forge, "omni") == {
         "banana_000": {("missing_file", "top"), ("bad_mask", "side"), ("bad_mask", "back")},
-        "coffee_can_001": {("missing_file", "top2"), ("unreadable_file", None)},
+        "coffee_can_001": {("missing_file", "top2"), ("unreadable_file", None), ("bad_mask", "side")},
     }
 
 

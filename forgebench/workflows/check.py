@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from forgebench.errors import InputError
 from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.pixel_metrics import WINDOW
 from forgebench.evaluator.render import render_views
 from forgebench.formats.mesh import Mesh, Part
 from forgebench.formats.meshes import read_mesh
-from forgebench.formats.photos import read_photo
+from forgebench.formats.photos import photo_size, read_photo
 from forgebench.jobs import Camera
 from forgebench.protocol import BENCHMARKS, Protocol
 from forgebench.registry.inputs import ObjectInputs, ViewInputs
@@ -127,15 +128,16 @@ def _load_view(inputs: ViewInputs, protocol: Protocol, loaded: _Loaded) -> None:
         loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: its mask is empty"))
     if not inputs.has_alpha and inputs.selected and protocol.masked:
         loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: has no alpha to mask with"))
-    if loaded.gt and inputs.has_alpha and inputs.mask_px:
-        try:
+    try:
+        if inputs.selected and "ssim" in protocol.metrics and min(photo_size(view.photo.path)) < WINDOW:
+            loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: is under {WINDOW} px on a side"))
+        if loaded.gt and inputs.has_alpha and inputs.mask_px:
             alpha = read_photo(view.photo.path).pixels[..., 3].copy()
-        except InputError as error:
-            loaded.findings.append(_file_finding(view.tag, paths, str(error)))
-            return
-        # Where nothing is masked, a photo may be opaque throughout, and then says nothing of the outline.
-        if protocol.masked or alpha.min() < 255:
-            loaded.alphas[view.tag] = alpha
+            # Where nothing is masked, a photo may be opaque throughout, and then says nothing of the outline.
+            if protocol.masked or alpha.min() < 255:
+                loaded.alphas[view.tag] = alpha
+    except InputError as error:
+        loaded.findings.append(_file_finding(view.tag, paths, str(error)))
 
 
 def _file_finding(tag: str | None, paths: list[str], problem: str) -> Finding:

@@ -11,6 +11,7 @@ from forgebench.jobs import Camera
 # As a share of the camera's distance from the origin: about a pixel's worth of parallax.
 _SAME_PLACE = 1e-3
 _SAME_DIRECTION = math.cos(math.radians(1))
+_MOST_FRAMES_WIDE = 20
 
 
 def centre(camera: Camera) -> np.ndarray:
@@ -30,6 +31,10 @@ def degeneracy(camera: Camera, low: np.ndarray, high: np.ndarray) -> str | None:
         return f"the camera, at ({', '.join(f'{value:.3g}' for value in eye)}), is inside the GT's box"
     if np.maximum((low - eye) * forward(camera), (high - eye) * forward(camera)).sum() <= 0:
         return "the GT is behind the camera; c2w_cv is camera-to-world, with z forward"
+    extent, distance = float((high - low).max()), float(np.linalg.norm((low + high) / 2 - eye))
+    for focal in (camera.fx, camera.fy):
+        if not 1 <= (width := focal * extent / distance) <= _MOST_FRAMES_WIDE * max(camera.frame):
+            return f"a focal length of {focal:.4g}, {distance:.3g} units away, makes the GT {width:.3g} pixels wide"
     return None
 
 
