@@ -174,11 +174,11 @@ def test_placement_defaults_to_the_methods_own(forge, registry):
         (lambda root: (root / "exp/gt/mug/canon.glb").unlink(), "canon.glb: the GT mesh is missing"),
     ],
 )
-def test_an_object_with_a_bad_file_is_refused_by_name_and_stays_expected(forge, registry, tmp_path, spoil, cause):
+def test_an_object_with_a_bad_file_is_named_and_stays_expected_as_a_failure(forge, registry, tmp_path, spoil, cause):
     root = tmp_path / "spoilt"
     options = [word for key, path in make_dataset(root).items() for word in (f"--{key.replace('_', '-')}", path)]
     spoil(root)
-    assert cause in forge("add", "dataset", "new", *options, code=2).err
+    assert cause in forge("add", "dataset", "new", *options).err
     forge("add", "meshes", "new", "4v", "a", "a")
     drain(registry)
     cell = cells(forge, "new")["a"]
@@ -198,7 +198,7 @@ def test_a_study_sets_flags_labels_row_order_and_cells_and_can_be_repeated(forge
     assert "min_vis=0.6" in before and "antialias=off" in before and "forge generate fb 1v mine" in before
     listed = list_cells(registry, "fb", "4v")
     assert [(cell.label, cell.source) for cell in listed] == [
-        ("Mine (ours)", ""),
+        ("Mine (ours)", "none"),
         ("Cupid", "align"),
         ("gt", "GT mesh"),
         ("a", "none"),

@@ -89,7 +89,6 @@ def test_a_migration_backs_up_first_and_a_rebuilt_table_cascades_nothing(registr
         db.execute("INSERT INTO artifact_image VALUES (1, 'tag', 1)")
     before = dump(registry.path)
     next_revision(
-        "op.execute('PRAGMA legacy_alter_table = ON')",
         "with op.batch_alter_table('artifact', recreate='always') as batch:",
         "    batch.add_column(sa.Column('extra', sa.Integer()))",
     )

@@ -116,7 +116,7 @@ def _print_added(datasets: "list[AddedDataset]", cells: "list[AddedMeshes]", set
         print(plain(line))
     for note in chain(*[each.notes for each in datasets], *[each.notes for each in cells]):
         say(f"note: {plain(note)}")
-    if refusals := [added.refusal(each) for each in datasets if each.problems]:
-        raise InputError("\n".join(refusals))
+    for warning in (added.warning(each) for each in datasets if each.problems):
+        say(f"warning: {warning}")
     if any(cell.n_changed for cell in cells):
         say(f"next: {command('claim', *set_options(settings or ()))}")

@@ -23,6 +23,8 @@ def upgrade(db: sqlite3.Connection) -> None:
     # The caller alone ends the transaction and closes the connection.
     for ending in ("do_commit", "do_rollback", "do_close"):
         setattr(engine.dialect, ending, lambda _connection: None)
+    # Otherwise SQLite refuses the renaming step of a table's rebuild, for as long as a view names that table.
+    db.execute("PRAGMA legacy_alter_table = ON")
     config = Config()
     config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
     with engine.connect() as connection:

@@ -73,7 +73,7 @@ class Cell:
         if self.run is None:
             return ""
         placement = "GT mesh" if self.run.pred_is_gt else self.run.placed_by or self.run.placement
-        return f"{placement}; {self.run.note}" if self.run.note else placement
+        return "; ".join(filter(None, [placement, self.run.note, "topped up" * (len(self.run.folders) > 1)]))
 
     @property
     def words(self) -> str:

@@ -10,8 +10,10 @@ from forgebench.formats.layout import find_dataset
 from forgebench.formats.lists import read_exclusions
 from forgebench.formats.predictions import near_matches
 from forgebench.protocol import ORBIT_TAGS, PROTOCOLS, Protocol
+from forgebench.registry.artifacts import follow_gt
 from forgebench.registry.catalog import (
     Dataset,
+    counted,
     known_protocol_id,
     listing,
     object_ids,
@@ -22,8 +24,8 @@ from forgebench.registry.database import Db, Registry, find_or_insert, update
 from forgebench.registry.exclusions import exclude_objects
 from forgebench.registry.files import FileRecord, examine, known_files, store_files
 from forgebench.registry.planning import plan
-from forgebench.registry.runs import check_name, follow_gt
-from forgebench.registry.view_import import ViewRecord, read_views, store_views, stored_views
+from forgebench.registry.runs import check_name
+from forgebench.registry.view_import import ViewRecord, read_views, stays_behind, store_views, stored_views
 from forgebench.registry.views import DatasetSummary, ObjectRow, no_novel_views, select_views, summarise
 
 _ORBIT_POSITION = 1_000_000  # after any photographed view
@@ -77,6 +79,10 @@ def add_dataset(
     found = _find_scenes(sources) if chosen.name == "nerf" else _find_objects(sources, chosen)
     notes = found.notes + _kept_notes(name, found, [row.name for row in before], stored)
     exclusions = _exclusions(exclude, {*found.gts, *(row.name for row in before)}, notes) if exclude else {}
+    if kept := [row.name for row in before if exclude and row.exclusion is not None and row.name not in exclusions]:
+        notes.append(
+            f"still excluded, though {exclude} does not list them: {listing(kept)}; see `forge exclude --undo`"
+        )
 
     kinds = {path: "plain" for view in found.views for path in view.paths}
     kinds |= {path: "mesh" for path in found.gts.values() if path}
@@ -85,6 +91,8 @@ def add_dataset(
     files = examine(kinds, known)
     gts = _gts_to_store(found, files, before, notes)
     views = read_views(found.views, files, stored)
+    if stayed := [" ".join(view[:2]) for view in found.views if stays_behind(view, files, stored)]:
+        notes.append(f"no photo or camera at the new place for {listing(stayed)}; the earlier files stay registered")
 
     with registry.writing() as db:
         row = {"protocol": chosen.name, "settings": json.dumps(chosen.settings), "sources": json.dumps(sources)}
@@ -102,6 +110,11 @@ def add_dataset(
         if chosen.view_metrics and not any(row.novel for row in rows):
             raise InputError(no_novel_views(dataset, chosen))
         _replan(db, dataset, old)
+    selected = {(row.name, view.tag) for row in rows for view in row.novel}
+    if lost := [
+        f"{row.name} {view.tag}" for row in before for view in row.novel if (row.name, view.tag) not in selected
+    ]:
+        notes.append(f"{counted(len(lost), 'NV view')} no longer selected: {listing(lost)}")
     summary, problems = summarise(dataset, chosen, rows), _problems(rows, files, found, notes)
     return AddedDataset(dataset, summary, problems, notes + [f"{name}: {each}" for each in summary.departures])
 

@@ -100,13 +100,15 @@ def store_files(db: Db, dataset_id: int, records: Mapping[str, FileRecord]) -> d
     return dict(db.execute(query, (dataset_id, as_list(records))))
 
 
-def _is_due(record: FileRecord) -> bool:
-    if looks_changed(record.path, record.stamp, record.side_files):
-        return True
+def gained_side_files(record: FileRecord) -> bool:
+    """A material or texture that arrives after its mesh changes no stamp."""
     if record.kind != "mesh" or record.path.lower().endswith(_SELF_CONTAINED):
         return False
-    # A material or texture that arrives after its mesh changes no stamp.
     return not set(map(str, mesh_files(record.path)[1:])) <= set(json.loads(record.side_files or "[]"))
+
+
+def _is_due(record: FileRecord) -> bool:
+    return looks_changed(record.path, record.stamp, record.side_files) or gained_side_files(record)
 
 
 def _read(record: FileRecord) -> FileRecord:

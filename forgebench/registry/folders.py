@@ -37,9 +37,7 @@ class Supplied:
 @dataclass
 class Contents:
     supplied: dict[str, Supplied] = field(default_factory=dict)
-    refusals: list[str] = field(
-        default_factory=list
-    )  # about objects that were left out, since it is unclear what is meant
+    refusals: list[str] = field(default_factory=list)  # of objects left out, since it is unclear what is meant
     notes: list[str] = field(default_factory=list)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.jobs import Failed
+from forgebench.registry.artifacts import examine_supplied, store_artifacts
 from forgebench.registry.catalog import Cell, read_cells
 from forgebench.registry.database import Db, Registry, as_list, update
 from forgebench.registry.folders import Supplied
@@ -14,7 +15,6 @@ from forgebench.registry.leases import Worker, holds
 from forgebench.registry.outcomes import Claim
 from forgebench.registry.planning import add_jobs, plan
 from forgebench.registry.recovery import live_workers
-from forgebench.registry.runs import examine_supplied, store_artifacts
 
 _SUPPLIED = "SELECT object_id FROM artifact WHERE run_id = :run"
 

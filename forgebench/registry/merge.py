@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 
 from forgebench.errors import InputError
+from forgebench.registry.artifacts import adopt_scores, artifact_hashes, follow_gt
 from forgebench.registry.catalog import Cell, Dataset, Run, listing, read_cells, read_datasets
 from forgebench.registry.cells import current_cells
 from forgebench.registry.database import Db, Registry, find_or_insert, insert, put
 from forgebench.registry.history import cell_conflicts
 from forgebench.registry.merge_scores import CellMerge, Link, rows_of
 from forgebench.registry.planning import plan
-from forgebench.registry.runs import adopt_scores, artifact_hashes, follow_gt, insert_run
+from forgebench.registry.runs import insert_run
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,9 @@ def _merge_dataset(link: Link, theirs: Dataset) -> None:
         if own and (own["exclusion"] is None) != (row["exclusion"] is None):
             found["are excluded on one side only"].append(row["name"])
     for finding, names in found.items():
-        stands = "" if finding == "are new here" else "; this registry's version stands"
-        link.notes += [f"objects of {theirs.name} in {link.name} that {finding}: {listing(names)}{stands}"] * bool(
-            names
-        )
+        if names:
+            stands = "" if finding == "are new here" else "; this registry's version stands"
+            link.notes.append(f"objects of {theirs.name} in {link.name} that {finding}: {listing(names)}{stands}")
 
 
 def _merge_views(link: Link, their_object: int, is_new: bool) -> bool:
@@ -126,6 +126,8 @@ def _merge_run(merge: CellMerge, cell: Cell, run: Run) -> None:
         # A mesh that was scored here and is no longer in the cell was dropped on purpose.
         extra = {key for key in their_hashes.keys() - shared if (key, their_hashes[key]) not in merge.scored_here}
         return _copy_artifacts(link, run, ours, extra if not run.pred_is_gt else set(), joining=True)
+    if not our_hashes and not ours.driver:
+        return _take_run(link, cell, run)
     judged = differing or our_hashes.keys() | their_hashes.keys()
     their_time = max([merge.scored_there.get((key, their_hashes.get(key)), 0) for key in judged], default=0)
     our_time = max([merge.scored_here.get((key, our_hashes.get(key)), ours.created) for key in judged], default=0)

@@ -17,6 +17,7 @@ from forgebench.registry.catalog import (
 from forgebench.registry.cells import by_dataset, current_cells
 from forgebench.registry.database import IN_LIST, Db, Registry, as_list
 from forgebench.registry.planning import AFRESH, plan
+from forgebench.registry.refresh import notice_side_files
 from forgebench.registry.runs import scan_folders
 
 
@@ -36,6 +37,7 @@ def queue_work(
     for cell in cells if scan else ():
         scan_folders(registry, cell)
     for group in by_dataset(cells):
+        notice_side_files(registry, group[0].dataset)
         with registry.writing() as db:
             # A variant that this machine turns out unable to run must not stop the next plain `forge claim`.
             plan(db, list_cells(registry, group[0].dataset.name), settings, standing=not settings)

@@ -1,13 +1,20 @@
 """Noticing that a registered file has changed on disk."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from forgebench.protocol import Protocol
-from forgebench.registry.catalog import Cell, Dataset, Run, object_ids, read_cells
-from forgebench.registry.database import Db, Registry, as_list
-from forgebench.registry.files import changed_paths, examine, known_files, stamp_of, store_files
-from forgebench.registry.gate import read_artifacts
+from forgebench.registry.artifacts import drop_leftovers
+from forgebench.registry.catalog import Cell, Dataset, object_ids, read_cells
+from forgebench.registry.database import Registry, as_list
+from forgebench.registry.files import (
+    FileRecord,
+    changed_paths,
+    examine,
+    gained_side_files,
+    known_files,
+    stamp_of,
+    store_files,
+)
 from forgebench.registry.planning import plan
 from forgebench.registry.view_import import read_views, store_views, stored_views
 from forgebench.registry.views import view_kinds
@@ -50,6 +57,20 @@ def notice_changes(registry: Registry, dataset: Dataset, cells: Sequence[Cell], 
         _register(registry, dataset, changed, trust_stamps=True)
 
 
+def notice_side_files(registry: Registry, dataset: Dataset) -> None:
+    """A texture that arrives after its mesh changes no stamp, and may be all that a failed job lacked."""
+    with registry.reading() as db:
+        rows = db.execute(
+            """SELECT DISTINCT path, kind, sha256, stamp, side_files FROM job
+               JOIN object ON object.id = job.object_id JOIN artifact ON artifact.object_id = job.object_id
+               AND run_id = (SELECT max(id) FROM run WHERE cell_id = job.cell_id)
+               JOIN file ON file.id IN (file_id, gt_id) WHERE state = 'failed' AND object.dataset_id = ?""",
+            (dataset.id,),
+        ).fetchall()
+    if completed := {row[0] for row in rows if gained_side_files(FileRecord(*row))}:
+        _register(registry, dataset, completed, trust_stamps=True)
+
+
 def reexamine(registry: Registry, cell: Cell, object_id: int) -> None:
     """A worker read other bytes than the registered ones, so hash the object's files whatever their stamps say."""
     assert cell.run
@@ -73,37 +94,9 @@ def _register(registry: Registry, dataset: Dataset, paths: set[str], trust_stamp
     }
     files = examine({path: old.kind for path, old in known.items()}, known)
     changed_views = read_views(views, files, stored)
-    rewritten = {path for path, new in files.items() if new.sha256 != before[path].sha256}
     with registry.writing() as db:
+        rewritten = drop_leftovers(db, dataset, files)
         file_ids = store_files(db, dataset.id, files)
         store_views(db, object_ids(db, dataset), file_ids, changed_views)
         if rewritten or changed_views:
-            cells = [cell for cell in read_cells(db) if cell.dataset.id == dataset.id]
-            _drop_leftovers(db, cells, rewritten)
-            plan(db, cells)
-
-
-def _drop_leftovers(db: Db, cells: Iterable[Cell], rewritten: set[str]) -> None:
-    """A folder that was emptied and filled again is a new set: files that did not come back do not complete it."""
-    for run in (cell.run for cell in cells if cell.run and not cell.run.pred_is_gt):
-        artifacts = read_artifacts(db, run)
-        if any(artifact.path in rewritten for artifact in artifacts.values()):
-            drop_absent(db, run, keep=[key for key, artifact in artifacts.items() if stamp_of(artifact.path)])
-        for artifact in artifacts.values():
-            if any(image.path in rewritten for _, image in artifact.images):
-                gone = [(artifact.id, tag) for tag, image in artifact.images if not stamp_of(image.path)]
-                db.executemany("DELETE FROM artifact_image WHERE artifact_id = ? AND tag = ?", gone)
-
-
-def drop_absent(db: Db, run: Run, keep: Iterable[int]) -> None:
-    """Drop every object but those in `keep` whose folder is there to show that the file is gone.
-
-    A top-up folder that is not mounted, or a file on the server that a merge came from, is merely absent.
-    """
-    present, kept = [folder for folder in run.folders if stamp_of(folder)], set(keep)
-    gone = [
-        (artifact.id,)
-        for key, artifact in read_artifacts(db, run).items()
-        if key not in kept and any(Path(artifact.path).is_relative_to(folder) for folder in present)
-    ]
-    db.executemany("DELETE FROM artifact WHERE id = ?", gone)
+            plan(db, [cell for cell in read_cells(db) if cell.dataset.id == dataset.id])

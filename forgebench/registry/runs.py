@@ -9,13 +9,21 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.protocol import INPUT_TAGS, PLACEMENTS
+from forgebench.registry.artifacts import (
+    adopt_scores,
+    artifact_hashes,
+    drop_absent,
+    examine_supplied,
+    follow_gt,
+    hand_over_merged,
+    has_moved,
+    store_artifacts,
+)
 from forgebench.registry.catalog import Cell, Dataset, Run, counted, get_dataset, object_ids, read_cells
 from forgebench.registry.database import Db, Registry, as_list, find_or_insert, insert, update
-from forgebench.registry.files import FileRecord, examine, known_files, store_files
+from forgebench.registry.files import FileRecord
 from forgebench.registry.folders import Contents, Supplied, read_folder, scene_photos
-from forgebench.registry.gate import read_artifacts
 from forgebench.registry.planning import plan
-from forgebench.registry.refresh import drop_absent
 
 ALPHAS = ("straight", "premultiplied")
 
@@ -92,8 +100,12 @@ def add_meshes(
     settings: Sequence[str] = (),
     label: str | None = None,
     default_placement: str = "none",
+    awaited: bool = False,
 ) -> AddedMeshes:
-    """Register a folder of predictions, or with no folder the GT itself, and queue its work under `settings`."""
+    """Register a folder of predictions, or with no folder the GT itself, and queue its work under `settings`.
+
+    An `awaited` folder need not exist yet. The same bytes in another folder are the same run, moved.
+    """
     chosen = get_dataset(registry, dataset)
     _check_setting(chosen, setting)
     split = chosen.variant(settings).split if chosen.is_nerf else None
@@ -101,27 +113,28 @@ def add_meshes(
         cells = {(cell.dataset.id, cell.setting, cell.method): cell.run for cell in read_cells(db)}
     old = cells.get((chosen.id, setting, method))
     folders = (str(Path(folder).expanduser().resolve()),) if folder else ()
-    if folders and not Path(folders[0]).exists():
+    if folders and not awaited and not Path(folders[0]).exists():
         raise InputError(f"{folders[0]}: no such folder; give the one that holds a mesh for each object")
     if top_up and (old is None or old.pred_is_gt or not folders):
         raise InputError("--top-up adds a folder to a cell that has one already; register the first without it")
     if placement and placed_by:
         raise InputError("--placed-by is for meshes that are placed already; give it or --place, not both")
 
-    run = Run(0, folders, default_placement if folders else "none", None, None, None, split, None, time.time())
-    if old and (top_up or (set(folders) <= set(old.folders) and bool(folders) == bool(old.folders))):
-        run = replace(old, folders=tuple(dict.fromkeys(old.folders + folders)))
+    def with_options(run: Run) -> Run:
+        if placement or placed_by:
+            run = replace(run, placement=placement or "none", placed_by=placed_by)
         if any(setting.partition("=")[0].strip() == "split" for setting in settings):
             run = replace(run, split=split)
-    if placement or placed_by:
-        run = replace(run, placement=placement or "none", placed_by=placed_by)
-    run = replace(run, alpha=alpha or run.alpha, note=run.note if note is None else note or None)
-    if old and run.id and run.treatment != old.treatment:
-        if top_up:
-            raise InputError("--top-up keeps the run's placement, alpha and split; leave those options out")
-        run = replace(run, id=0, created=time.time())
-    _check_run(chosen, run)
+        run = replace(run, alpha=alpha or run.alpha, note=run.note if note is None else note or None)
+        _check_run(chosen, run)
+        return run
 
+    run = Run(0, folders, default_placement if folders else "none", None, None, None, split, None, time.time())
+    if old and (top_up or folders == old.folders[:1]):
+        run = replace(old, folders=tuple(dict.fromkeys(old.folders + folders)))
+    run = with_options(run)
+    if top_up and old and run.treatment != old.treatment:
+        raise InputError("--top-up keeps the run's placement, alpha and split; leave those options out")
     contents = _read_run(registry, chosen, run)
     if contents.refusals:
         raise InputError("\n".join(contents.refusals))
@@ -129,7 +142,12 @@ def add_meshes(
     with registry.writing() as db:
         cell = declare_cell(registry, dataset, setting, method, label)
         before = artifact_hashes(db, cell.run)
-        cell = _store_run(db, cell, run, contents.supplied, files)
+        supplied = _by_id(db, chosen, contents.supplied)
+        if old and not run.id and has_moved(db, old, supplied, files):
+            run = with_options(replace(old, id=0, folders=folders, split=split))
+        if old and run.treatment != old.treatment:
+            run = replace(run, id=0, created=time.time())
+        cell = _store_run(db, cell, run, supplied, files)
         after = artifact_hashes(db, cell.run)
         plan(db, [cell], settings)
     if dropped := len(before.keys() - after.keys()):
@@ -154,40 +172,7 @@ def scan_folders(registry: Registry, cell: Cell) -> None:
         files = examine_supplied(registry, cell.dataset, contents.supplied)
         with registry.writing() as db:
             if read_cells(db, [cell.id])[0].run == run:
-                _store_run(db, cell, run, contents.supplied, files)
-
-
-def examine_supplied(registry: Registry, dataset: Dataset, supplied: Mapping[str, Supplied]) -> dict[str, FileRecord]:
-    kinds = {path: kind for each in supplied.values() for path, kind in each.kinds.items()}
-    with registry.reading() as db:
-        known = known_files(db, dataset.id, kinds)
-    return examine(kinds, known)
-
-
-def store_artifacts(db: Db, cell: Cell, supplied: Mapping[int, Supplied], files: Mapping[str, FileRecord]) -> None:
-    assert cell.run
-    ids = store_files(db, cell.dataset.id, files)
-    db.executemany(
-        """INSERT INTO artifact (run_id, object_id, file_id, cams_id) VALUES (?, ?, ?, ?)
-           ON CONFLICT (run_id, object_id) DO UPDATE SET file_id = excluded.file_id, cams_id = excluded.cams_id""",
-        [(cell.run.id, key, ids.get(each.file or ""), ids.get(each.cams or "")) for key, each in supplied.items()],
-    )
-    if cell.dataset.is_nerf:
-        for object_id, each in supplied.items():
-            artifact_id = find_or_insert(db, "artifact", {"run_id": cell.run.id, "object_id": object_id})
-            db.execute("DELETE FROM artifact_image WHERE artifact_id = ?", (artifact_id,))
-            images = [(artifact_id, tag, ids[path]) for tag, path in each.images.items()]
-            db.executemany("INSERT INTO artifact_image (artifact_id, tag, file_id) VALUES (?, ?, ?)", images)
-
-
-def follow_gt(db: Db, cell: Cell) -> None:
-    """The ceiling's predictions are the GT files themselves."""
-    assert cell.run
-    db.execute(
-        """INSERT INTO artifact (run_id, object_id, file_id) SELECT ?, id, gt_id FROM object WHERE dataset_id = ?
-           ON CONFLICT (run_id, object_id) DO UPDATE SET file_id = excluded.file_id""",
-        (cell.run.id, cell.dataset.id),
-    )
+                _store_run(db, cell, run, _by_id(db, cell.dataset, contents.supplied), files)
 
 
 def insert_run(db: Db, cell_id: int, run: Run) -> Cell:
@@ -195,16 +180,6 @@ def insert_run(db: Db, cell_id: int, run: Run) -> Cell:
     insert(db, "run", **columns | {"cell_id": cell_id, "folders": as_list(run.folders)})
     db.execute("DELETE FROM job WHERE cell_id = ? AND protocol_id IS NULL", (cell_id,))
     return read_cells(db, [cell_id])[0]
-
-
-def adopt_scores(db: Db, cell: Cell) -> None:
-    """Scores of the same bytes belong to this run now, so a later overwrite shows as stale and not as new."""
-    assert cell.run
-    hashes = artifact_hashes(db, cell.run)
-    query = "SELECT id, object_id, prediction_sha256 FROM score WHERE cell_id = ? AND run_id IS NOT ?"
-    rows = db.execute(query, (cell.id, cell.run.id))
-    same = [(cell.run.id, key) for key, object_id, sha256 in rows if hashes.get(object_id) == sha256]
-    db.executemany("UPDATE score SET run_id = ? WHERE id = ?", same)
 
 
 _RUN_FILES = """
@@ -241,7 +216,7 @@ def _read_run(registry: Registry, dataset: Dataset, run: Run) -> Contents:
     contents = Contents()
     for folder in map(Path, run.folders):
         if not folder.exists():
-            contents.notes.append(f"{folder} is part of this run, but is absent; its scores stay valid")
+            contents.notes.append(f"{folder} does not exist; any scores of its files stay valid")
             continue
         found = read_folder(folder, names, photos, run.split, run.alpha)
         contents.supplied = found.supplied | contents.supplied
@@ -250,8 +225,13 @@ def _read_run(registry: Registry, dataset: Dataset, run: Run) -> Contents:
     return contents
 
 
-def _store_run(db: Db, cell: Cell, run: Run, supplied: Mapping[str, Supplied], files: Mapping[str, FileRecord]) -> Cell:
-    if cell.run and cell.run.id == run.id:
+def _by_id(db: Db, dataset: Dataset, supplied: Mapping[str, Supplied]) -> dict[int, Supplied]:
+    return {key: supplied[name] for name, key in object_ids(db, dataset, list(supplied)).items()}
+
+
+def _store_run(db: Db, cell: Cell, run: Run, supplied: Mapping[int, Supplied], files: Mapping[str, FileRecord]) -> Cell:
+    old = cell.run
+    if old and old.id == run.id:
         update(db, "run", run.id, folders=as_list(run.folders), note=run.note)
         cell = replace(cell, run=run)
     else:
@@ -260,12 +240,9 @@ def _store_run(db: Db, cell: Cell, run: Run, supplied: Mapping[str, Supplied], f
     if run.pred_is_gt:
         follow_gt(db, cell)
         return cell
-    ids = object_ids(db, cell.dataset, list(supplied))
-    drop_absent(db, cell.run, keep=ids.values())
-    store_artifacts(db, cell, {ids[name]: each for name, each in supplied.items()}, files)
+    if old and old.id != run.id and old.created == run.created:
+        hand_over_merged(db, old, cell.run)
+    drop_absent(db, cell.run, keep=supplied)
+    store_artifacts(db, cell, supplied, files)
     adopt_scores(db, cell)
     return cell
-
-
-def artifact_hashes(db: Db, run: Run | None) -> dict[int, str | None]:
-    return {key: artifact.sha256 for key, artifact in read_artifacts(db, run).items()} if run else {}

@@ -57,9 +57,8 @@ def read_views(
     for view in views:
         old = stored.get(view[:2])
         photo, camera = (files[path].sha256 for path in view.paths) if view.paths else (None, None)
-        lost = [path for path in view.paths if not files[path].sha256 and not stamp_of(path)]
-        if lost and old and old.photo_sha256 and old.camera_sha256:
-            continue  # absent from its new place, which leaves its scores valid
+        if stays_behind(view, files, stored):
+            continue
         if old and not old.problem and (old.photo_sha256, old.camera_sha256) == (photo, camera):
             known.append(ViewRecord._make(view[:_READ] + old[_READ:]))
         else:
@@ -67,6 +66,15 @@ def read_views(
             (due if view.paths else known).append(unread._replace(photo_sha256=photo, camera_sha256=camera))
     decoded = in_threads(partial(_decode, cache(_scene_cameras), stored), due)
     return [view for view in decoded + known if view != stored.get(view[:2])]
+
+
+def stays_behind(
+    view: ViewRecord, files: Mapping[str, FileRecord], stored: Mapping[tuple[str, str], ViewRecord]
+) -> bool:
+    """Whether a view that was read before is absent from its new place, which leaves its scores valid."""
+    old = stored.get(view[:2])
+    lost = any(not files[path].sha256 and not stamp_of(path) for path in view.paths)
+    return bool(lost and old and old.photo_sha256 and old.camera_sha256)
 
 
 def store_views(

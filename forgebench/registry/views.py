@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from forgebench.jobs import Camera, Source, View
-from forgebench.protocol import BENCHMARKS, INPUT_TAGS, Protocol
+from forgebench.protocol import BENCHMARKS, INPUT_TAGS, SAVED_TAGS, Protocol
 from forgebench.registry.catalog import Dataset
 from forgebench.registry.database import IN_LIST, Db, as_list
 
@@ -54,7 +54,7 @@ class DatasetSummary:
     n_objects: int
     n_excluded: int
     n_nv_views: int
-    departures: list[str]  # from the published benchmark
+    departures: list[str]  # from the published benchmark, or from what the flags promise
 
 
 def digest(*parts: object) -> str:
@@ -133,6 +133,8 @@ def summarise(dataset: Dataset, protocol: Protocol, objects: Collection[ObjectRo
         ]
         if protocol.name != dataset.name:
             departures.append(f"scored under protocol {protocol.name}, not {dataset.name}")
+    if protocol.nv_set == "all" and all(view.tag in SAVED_TAGS for row in objects for view in row.novel):
+        departures.append("nv_set=all holds the saved views alone; `forge add dataset --heldout-index` adds the rest")
     return DatasetSummary(digest(*contents)[:12], *counts, departures)
 
 

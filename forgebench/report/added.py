@@ -27,15 +27,15 @@ def cell_line(added: "AddedMeshes") -> str:
     return f"{supplied}, {added.n_changed:,} new or changed; placement: {cell.source}" if cell.run else supplied
 
 
-def refusal(added: "AddedDataset") -> str:
+def warning(added: "AddedDataset") -> str:
     name, problems = added.dataset.name, list(added.problems.items())
     lines = [f"  {plain(f'{obj}: {cause}')}" for obj, cause in problems[:_PROBLEMS_SHOWN]]
     if len(problems) > _PROBLEMS_SHOWN:
         lines.append(f"  and {len(problems) - _PROBLEMS_SHOWN:,} more; `{command('check', name)}` lists them all")
     return "\n".join(
         [
-            f"{name} is registered, but {len(problems):,} of its objects cannot be scored:",
+            f"{name} is registered, but {len(problems):,} of its objects cannot be scored, so no cell can be final:",
             *lines,
-            f"Mend the files and repeat this, or run `{command('exclude', name, problems[0][0])} --reason TEXT`.",
+            f"Mend the files, or run `{command('exclude', name, problems[0][0])} --reason TEXT`.",
         ]
     )

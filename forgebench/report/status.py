@@ -11,7 +11,7 @@ from rich.text import Text
 from forgebench.errors import InputError
 from forgebench.generators.command import require_defined
 from forgebench.generators.definitions import resolve
-from forgebench.registry.catalog import Cell, Dataset, counted, listing
+from forgebench.registry.catalog import Dataset, counted, listing
 from forgebench.registry.cells import STATES, CellState
 from forgebench.report.text import command, console, plain, set_options
 
@@ -142,7 +142,7 @@ def _unfinished(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
     if not state.expected:
         yield Finding("every object is excluded", command("exclude", cell.dataset.name, "OBJECT", "--undo"))
     if state.missing:
-        remedy = f"forge generate {cell.words}" if _is_generated(cell) else _adding(state)
+        remedy = f"forge generate {cell.words}" if _is_generated(state) else _adding(state)
         yield Finding(_named(state.missing, "missing"), remedy, _details(state, state.missing))
     if state.pending:
         yield Finding(f"{len(state.pending)} pending", claim)
@@ -160,8 +160,9 @@ def _unfinished(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
         yield Finding(f"{len(refused)} failed", command("check", cell.dataset.name), _details(state, refused))
 
 
-def _is_generated(cell: Cell) -> bool:
-    if cell.run:
+def _is_generated(state: CellState) -> bool:
+    cell = state.cell
+    if cell.run and (cell.run.driver or any(each.artifact for each in state.objects.values())):
         return cell.run.driver is not None
     names = (cell.method, cell.dataset.name, cell.dataset.protocol.name, cell.setting)
     try:

@@ -99,13 +99,16 @@ def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshe
         if not (run and run.driver and run.placement != placement):
             return runs.count_supplied(registry, cell)
         folder = Path(run.folders[0])
-    if folder and not folder.exists():
-        return runs.count_supplied(registry, cell, f"{folder} does not exist, so {cell.words} is left as it was")
+    # With the run's own folder absent too, this is a machine that lacks the meshes, and no change of plan.
+    if folder and run and not folder.exists() and not any(Path(own).exists() for own in run.folders[:1]):
+        left = runs.count_supplied(registry, cell, f"{folder} does not exist, so {cell.words} is left as it was")
+        if left.n_supplied:
+            return left
     if folder and run and run.driver and str(folder.resolve()) not in run.folders:
         kept = f"{cell.words} keeps its generated run in {run.folders[0]}; `forge add meshes` replaces it"
         return runs.count_supplied(registry, cell, kept)
     options = (None if planned.placed_by else placement, planned.placed_by, note, planned.alpha)
-    return runs.add_meshes(registry, *_names(planned), folder, *options)
+    return runs.add_meshes(registry, *_names(planned), folder, *options, awaited=True)
 
 
 def _names(cell: StudyCell) -> tuple[str, str, str]:
