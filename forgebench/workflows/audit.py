@@ -9,8 +9,9 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.protocol import CONVENTIONS, Protocol
 from forgebench.report.audit import Audit, Axis, Choices, Gap, PresetScore, Side, difference, shapley_values, subsets
 from forgebench.report.columns import VIEW_PARTS, Column
+from forgebench.workflows.audit_pairs import METRIC_FLAGS, Question
 from forgebench.workflows.audit_plan import Plan
-from forgebench.workflows.audit_scores import METRIC_FLAGS, Answers, Question, answer
+from forgebench.workflows.audit_scores import Answers, answer
 from forgebench.workflows.audit_subjects import Subjects
 
 _INFINITY_DB = 100
@@ -54,7 +55,9 @@ def _lpips_check(evaluator: Evaluator, notes: list[str]) -> Callable[[Protocol],
     def usable(protocol: Protocol) -> bool:
         if protocol.lpips_net not in known:
             try:
-                known[protocol.lpips_net] = bool(evaluator.networks.lpips(protocol))
+                with evaluator.computing():
+                    evaluator.networks.lpips(protocol)
+                known[protocol.lpips_net] = True
             except WeightsUnavailable as error:
                 known[protocol.lpips_net] = False
                 notes.append(f"Note: LPIPS with {protocol.lpips_net} is left out: {error.reason}")

@@ -53,15 +53,14 @@ def find_subjects(
         if registry_file.is_file():
             with open_registry(registry_file, "read") as registry:
                 cells = {(cell.dataset.name, cell.setting) for cell in list_cells(registry)}
-                if (words[0], words[1]) in cells or not is_scene(folder):
+                if (words[0], words[1]) in cells or not (is_scene(folder) or (folder.is_dir() and paths[0].exists())):
                     if alpha:
                         raise InputError("--alpha of a registered cell is declared by `forge add meshes`; leave it out")
                     plan = make_plan(get_dataset(registry, words[0]).protocol, request)
                     return plan, _cell_subjects(plan, registry, words[0], words[1], words[2:])
         if not is_scene(folder):
-            raise InputError(
-                f"{folder}: holds no transforms_*.json, and there is no registry {registry_file}; {_USAGE}"
-            )
+            absent = f"{registry_file} has no such cell" if registry_file.is_file() else f"there is no {registry_file}"
+            raise InputError(f"{folder}: holds no transforms_*.json, and {absent}; {_USAGE}")
     if len(paths) > 2:
         raise InputError(_USAGE)
     plan = make_plan(Protocol.named("nerf"), request)
@@ -140,7 +139,7 @@ def _cell_subjects(plan: Plan, registry: Registry, dataset: str, setting: str, m
         raise Incomplete("\n".join([f"{dataset} {setting} has no method to audit", *notes]))
     first = next(iter(states.values()))[0]
     notes += [f"Note: {text}" for text in first.dataset_summary.departures]
-    counts = f"{len(first.expected)} objects" + (f" (+{len(first.excluded)} excluded)" if first.excluded else "")
+    counts = f"n = {len(first.expected)}" + (f" (+{len(first.excluded)} excluded)" if first.excluded else "")
     footer = (
         f"Protocol: {plan.base.signature}; dataset {dataset} {setting}, {counts}, "
         f"fingerprint {first.dataset_summary.fingerprint}"
