@@ -72,8 +72,10 @@ def test_compare_finds_the_flag_that_closes_the_gap(forge, tmp_path):
     make_study(tmp_path, ["good"])
     (tmp_path / "old.csv").write_text("obj,IV PSNR\ncup_1,15\ncup_1_b,12\nmug,9\n")
     forge("import", "d", "4v", "good", "old.csv", "--evaluator", "original")
-    assert "forge claim --set antialias=off" in forge("compare", "d", "4v", "good", "good@original").out
-    score_study(tmp_path, settings=["antialias=off"])
+    advice = "rescore d 4v good --set antialias=off"
+    assert f"`forge {advice} && forge claim`" in forge("compare", "d", "4v", "good", "good@original").out
+    forge(*advice.split())
+    score_study(tmp_path)
     variants = compare(forge, "good", "good@original")["variants"]
     gaps = {" ".join(variant["settings"]): variant["mean_abs_difference"]["iv_psnr"] for variant in variants}
     assert gaps == pytest.approx({"": 5, "antialias=off": 0})

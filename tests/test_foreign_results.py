@@ -83,6 +83,19 @@ def test_json_shapes(read, data):
     assert means(read(data)) == {"a": {"nv_psnr": 21.5, "f01": 0.25}}
 
 
+@pytest.mark.parametrize("heading", ["F@0.1", "fscore_0.2", "f_0_5"])
+def test_an_f_score_at_ten_times_our_threshold_is_not_read(read, heading):
+    results = read(f"obj,{heading},cd\na,0.99,0.25\n")
+    assert (means(results), results.ignored) == ({"a": {"cd_l1": 0.25}}, [heading])
+
+
+def test_variants_of_geometry_are_not_averaged_as_views(read):
+    data = {"a": {"geometry": {"raw": {"cd_l1": 0.5}, "aligned": {"cd_l1": 0.25}}}}
+    with pytest.raises(InputError, match=r"no metric found among geometry\.raw\.cd_l1"):
+        read(data)
+    assert means(read(data, mapping=["geometry.aligned.cd_l1=cd_l1"])) == {"a": {"cd_l1": 0.25}}
+
+
 def test_a_view_without_a_value_makes_its_object_incomplete(read):
     whole, holed = ({"nv": {"top": {"psnr": 20}, "top2": {"psnr": value}}} for value in (22, math.nan))
     assert means(read({"a": whole, "b": holed})) == {"a": {"nv_psnr": 21}}
@@ -92,7 +105,7 @@ def test_a_mapping_names_the_rest(read):
     text = "mesh,lpips,cd,cd_l1\na,0.1,0.5,0.2\n"
     results = read(text, mapping=["mesh=object", "LPIPS=nv_lpips", "cd="])
     assert means(results) == {"a": {"nv_lpips": 0.1, "cd_l1": 0.2}}
-    assert results.ignored == ["mesh", "cd"]
+    assert results.ignored == ["cd"]
 
 
 @pytest.mark.parametrize(

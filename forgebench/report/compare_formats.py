@@ -8,7 +8,7 @@ from forgebench.report.columns import Column, convention_label
 from forgebench.report.compare import PSNR_CAP, Comparison, Difference
 from forgebench.report.grids import print_grid, print_lines, text_grid
 from forgebench.report.table import interval_note, signature_line
-from forgebench.report.text import command, set_options
+from forgebench.report.text import command
 
 _LEVEL = 0.05
 # Our guesses where the original's description is silent, by the metric that each moves.
@@ -131,8 +131,10 @@ def _notes(result: Comparison) -> Iterator[str]:
             "--set min_vis, min_px and nv_set choose ours."
         )
     if result.variants:
+        cell = next(side.state.cell for side in (result.a, result.b) if side.state)
         tried = {setting for settings in result.variants for setting in settings}
         apart = {column.metric for column, found in result.differences.items() if found.largest}
         for metric, guess in _GUESSES.items():
             if metric in apart and guess not in tried:
-                yield f"{metric.upper()} differs; try `{command('claim', *set_options([guess]))}`, and compare again."
+                queue = command("rescore", cell.dataset.name, cell.setting, cell.method, "--set", guess)
+                yield f"{metric.upper()} differs; try `{queue} && forge claim`, and compare again."

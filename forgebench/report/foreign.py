@@ -1,6 +1,7 @@
 """Another evaluator's per-object results.csv and results.json files, shards included."""
 
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -38,6 +39,8 @@ _SPELLINGS = {
     )
     for spelling in (part + metric, metric + part)
 }
+# Without its punctuation, the F@0.1 that many papers report would read as f01, which is F@0.01.
+_TENTHS = re.compile(r"0[\W_][1-9]")
 _NO_VALUE = ("", "nan", "none", "null", "na", "n/a", "#n/a", "-", "–", "—")
 _UNBOUNDED = ("psnr", "lpips", "cd_l1", "cd_l1_rel")
 # A file with several values under one of these has more than a row an object, and "last wins" would hide that.
@@ -108,7 +111,7 @@ def read_results(paths: Sequence[Path], mapping: Mapping[str, str], objects: Col
             conflicts.append(f"{row.name}: {row.where} replaces {earlier.where}")
         kept[row.name] = row
     matched = {heading: column.key for heading, column in reader.headings.items() if column}
-    ignored = [heading for heading, column in reader.headings.items() if not column]
+    ignored = [name for name in reader.headings if name not in matched and plain(name) not in reader.object_headings]
     return ForeignResults(kept, conflicts, incomplete, matched, ignored, list(dict.fromkeys(reader.strangers)))
 
 
@@ -166,7 +169,10 @@ class _Reader:
         for keys, value in fields:
             heading, tag = ".".join(keys), ""
             if len(keys) > 2 and not self._column(heading) and keys[-2] not in _NOT_VIEWS:
-                heading, tag = f"{keys[0]}.{keys[-1]}", keys[-2]
+                # Geometry has no views: its "raw" and "aligned" are variants, and must not be averaged.
+                of_views = self._column(short := f"{keys[0]}.{keys[-1]}")
+                if of_views is None or of_views.part != "geometry":
+                    heading, tag = short, keys[-2]
             column = self.headings[heading] = self._column(heading)
             if column is None:
                 self._check_remark(row, plain(heading), value)
@@ -189,6 +195,8 @@ class _Reader:
         spelling = plain(heading)
         if spelling in self.mapping:
             return COLUMN_BY_KEY.get(self.mapping[spelling])
+        if _TENTHS.search(heading):
+            return None
         return _SPELLINGS.get(spelling.replace("means", "").replace("mean", "").replace("avg", ""))
 
     def _check_remark(self, row: Row, heading: str, value: Any) -> None:
