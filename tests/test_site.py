@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from forgebench.evaluator import scoring
+from forgebench.evaluator.sheets import GPU_SHEET_HEIGHT
+from forgebench.report import site
+from forgebench.workflows import gallery
 from tests.conftest import unavailable
 from tests.registry_kit import make_meshes
 from tests.report_kit import make_study
@@ -118,7 +122,32 @@ def test_the_database_alone_makes_a_site_without_torch(tmp_path):
     assert "<img" not in site_text(tmp_path / "site")
 
 
-def test_pictures_show_what_was_scored(forge, tmp_path, shared, page):
+def test_every_object_is_drawn_as_time_allows_and_a_later_run_goes_on(forge, tmp_path, shared, page, monkeypatch):
+    omni = shared / "fixtures" / "omni"
+    quick = ("--set", "metrics=psnr", "--set", "antialias=off")
+    forge("add", "dataset", "o", "--protocol", "omni300", "--exp", omni / "exp", *quick)
+    forge("add", "meshes", "o", "4v", "rough", omni / "pred/rough")
+    forge("add", "meshes", "o", "4v", "absent", make_meshes(tmp_path / "absent", ["banana_000"]))
+    forge("claim", "--cpu", code=None)
+    assert "without absent" in forge("show", "o", "4v", "coffee_can_001", "--png", "strip.png", "--cpu").err
+    assert "ends in .png" in forge("show", "o", "4v", "coffee_can_001", "--png", "strip.pdf", code=2).err
+    for module in (gallery, site):
+        monkeypatch.setattr(module, "GALLERY_SIZE", 1)
+
+    with monkeypatch.context() as hurried:
+        hurried.setattr(gallery, "DRAWING_SECONDS", 0)
+        assert "1 of 2 objects not drawn yet" in forge("report", "--out", "site", "--cpu").err
+    assert site_text(tmp_path / "site").count("Not drawn yet") == 1
+    notes = forge("report", "--out", "site", "--cpu").err
+    assert "drawing object 2/2" in notes
+    assert "drawn yet" not in notes + site_text(tmp_path / "site")
+    page.goto(next((tmp_path / "site").glob("*/*/index.html")).as_uri())
+    page.click("text=The next 1")
+    assert [text.split()[0] for text in column(page, "#gallery") + column(page, "#rest")] == column(page, "#objects")
+
+
+def test_pictures_show_what_was_scored(forge, tmp_path, shared, page, monkeypatch):
+    monkeypatch.setattr(scoring, "sheet_height", lambda device: GPU_SHEET_HEIGHT)  # views share a sheet, as on a GPU
     fixtures, name = shared / "fixtures", "power_drill_000"
     (tmp_path / "objects.txt").write_text(name)
     forge(

@@ -1,5 +1,6 @@
 """Commands that read scores out of the registry."""
 
+import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -156,6 +157,8 @@ def show(
 
     if view and not png:
         raise InputError("--view chooses the view for --png FILE")
+    if png and png.suffix.lower() != ".png":
+        raise InputError(f"--png {png}: give a name that ends in .png")
     *methods, name = names
     with open_registry(registry_path(db), "read") as registry:
         states = object_states(registry, dataset, setting, methods, name, settings or ())
@@ -164,7 +167,8 @@ def show(
             from forgebench.workflows.gallery import write_strip
 
             write_strip(registry, states, name, view, png, gpu, cpu)
-            say(f"wrote {png}")
+            absent = ", ".join(record["method"] for record in records if record["state"] != "scored")
+            _say_plainly(f"wrote {png}" + (f", without {absent}: not scored" if absent else ""))
     if json:
         sys.stdout.write(json_text(records[0] if len(methods) == 1 else records))
         return
@@ -210,8 +214,9 @@ def report(
     out: Out,
     dataset: Annotated[str | None, typer.Argument(metavar="[DATASET]")] = None,
     pictures: Annotated[
-        str, typer.Option("--pictures", metavar="N|all", help="How many of each table's worst objects to draw.")
-    ] = "12",
+        str | None,
+        typer.Option(metavar="N|all", help="Draw each table's N worst objects.  [default: all that 3 minutes allow]"),
+    ] = None,
     partial: Partial = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
@@ -225,9 +230,9 @@ def report(
     from forgebench.registry.database import open_registry
     from forgebench.workflows.gallery import write_report
 
-    if pictures != "all" and not pictures.isdecimal():
+    if pictures is not None and pictures != "all" and not pictures.isdecimal():
         raise InputError(f"--pictures {pictures}: expected a number of objects, or all")
-    count = None if pictures == "all" else int(pictures)
+    count = None if pictures is None else math.inf if pictures == "all" else int(pictures)
     with open_registry(registry_path(db), "read") as registry:
         states = write_report(
             registry, out, dataset, settings or (), partial=partial, pictures=count, gpu=gpu, cpu=cpu, say=_say_plainly

@@ -62,9 +62,13 @@ COLUMNS = (
 COLUMN_BY_KEY = {column.key: column for column in COLUMNS}
 
 
+def number_format(metric: str) -> str:
+    """The precision of the published tables."""
+    return "z.2f" if metric == "psnr" else "z.4f"
+
+
 def spell(metric: str, value: float, sign: str = "") -> str:
-    """A value at the precision of the published tables."""
-    return f"{value:{sign}z.{2 if metric == 'psnr' else 4}f}"
+    return format(value, sign + number_format(metric))
 
 
 def convention_label(protocol: Protocol) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -14,10 +15,10 @@ from forgebench.registry.cells import CellState, cell_states
 from forgebench.registry.database import Registry
 from forgebench.registry.history import object_record
 from forgebench.report.charts import threshold_position
-from forgebench.report.columns import METRIC_TITLES, spell
+from forgebench.report.columns import METRIC_TITLES, number_format, spell
 from forgebench.report.export import write_files
 from forgebench.report.show import object_facts, state_text
-from forgebench.report.site_data import DISTANCE_RANGE, ERROR_RANGE, Section, file_name
+from forgebench.report.site_data import DISTANCE_RANGE, ERROR_RANGE, GALLERY_SIZE, Section, file_name
 from forgebench.report.status import next_steps
 from forgebench.report.table_formats import table_grid
 from forgebench.report.text import command, set_options
@@ -67,8 +68,20 @@ def _template_text(name: str) -> str:
 
 def _figures(values: Mapping[str, float]) -> Markup:
     """Not a macro, which is much slower over a large report's million numbers. No user's text passes through here."""
-    spans = (f"<span>{METRIC_TITLES[metric]} <b>{spell(metric, value)}</b></span>" for metric, value in values.items())
-    return Markup(f'<p class="figures">{" ".join(spans)}</p>')
+    return Markup(_figures_format(tuple(values)).format(*values.values()))
+
+
+@cache
+def _figures_format(metrics: tuple[str, ...]) -> str:
+    spans = (f"<span>{METRIC_TITLES[metric]} <b>{{:{number_format(metric)}}}</b></span>" for metric in metrics)
+    return f'<p class="figures">{" ".join(spans)}</p>'
+
+
+def _view_figures(section: Section, name: str, part: str, tag: str) -> list[tuple[str, str]]:
+    return [
+        (method, _figures(results[name][part][tag]) if name in results else "")
+        for method, results in section.views.items()
+    ]
 
 
 def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -78,6 +91,7 @@ def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[s
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
     methods = {state.cell.method: state.cell.label for section in sections for state in section.states}
     templates.globals.update(
@@ -87,6 +101,8 @@ def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[s
         colours={method: index for index, method in enumerate(methods)},
         made=datetime.now().astimezone().isoformat(" ", "minutes"),
         figures=_figures,
+        view_figures=_view_figures,
+        gallery_size=GALLERY_SIZE,
         thresholds=[(threshold, threshold_position(threshold)) for threshold in F_CURVE_THRESHOLDS],
         error_range=ERROR_RANGE,
         distance_range=DISTANCE_RANGE,
@@ -102,7 +118,7 @@ def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[s
     for section in sections:
         folder = f"{SITE_FOLDER}/{section.folder}"
         yield f"{folder}/index.html", templates.get_template("section.html").render(section=section)
-        names = [*section.objects, *section.excluded]
+        names = section.pages
         chain = [None, *names, None]
         for before, name, after in zip(chain, names, chain[2:], strict=False):
             records = [(state, object_record(registry, state, name)) for state in section.states]

@@ -16,7 +16,7 @@ from forgebench.report.table import shown_means, tabulate
 
 # Where the colour scales end: in mean absolute RGB difference, and in GT-frame units.
 ERROR_RANGE, DISTANCE_RANGE = 0.5, 0.05
-_GALLERY_SIZE = 12
+GALLERY_SIZE = 12
 
 
 @dataclass(frozen=True)
@@ -97,30 +97,42 @@ class Section:
         ranked = sorted(scores, key=scores.__getitem__, reverse=self.columns[0].lower_is_better)
         return ranked + sorted({name for state in self.shown for name in state.scored} - set(scores))
 
+    @property
+    def pages(self) -> list[str]:
+        return [*self.objects, *self.excluded]
+
     @cached_property
     def views(self) -> dict[str, dict[str, Any]]:
         """Method → object → results.json's entry."""
         return {state.cell.method: view_results(self._registry, state) for state in self.shown}
 
-    def series(self) -> list[list[dict[str, float]]]:
-        """For the mean of the methods and then for each: for each column, object → value."""
-        by_method = [[self.values[column][method] for column in self.columns] for method in self.labels]
-        return [list(self.object_means.values()), *by_method]
+    def series(self, name: str) -> list[tuple[str, ...]]:
+        """For the mean of the methods and then for each: the object's value in each column, as printed."""
+        by_column = [
+            [column.spell(values[name]) if name in values else "–" for values in (means, *self.values[column].values())]
+            for column, means in self.object_means.items()
+        ]
+        return list(zip(*by_column, strict=True))
+
+    def scored_in(self, name: str) -> list[CellState]:
+        return [state for state in self.shown if state.objects[name].state == "scored"]
+
+    def is_tried(self, name: str) -> bool:
+        """Whether each method has its pictures of the object, or a reason for having none."""
+        return len(self.pictures.get(name, ())) == len(self.scored_in(name))
 
     def drawn(self, name: str) -> list[Pictures]:
         return [pictures for pictures in self.pictures.get(name, {}).values() if not pictures.failure]
 
     def gallery(self) -> list[str]:
-        return [name for name in self.objects[:_GALLERY_SIZE] if any(found.views for found in self.drawn(name))]
+        return [name for name in self.objects if any(found.views for found in self.drawn(name))]
 
     def tags(self, name: str) -> list[tuple[str, str]]:
         found = [results[name] for results in self.views.values() if name in results]
         return [(part, tag) for part in VIEW_PARTS for tag in found[0].get(part, ())] if found else []
 
-    def worst_view(self, name: str) -> tuple[str, str] | None:
-        if not (tags := self.tags(name)):
-            return None
-        column = Column("nv", self.protocol.view_metrics[0])
+    def worst_view(self, name: str) -> tuple[str, str]:
+        tags, column = self.tags(name), Column("nv", self.protocol.view_metrics[0])
 
         def badness(view: tuple[str, str]) -> float:
             found = [results[name][view[0]][view[1]] for results in self.views.values() if name in results]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from forgebench.errors import InputError
@@ -53,7 +54,7 @@ class Table:
     def convention(self) -> str:
         return convention_label(self.states[0].protocol)
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         """What a reader needs to trust the numbers; every format carries all of it."""
         first = self.states[0]

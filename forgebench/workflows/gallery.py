@@ -1,8 +1,10 @@
 """The pictures of `forge report` and `forge show --png`, drawn by the evaluator from the jobs that it scored."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +23,7 @@ from forgebench.registry.history import score_jobs
 from forgebench.registry.results import view_results
 from forgebench.report.columns import METRIC_TITLES, spell
 from forgebench.report.site import PICTURES_FOLDER, claim_folder, read_sections, write_site
-from forgebench.report.site_data import DISTANCE_RANGE, ERROR_RANGE, Pictures, Section, Tile
+from forgebench.report.site_data import DISTANCE_RANGE, ERROR_RANGE, GALLERY_SIZE, Pictures, Section, Tile
 from forgebench.report.table import signature_line
 from forgebench.workflows.gallery_images import comparison_strip, contact_sheet, distance_map, error_map
 
@@ -29,10 +31,13 @@ if TYPE_CHECKING:
     from forgebench.evaluator import pictures
     from forgebench.evaluator.scoring import Evaluator
 
+# A full report draws every view again, which takes hours on a CPU at the size of a paper.
+DRAWING_SECONDS = 180
+_PROGRESS_SECONDS = 5
 _TILE_SIDE = 224
 # Views share files, which keeps a full report to thousands of files, but only so many, so that pages load lazily.
 _VIEWS_PER_FILE = 8
-_OPPOSITE_SIDES = (0, 3)
+_OPPOSITE_SIDES = (0, -1)
 
 
 def write_report(
@@ -42,21 +47,33 @@ def write_report(
     settings: Sequence[str] = (),
     *,
     partial: bool = False,
-    pictures: int | None = 12,
+    pictures: float | None = None,
     gpu: int | None = None,
     cpu: bool = False,
     say: Callable[[str], None] = lambda note: None,
 ) -> list[CellState]:
-    """Draw the `pictures` worst objects of each table (None for all), write the site, and return its cells."""
+    """Write the site, and return its cells.
+
+    `pictures` is how many of each table's worst objects to draw. By default that is all that time allows.
+    """
     sections = read_sections(registry, dataset, settings, partial)
     claim_folder(out)
-    painter = _Painter(out / PICTURES_FOLDER, gpu, cpu)
+    deadline = time.monotonic() + DRAWING_SECONDS
+
+    def wanted(rank: int) -> bool:
+        return rank < pictures if pictures is not None else rank < GALLERY_SIZE or time.monotonic() < deadline
+
     try:
-        for section in sections:
-            painter.illustrate(registry, section, pictures, say)
+        _Painter(registry, out / PICTURES_FOLDER, gpu, cpu, say).illustrate(sections, wanted)
     except OSError as error:
         raise InputError(f"cannot write pictures in {out}: {error.strerror or error}; choose another --out") from None
     write_site(registry, sections, out, settings)
+    for section in sections:
+        if failures := [plan.failure for plans in section.pictures.values() for plan in plans.values() if plan.failure]:
+            say(f"{section.dataset} {section.setting}: no pictures of {len(failures)} predictions, as {failures[0]}")
+    left = [not section.is_tried(name) for section in sections for name in section.pages]
+    if pictures is None and any(left):
+        say(f"{sum(left):,} of {len(left):,} objects not drawn yet; run this again to go on, or add --pictures all")
     return [state for section in sections for state in section.states]
 
 
@@ -104,60 +121,65 @@ def _evaluator(gpu: int | None, cpu: bool) -> "Evaluator":
 class _Painter:
     """Files are named by a hash of all that they show, so an earlier report's are reused and never go stale."""
 
-    def __init__(self, folder: Path, gpu: int | None, cpu: bool) -> None:
-        self.folder, self.gpu, self.cpu = folder, gpu, cpu
+    def __init__(
+        self, registry: Registry, folder: Path, gpu: int | None, cpu: bool, say: Callable[[str], None]
+    ) -> None:
+        self.registry, self.folder, self.gpu, self.cpu, self.say = registry, folder, gpu, cpu, say
         self.saved = {path.name for path in folder.glob("*.webp")}
+        self.reported = -math.inf
 
     @cached_property
     def evaluator(self) -> "Evaluator":
         return _evaluator(self.gpu, self.cpu)
 
-    def illustrate(self, registry: Registry, section: Section, count: int | None, say: Callable[[str], None]) -> None:
-        wanted = [*section.objects, *section.excluded][:count]
-        jobs: dict[str, dict[str, ScoreJob]] = {}
-        for state in section.shown:
-            names = [
-                name for name in (state.objects if self.saved else wanted) if state.objects[name].state == "scored"
-            ]
-            for name, job in score_jobs(registry, state, names).items():
-                jobs.setdefault(name, {})[state.cell.method] = job
-        for name, methods in jobs.items():
-            planned = {method: _plan(job) for method, job in methods.items()}
-            if done := {method: plan for method, plan in planned.items() if plan.files <= self.saved}:
-                section.pictures[name] = done
+    def illustrate(self, sections: Sequence[Section], wanted: Callable[[int], bool]) -> None:
+        """Worst first, and the tables in turn. An object whose rank is not `wanted` keeps the pictures it has."""
+        turns = [(rank, section, name) for section in sections for rank, name in enumerate(section.pages)]
+        has_earlier = bool(self.saved)
         with ThreadPoolExecutor() as encoders:
-            saving: list[Future[None]] = []
-            for number, name in enumerate(wanted, 1):
-                todo = {
-                    key: job for key, job in jobs.get(name, {}).items() if key not in section.pictures.get(name, {})
-                }
-                if any(Path(job.prediction.source.path).exists() for job in todo.values()):
-                    say(f"drawing {section.dataset} {section.setting} {number}/{len(wanted)}")
-                drawn = self._draw(todo)
+            saving: Iterator[None] = iter(())
+            for done, (rank, section, name) in enumerate(sorted(turns, key=lambda turn: turn[0])):
+                if not (drawing := wanted(rank)) and not has_earlier:
+                    break
+                todo = self._reuse(section, name)
+                files = self._draw(todo, section.pictures[name], f"{done + 1:,}/{len(turns):,}") if drawing else []
                 # One object is encoded while the next is drawn, and no more, which bounds the memory.
-                for future in saving:
-                    future.result()
-                saving = []
-                for method, found in drawn.items():
-                    plan = Pictures(failure=found.cause) if isinstance(found, Failed) else _plan(todo[method])
-                    section.pictures.setdefault(name, {})[method] = plan
-                    if not isinstance(found, Failed):
-                        saving += [encoders.submit(self._save, file, plan, found) for file in plan.files - self.saved]
-                        self.saved |= plan.files
-            for future in saving:
-                future.result()
-        if failures := [plan.failure for plans in section.pictures.values() for plan in plans.values() if plan.failure]:
-            say(f"{section.dataset} {section.setting}: no pictures of {len(failures)} predictions, as {failures[0]}")
+                list(saving)
+                saving = encoders.map(lambda arguments: self._save(*arguments), files)
+            list(saving)
 
-    def _draw(self, jobs: dict[str, ScoreJob]) -> dict[str, "pictures.Pictures | Failed"]:
-        drawn: dict[str, pictures.Pictures | Failed] = {
-            method: Failed(f"{job.prediction.source.path} is not on this machine")
-            for method, job in jobs.items()
-            if not Path(job.prediction.source.path).exists()
-        }
-        if present := {method: job for method, job in jobs.items() if method not in drawn}:
-            drawn.update(zip(present, self.evaluator.pictures(list(present.values())), strict=True))
-        return drawn
+    def _reuse(self, section: Section, name: str) -> dict[str, ScoreJob]:
+        """Give the object the pictures that exist, and return the jobs of the other methods."""
+        plans, todo = section.pictures.setdefault(name, {}), {}
+        for state in section.scored_in(name):
+            job = score_jobs(self.registry, state, [name])[name]
+            if self.saved and (plan := _plan(job)).files <= self.saved:
+                plans[state.cell.method] = plan
+            else:
+                todo[state.cell.method] = job
+        return todo
+
+    def _draw(
+        self, jobs: dict[str, ScoreJob], plans: dict[str, Pictures], place: str
+    ) -> list[tuple[str, Pictures, "pictures.Pictures"]]:
+        """Add each method to `plans`, and return what `_save` has to write."""
+        present = {method: job for method, job in jobs.items() if Path(job.prediction.source.path).exists()}
+        for method in [method for method in jobs if method not in present]:
+            plans[method] = Pictures(failure=f"{jobs[method].prediction.source.path} is not on this machine")
+        if not present:
+            return []
+        if time.monotonic() - self.reported > _PROGRESS_SECONDS:
+            self.reported = time.monotonic()
+            self.say(f"drawing object {place}")
+        files = []
+        for method, found in zip(present, self.evaluator.pictures(list(present.values())), strict=True):
+            if isinstance(found, Failed):
+                plans[method] = Pictures(failure=found.cause)
+            else:
+                plan = plans[method] = _plan(present[method])
+                files += [(file, plan, found) for file in plan.files - self.saved]
+                self.saved |= plan.files
+        return files
 
     def _save(self, file: str, plan: Pictures, found: "pictures.Pictures") -> None:
         rows = [[Image.fromarray(found.pairs[tag][1])] for tag, tile in plan.references.items() if tile.file == file]
