@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -136,3 +137,14 @@ def test_another_protocol_or_another_gt_never_counts(registry, other, tmp_path):
     assert "kept apart" in notes[0] and "have other files: mug" in notes[1]
     assert state_of(registry).scored == []
     assert state_of(registry, settings=["antialias=off"]).scored == ["cup_1", "cup_1_b"]
+
+
+@pytest.mark.parametrize("method", ["a", "only_there"])
+def test_a_copys_score_does_not_undo_an_overwrite_on_the_same_disk(registry, tmp_path, method):
+    with open_registry(registry.backup(), "write") as copy:
+        add_meshes(copy, "fb", "4v", method, tmp_path / "a")
+        drain(copy)
+        time.sleep(0.02)  # file times advance in ticks
+        (tmp_path / "a/mug.glb").write_text("made again")
+        merge_registry(registry, copy)
+    assert state_of(registry, method).scored == ["cup_1", "cup_1_b"]

@@ -115,3 +115,12 @@ def test_the_whole_pool_of_views_is_not_claimed_for_the_saved_ones(forge, regist
     add_meshes(registry, "omni", "4v", "a", tmp_path / "a")
     drain(registry)
     assert "saved views alone" in forge("table", "omni", "4v", "--set", "nv_set=all").out
+
+
+def test_meshes_that_share_one_material_are_pointed_out(registry, tmp_path):
+    (folder := tmp_path / "objs").mkdir()
+    (folder / "material.mtl").write_text("newmtl red\nKd 1 0 0\n")
+    for name in NAMES:
+        (folder / f"{name}.obj").write_text("mtllib material.mtl\nv 0 0 0\n")
+    (note,) = add_meshes(registry, "fb", "4v", "b", folder).notes
+    assert note.startswith(f"3 meshes share {folder / 'material.mtl'}")

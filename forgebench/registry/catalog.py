@@ -140,11 +140,13 @@ def listing(names: Sequence[str], limit: int = 10) -> str:
 
 def object_ids(db: Db, dataset: Dataset, names: Sequence[str] | None = None) -> dict[str, int]:
     """Of the named objects, or of all."""
-    ids = dict(db.execute("SELECT name, id FROM object WHERE dataset_id = ? ORDER BY name", (dataset.id,)))
-    for name in names or ():
-        if name not in ids:
-            raise unknown("object", name, ids, "`forge status --json` lists them all", dataset.name)
-    return ids if names is None else {name: ids[name] for name in names}
+    query = "SELECT name, id FROM object WHERE dataset_id = ?"
+    if names is None:
+        return dict(db.execute(f"{query} ORDER BY name", (dataset.id,)))
+    ids = dict(db.execute(f"{query} AND name {IN_LIST}", (dataset.id, as_list(names))))
+    if absent := [name for name in names if name not in ids]:
+        raise unknown("object", absent[0], object_ids(db, dataset), "check its spelling", dataset.name)
+    return {name: ids[name] for name in names}
 
 
 def read_datasets(db: Db) -> list[Dataset]:

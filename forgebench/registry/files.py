@@ -52,6 +52,16 @@ def stamp_of(path: str | Path) -> str | None:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}:{status.st_ctime_ns}"
 
 
+def written_at(stamp: str) -> float:
+    """In Unix seconds; 0 for a file that was never read."""
+    return max(int(each.rpartition(":")[2] or 0) for each in stamp.split("|")) / 1e9
+
+
+def overwrites(stamp: str, earlier: str) -> bool:
+    """Whether these are stamps of one file, and not of two machines' files at the same path."""
+    return stamp.split(":")[2:3] == earlier.split(":")[2:3] and written_at(stamp) > written_at(earlier)
+
+
 def looks_changed(path: str, stamp: str, side_files: str | None) -> bool:
     """A file that is merely absent has not changed."""
     now = stamp_of(path)

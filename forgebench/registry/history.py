@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from forgebench.jobs import ScoreJob
-from forgebench.registry.catalog import Cell, object_ids
+from forgebench.registry.catalog import Cell
 from forgebench.registry.cells import CellState
 from forgebench.registry.database import IN_LIST, Db, Registry, as_list
 from forgebench.registry.gate import ObjectState, scores_geometry
@@ -35,9 +35,8 @@ def cell_conflicts(registry: Registry, cell: Cell) -> list[dict[str, str]]:
 
 
 def object_record(registry: Registry, state: CellState, name: str) -> dict[str, Any]:
-    """All that is known of one object in one cell, but for its numbers, as JSON data."""
+    """All that is known of one object in one cell, but for its numbers and views, as JSON data."""
     with registry.reading() as db:
-        object_ids(db, state.cell.dataset, [name])
         each = state.objects[name]
         return {
             "state": each.state,
@@ -47,16 +46,29 @@ def object_record(registry: Registry, state: CellState, name: str) -> dict[str, 
             "prediction": _prediction(db, state.cell, each),
             "gt": {"path": each.row.gt_path, "sha256": each.row.gt_sha256} if each.row.gt_path else None,
             "placement": _placement(db, state.cell, each),
-            "views": _views(db, state.cell, each),
             "attempts": _attempts(db, state.cell, each),
         }
 
 
+def object_views(registry: Registry, state: CellState, name: str) -> dict[str, dict[str, Any]]:
+    """The files behind each of the object's selected views, by tag."""
+    row = state.objects[name].row
+    ids = [view.id for view in (*row.input_views(state.cell.setting), *row.novel)]
+    keys = ("photo", "photo_sha256", "camera_sha256", "visibility", "mask_px")
+    with registry.reading() as db:
+        rows = db.execute(
+            f"""SELECT tag, path, {", ".join(keys[1:])} FROM object_view LEFT JOIN file ON file.id = photo_id
+                WHERE object_view.id {IN_LIST} ORDER BY position""",
+            (as_list(ids),),
+        )
+        return {tag: dict(zip(keys, values, strict=True)) for tag, *values in rows}
+
+
 def score_jobs(registry: Registry, state: CellState, names: Iterable[str] | None = None) -> dict[str, ScoreJob]:
     """The whole job of each object whose prediction is in the GT frame, whatever has been scored already."""
+    chosen = state.objects.values() if names is None else [state.objects[name] for name in names]
+    ready = [each for each in chosen if each.state == "scored" or each.step == "score"]
     with registry.reading() as db:
-        chosen = [state.objects[key] for key in object_ids(db, state.cell.dataset, None if names is None else [*names])]
-        ready = [each for each in chosen if each.state == "scored" or each.step == "score"]
         views = job_views(db, [view.id for each in ready for view in each.views])
     return {
         each.row.name: score_job(
@@ -84,17 +96,6 @@ def _placement(db: Db, cell: Cell, each: ObjectState) -> dict[str, Any] | None:
         return None
     transform, fit, flags = (json.loads(text or "{}") for text in row)
     return {"name": cell.run.placement, "transform": transform, "fit": fit, "flags": flags}
-
-
-def _views(db: Db, cell: Cell, each: ObjectState) -> dict[str, dict[str, Any]]:
-    ids = [view.id for view in (*each.row.input_views(cell.setting), *each.row.novel)]
-    keys = ("photo", "photo_sha256", "camera_sha256", "visibility", "mask_px")
-    rows = db.execute(
-        f"""SELECT tag, path, {", ".join(keys[1:])} FROM object_view LEFT JOIN file ON file.id = photo_id
-            WHERE object_view.id {IN_LIST} ORDER BY position""",
-        (as_list(ids),),
-    )
-    return {tag: dict(zip(keys, values, strict=True)) for tag, *values in rows}
 
 
 def _attempts(db: Db, cell: Cell, each: ObjectState) -> list[dict[str, Any]]:

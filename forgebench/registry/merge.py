@@ -7,6 +7,7 @@ from forgebench.registry.artifacts import adopt_scores, artifact_hashes, follow_
 from forgebench.registry.catalog import Cell, Dataset, Run, listing, read_cells, read_datasets
 from forgebench.registry.cells import current_cells
 from forgebench.registry.database import Db, Registry, find_or_insert, insert, put
+from forgebench.registry.files import written_at
 from forgebench.registry.history import cell_conflicts
 from forgebench.registry.merge_scores import CellMerge, Link, rows_of
 from forgebench.registry.planning import plan
@@ -130,10 +131,16 @@ def _merge_run(merge: CellMerge, cell: Cell, run: Run) -> None:
         return _take_run(link, cell, run)
     judged = differing or our_hashes.keys() | their_hashes.keys()
     their_time = max([merge.scored_there.get((key, their_hashes.get(key)), 0) for key in judged], default=0)
-    our_time = max([merge.scored_here.get((key, our_hashes.get(key)), ours.created) for key in judged], default=0)
+    # A mesh that is not scored yet counts from when it came, or an older score would undo an overwrite.
+    query = "SELECT object_id, stamp FROM artifact JOIN file ON file.id = file_id WHERE run_id = ?"
+    came = {key: max(ours.created, written_at(stamp)) for key, stamp in link.db.execute(query, (ours.id,))}
+    our_times = [merge.scored_here.get((key, our_hashes.get(key)), came.get(key, ours.created)) for key in judged]
+    our_time = max(our_times, default=0)
     winner = link.name if their_time > our_time else "this registry"
     for key in differing if their_time else ():
-        merge.conflict(key, f"{link.name} holds another prediction or placement; kept the run of {winner}, scored last")
+        merge.conflict(
+            key, f"{link.name} holds another prediction or placement; kept the run of {winner}, which is later"
+        )
     link.notes.append(f"{cell.words} is a different run in {link.name}; the run of {winner} stands, whole")
     return _take_run(link, cell, run) if their_time > our_time else None
 

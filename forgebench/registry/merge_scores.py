@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from forgebench.protocol import GEOMETRY_METRICS, VIEW_METRICS
 from forgebench.registry.database import Db, find_or_insert, insert, put, update
-from forgebench.registry.files import stamp_of
+from forgebench.registry.files import overwrites, stamp_of
 
 Row: TypeAlias = dict[str, Any]
 
@@ -58,7 +58,11 @@ class Link:
             return None
         (row,) = rows_of(self.source, "file", id=their_id)
         own = rows_of(self.db, "file", dataset_id=self.ids["dataset"][row["dataset_id"]], path=row["path"])
-        if any(each["sha256"] != row["sha256"] for each in own) or (elsewhere and not stamp_of(row["path"])):
+        # Their score of a file that has been overwritten since must show as stale.
+        others = [
+            each for each in own if each["sha256"] != row["sha256"] and not overwrites(each["stamp"], row["stamp"])
+        ]
+        if others or (elsewhere and not stamp_of(row["path"])):
             row["path"] = f"{self.name}@{(row['sha256'] or '')[:8]}:{row['path']}"
         return self.copy("file", row, "dataset_id", "path")
 

@@ -2,7 +2,8 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def declare_cell(
     """A cell with no meshes is in every table, as `pending 0/N`."""
     with registry.writing() as db:
         chosen = get_dataset(registry, dataset)
-        _check_setting(chosen, setting)
+        check_setting(chosen, setting)
         key = {"dataset_id": chosen.id, "setting": setting, "method_id": declare_method(db, method, label)}
         cell_id = find_or_insert(db, "cell", key, config="{}")
         if config is not None:
@@ -107,7 +108,7 @@ def add_meshes(
     An `awaited` folder need not exist yet. The same bytes in another folder are the same run, moved.
     """
     chosen = get_dataset(registry, dataset)
-    _check_setting(chosen, setting)
+    check_setting(chosen, setting)
     split = chosen.variant(settings).split if chosen.is_nerf else None
     with registry.reading() as db:
         cells = {(cell.dataset.id, cell.setting, cell.method): cell.run for cell in read_cells(db)}
@@ -150,6 +151,7 @@ def add_meshes(
         cell = _store_run(db, cell, run, supplied, files)
         after = artifact_hashes(db, cell.run)
         plan(db, [cell], settings)
+    contents.notes += _shared_textures(files.values())
     if dropped := len(before.keys() - after.keys()):
         contents.notes.append(f"now missing: {counted(dropped, 'object')} that the cell had, and this folder lacks")
     return replace(count_supplied(registry, cell, *contents.notes), n_changed=len(after.items() - before.items()))
@@ -188,7 +190,7 @@ _RUN_FILES = """
     JOIN file ON file.id = artifact_image.file_id WHERE run_id = :run"""
 
 
-def _check_setting(dataset: Dataset, setting: str) -> None:
+def check_setting(dataset: Dataset, setting: str) -> None:
     check_name("setting", setting)
     if setting not in INPUT_TAGS and not dataset.is_nerf:
         raise InputError(f"no setting {setting!r}; {dataset.name} is scored under {' or '.join(INPUT_TAGS)}")
@@ -223,6 +225,16 @@ def _read_run(registry: Registry, dataset: Dataset, run: Run) -> Contents:
         contents.refusals += found.refusals
         contents.notes += found.notes
     return contents
+
+
+def _shared_textures(files: Iterable[FileRecord]) -> list[str]:
+    """trimesh gives every OBJ's texture the same name, so a folder of them keeps the last one alone."""
+    users = Counter(path for file in files for path in json.loads(file.side_files or "[]"))
+    return [
+        f"{count:,} meshes share {path}; if each had its own, the exporter overwrote it: export them as .glb"
+        for path, count in users.most_common(1)
+        if count > 1
+    ]
 
 
 def _by_id(db: Db, dataset: Dataset, supplied: Mapping[str, Supplied]) -> dict[int, Supplied]:

@@ -6,7 +6,7 @@ from typing import Any
 from forgebench.registry.catalog import unknown
 from forgebench.registry.cells import CellState, cell_state
 from forgebench.registry.database import Registry
-from forgebench.registry.history import object_record
+from forgebench.registry.history import object_record, object_views
 from forgebench.registry.results import view_results
 from forgebench.report.columns import METRIC_TITLES, VIEW_PARTS, convention_label, spell
 from forgebench.report.grids import print_grid, print_lines, text_grid
@@ -28,7 +28,8 @@ def describe_object(registry: Registry, state: CellState, name: str) -> dict[str
     cell = state.cell
     names = {"dataset": cell.dataset.name, "setting": cell.setting, "method": cell.method, "object": name}
     scores = view_results(registry, state, [name]).get(name)
-    return names | {"signature": state.protocol.signature, "scores": scores} | object_record(registry, state, name)
+    record = object_record(registry, state, name) | {"views": object_views(registry, state, name)}
+    return names | {"signature": state.protocol.signature, "scores": scores} | record
 
 
 def print_object(state: CellState, record: Mapping[str, Any]) -> None:
