@@ -130,6 +130,14 @@ def test_gltf_colours_that_were_left_unnormalised(tmp_path, kind, scale):
     assert colour_at(read_mesh(glb.save(tmp_path / "m.glb")), TOP_LEFT) == pytest.approx(RED)
 
 
+def test_an_attribute_of_the_wrong_length_is_refused_before_it_is_read(tmp_path):
+    glb = Glb()
+    zeros = {"componentType": 5126, "count": 150_000_000, "type": "VEC4"}
+    glb.primitive["attributes"]["COLOR_0"] = glb.add("accessors", zeros)
+    with pytest.raises(InputError, match="150,000,000 values of COLOR_0 for 4 vertices"):
+        read_mesh(glb.save(tmp_path / "m.glb"))
+
+
 def test_a_mesh_coloured_by_emission_alone_is_not_scored_as_black(tmp_path):
     glb = Glb().textured(baseColorFactor=[0, 0, 0, 1])
     material = glb.json["materials"][0]
@@ -177,7 +185,7 @@ def test_an_unstated_gltf_colour_is_white_beside_a_stated_one(tmp_path):
         ("accessors", 0, {"count": 10**12}, "too large"),
         ("accessors", 1, {"count": 3 * 10**11}, "too large"),
         ("accessors", 1, {"count": 5}, "whole triangles"),
-        ("accessors", 2, {"count": 3}, "3 UVs for 4 vertices"),
+        ("accessors", 2, {"count": 3}, "3 values of TEXCOORD_0 for 4 vertices"),
         ("buffers", 0, {"uri": "gone.bin"}, "missing buffer gone.bin"),
     ],
 )
@@ -328,6 +336,7 @@ def test_face_colours_as_meshlab_writes_them(tmp_path):
         ("m.obj", "v 0,5 0 0\n" + OBJ_VERTICES + "f 1 2 3\n", "'0,5' stands where a number should"),
         pytest.param("m.obj", OBJ_VERTICES + "f 1 2 3\n" + "\0" * 99, "still being copied", id="preallocated"),
         pytest.param("m.obj", OBJ_VERTICES * 9 + "f 1 2 3\nf 1 3 2", "stops within a line", id="cut-in-an-index"),
+        pytest.param("m.obj", (OBJ_VERTICES + "f 1 2 3").rjust(8192), "stops within a line", id="cut-at-a-buffer"),
         ("m.obj", "v 1e20 0 0\n" + OBJ_VERTICES + "f 1 2 3\nf 2 3 4\n", "a coordinate is 1e.20"),
         ("m.obj", OBJ_VERTICES.replace("\n", " 0 0 -1\n") + "f 1 2 3\n", "many values are negative"),
         pytest.param("m.ply", square_ply(["uint rgba"], [255]), "rgba is not read", id="packed-colour"),

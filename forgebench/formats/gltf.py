@@ -90,6 +90,11 @@ class _Primitive:
         # An accessor with no data is zeros by the specification, but beside an extension the data is in there.
         if not stored and (unknown := set(self._json.get("extensions", {})) - {_DRACO, "KHR_materials_variants"}):
             raise unsupported_extension(", ".join(sorted(unknown)))
+        count, vertex_count = (
+            self._document.item("accessors", each)["count"] for each in (index, self._json["attributes"]["POSITION"])
+        )
+        if count != vertex_count and name not in self._decoded:
+            raise InputError(f"malformed glTF: {count:,} values of {name} for {vertex_count:,} vertices")
         values = self._document.accessor(index, widths, self._decoded.get(name))
         if name.startswith("COLOR"):
             values = unit_colours(values[:, :3])

@@ -5,6 +5,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
 
 from forgebench.errors import InputError
 from forgebench.formats import limits
@@ -34,7 +35,7 @@ def open_image(stream: BinaryIO, max_pixels: int = limits.IMAGE_PIXELS) -> Image
 
 def rgba_pixels(image: Image.Image) -> NDArray[np.uint8]:
     """(H, W, 4) with straight alpha, which is 255 where the image has none. `image` is not yet loaded."""
-    if image.format == "PNG" and "transparency" in image.info:
+    if isinstance(image, PngImageFile) and "transparency" in image.info:
         image.info["transparency"] = _eight_bit_key(image.info["transparency"], str(image.tile[0][3]))
     # Pillow holds the GIL while it clears its own memory, and np.asarray holds it while copying out of it. Decoding
     # or pasting into an image that shares the array's memory avoids both.

@@ -19,6 +19,7 @@ _CONTINUED = re.compile(rb"^[ \t]*[vf](?:[^\n#\\]*\\[ \t]*\r?\n)+", re.MULTILINE
 # What Blender, MeshLab and others write for faces that have no material.
 _NO_MATERIAL = ("", "(null)", "None", "_", "off")
 _FEW_UNUSED = 16
+_WRITE_BUFFER_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,7 @@ def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
     colours = np.where(is_coloured[:, None], unit_colours(v.columns(3, 6, 0)), 1) if is_coloured.any() else None
     corner_vertices, corner_uvs, lengths = _corners(f, v, vt)
     check_indices(corner_vertices, len(vertices))
-    if not data.endswith((b"\n", b"\r")):
-        _require_most_vertices_used(corner_vertices, len(vertices))
+    _require_whole(data, corner_vertices, len(vertices))
     triangles, polygons = triangulate(vertices, corner_vertices, lengths)
 
     materials = _Materials(data, side_files)
@@ -70,13 +70,15 @@ def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
     return parts
 
 
-def _require_most_vertices_used(corners: np.ndarray, count: int) -> None:
-    """OBJ has no end mark, but a file that stops within a line and short of many vertices' faces was cut."""
-    unused = count - np.count_nonzero(np.bincount(corners))
-    if unused > max(_FEW_UNUSED, count / 100):
+def _require_whole(data: bytes, corners: np.ndarray, vertex_count: int) -> None:
+    """OBJ has no end mark. A last line with no line break was cut if a write buffer ends there, or faces are absent."""
+    if data.endswith((b"\n", b"\r")):
+        return
+    unused = vertex_count - np.count_nonzero(np.bincount(corners))
+    if len(data) % _WRITE_BUFFER_BYTES == 0 or unused > max(_FEW_UNUSED, vertex_count / 100):
         raise InputError(
-            f"truncated: it stops within a line, and {unused:,} vertices have no face; is it still being written or "
-            "copied? If it is whole, end it with a line break"
+            "truncated: it stops within a line; is it still being written or copied? If it is whole, end it with a "
+            "line break"
         )
 
 
