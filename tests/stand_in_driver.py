@@ -21,7 +21,8 @@ if options.selection:
 else:
     names = sorted(file.name.removesuffix("_front.png") for file in options.exp.glob("inputs/*_front.png"))
 names = names[options.shard :: options.nshards]
-seen = sorted(str(file.relative_to(options.exp)) for file in options.exp.rglob("*") if file.is_file())
+walk = os.walk(options.exp, followlinks=True)
+seen = sorted(os.path.relpath(f"{folder}/{file}", options.exp) for folder, _, files in walk for file in files)
 call = {"names": names, "seen": seen, "rest": rest, "gpu": os.environ.get("CUDA_VISIBLE_DEVICES"), "pid": os.getpid()}
 with Path("calls.jsonl").open("a") as calls:
     calls.write(json.dumps(call) + "\n")

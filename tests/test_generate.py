@@ -109,8 +109,39 @@ def test_a_mesh_knows_its_command_seed_weights_commit_and_log(forge, lab):
 def test_a_generator_sees_only_its_settings_input_views(forge, lab):
     lab.define("driver.py --exp {exp} --out {out} --selection {selection}", "batch = 1")
     forge("generate", "toys", "1v", "mine")
-    files = ["inputs/cube_0_front.png", "pointmaps/cube_0_front.npy", "renders/cube_0_front.npz", "selection.json"]
-    assert (lab.calls()[0]["seen"], len(lab.calls())) == (files, 6)
+    views = ["inputs/cube_0_front.png", "pointmaps/cube_0_front.npy", "renders/cube_0_front.npz"]
+    assert (lab.calls()[0]["seen"], len(lab.calls())) == (["gt/cube_0/canon.glb", *views, "selection.json"], 6)
+
+
+def test_an_existing_driver_still_finds_the_datasets_other_files(forge, lab):
+    shown = ["captions.csv", "config/model.yaml", "depth/cube_0.npz", "depth/cube_0_front_full.npy"]
+    withheld = ["depth/cube_1.npz", "depth/cube_0_top_full.npy", "heldout/inputs/cube_0_cam7.png"]
+    for path in shown + withheld:
+        (lab.exp / path).parent.mkdir(parents=True, exist_ok=True)
+        (lab.exp / path).touch()
+    lab.define(more="batch = 1")
+    forge("generate", *CELL)
+    assert set(lab.calls()[0]["seen"]) & {*shown, *withheld} == set(shown)
+    assert all((lab.exp / path).exists() for path in shown)
+
+
+def test_a_template_with_the_eight_placeholders_makes_each_object_once(forge, lab):
+    lab.define(SHARDED + " --selection {selection} {objects_file} {gpus} {scratch}")
+    forge("generate", *CELL, "--gpu", "2,5")
+    assert sorted(name for call in lab.calls() for name in call["names"]) == NAMES
+    assert {(call["gpu"], call["rest"][1]) for call in lab.calls()} == {("2", "2"), ("5", "5")}
+
+
+def test_a_command_that_is_told_no_objects_runs_on_one_gpu_only(forge, lab):
+    lab.define(SHARDED.replace("{exp}", "exp"))
+    assert "{objects_file}" in forge("generate", *CELL, "--gpu", "0,1", code=2).err
+    assert "6 generated" in forge("generate", *CELL, "--gpu", "0").out
+
+
+def test_a_command_may_start_in_the_home_folder(forge, lab, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    lab.define("~/" + SHARDED)
+    assert "6 generated" in forge("generate", *CELL).out
 
 
 def test_another_input_folder_is_used_and_a_gap_in_it_fails_one_object(forge, lab):
@@ -287,10 +318,11 @@ def test_bad_usage_leaves_no_cell_behind(forge, lab, words, said):
     assert len(json.loads(forge("todo", "--json").out)["cells"]) == 1
 
 
-def test_a_method_that_is_not_installed_does_not_cost_a_cell_its_run(forge, lab):
+@pytest.mark.parametrize("definition", [(SHARDED, 'interpreter = "absent/bin/python"'), ("absent/" + SHARDED,)])
+def test_a_method_that_is_not_installed_does_not_cost_a_cell_its_run(forge, lab, definition):
     forge("generate", *CELL)
-    lab.define(more='interpreter = "absent/bin/python"')
-    assert "absent/bin/python" in forge("generate", *CELL, "--all", code=2).err
+    lab.define(*definition)
+    assert "absent/" in forge("generate", *CELL, "--all", code=2).err
     assert lab.todo()["missing"] == []
 
 

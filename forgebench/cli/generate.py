@@ -33,9 +33,8 @@ def todo(
         todos = find_todo(registry, dataset)
     if out:
         write_todo(todos, out)
-        say(
-            f"wrote {out / 'SUMMARY.json'}, and missing_* files for {sum(bool(each.missing) for each in todos)} cell(s)"
-        )
+        lacking = sum(bool(each.missing) for each in todos)
+        say(f"wrote {out / 'SUMMARY.json'}, and missing_* files for {lacking} cell(s)")
     if as_json:
         print(json.dumps(summary(todos), indent=1))
     elif todos:
@@ -45,7 +44,7 @@ def todo(
     for obstacle in dict.fromkeys(each.obstacle for each in todos if each.obstacle):
         say(obstacle)
     if any(each.missing and not each.obstacle for each in todos):
-        say("next: forge generate --gpu all")
+        say("next: forge generate (with --gpu all to use every GPU)")
 
 
 @app.command()

@@ -47,6 +47,7 @@ def prepare(
         say(f"skipped {name}: {cause}")
     say(f"prepared {len(prepared.objects)} of {len(prepared.objects) + len(prepared.skipped)} objects")
     if prepared.objects:
+        say("to register the dataset, run:")
         print(shlex.join(["forge", "add", "dataset", out.resolve().name, *prepared.add_flags]))
     if prepared.skipped:
         raise typer.Exit(1)

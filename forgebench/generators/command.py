@@ -138,10 +138,21 @@ def require_defined(definition: Definition) -> None:
         raise _fault(definition, f"has S2B = {s2b}, but it must be 1 to {_MAX_S2B}: more runs out of GPU memory")
 
 
+def require_shareable(definition: Definition, gpus: Sequence[str]) -> None:
+    """Raise if each GPU's process would make every object, writing over the others' files."""
+    used = PLACEHOLDER.findall(" ".join([*_template(definition), *definition.env.values()]))
+    if len(gpus) > 1 and not definition.all_gpus and {"exp", "objects_file", "selection"}.isdisjoint(used):
+        raise _fault(
+            definition, "needs {exp}, {objects_file} or {selection} to tell each GPU which objects are its own"
+        )
+
+
 def require_installed(definition: Definition, command: Command) -> None:
     """Raise unless this machine has everything that the definition names."""
     paths = [("workdir", command.cwd), ("inputs", definition.inputs)]
     paths += [("driver", driver_file(definition))] if definition.driver else []
+    if definition.command and definition.command[0].endswith(".py"):
+        paths += [("command", command.cwd / command.argv[1])]
     paths += [("checkpoints", path) for path in locate_checkpoints(definition) if isinstance(path, Path)]
     for key, path in paths:
         if path and not Path(path).exists():

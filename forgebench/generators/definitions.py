@@ -168,7 +168,7 @@ def _words(value: str | list[str], where: str) -> list[str]:
         raise InputError(f"{where}: {error}") from None
     if _SHELL_OPERATORS.intersection(words) or (words and re.match(r"\w+=", words[0])):
         raise InputError(f"{where} runs with no shell; put variables in `env`, and pipes or && in a script")
-    return words
+    return [str(Path.home()) + word[1:] if word.startswith("~/") else word for word in words]
 
 
 def _check_template(text: str, where: str) -> str:

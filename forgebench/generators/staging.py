@@ -1,9 +1,10 @@
-"""The dataset that a generator is shown: its own objects' input views, and no other view and no GT."""
+"""The dataset that a generator is shown: the user's own, cut down to a launch's objects and a setting's views."""
 
 import json
+import re
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,33 +18,57 @@ _VIEW_FILES = {"inputs": ".png", "renders": ".npz"}
 
 
 class InputFolder:
-    """The files of an EXP folder that belong to input views: `<folder>/<obj>_<tag>.*`, point maps and the like too."""
+    """An EXP folder's files by object. Existing drivers may read any of them, so only other views are withheld."""
 
-    def __init__(self, exp: Path, tags: Sequence[str], gt_files: Collection[Path] = ()) -> None:
+    def __init__(self, exp: Path, tags: Sequence[str], names: Set[str]) -> None:
         self.exp, self.tags = exp, tags
-        self._files: dict[str, dict[str, Path]] = defaultdict(dict)  # object → path within EXP → file
-        for file in exp.glob("*/*_*"):
+        self._views: dict[str, dict[str, Path]] = defaultdict(dict)  # object → path within EXP → file
+        self._extras: dict[str | None, list[Path]] = defaultdict(list)  # under None, what is no object's
+        other_tags = set()
+        for file in (file for folder in _VIEW_FILES for file in (exp / folder).glob("*_*")):
             name, _, ending = canonical(file.name).rpartition("_")
-            if ending.partition(".")[0] in tags and file not in gt_files and file.is_file():
-                self._files[name][f"{file.parent.name}/{name}_{ending.lower()}"] = file
+            if (tag := ending.partition(".")[0]) in tags and file.is_file():
+                self._views[name][f"{file.parent.name}/{name}_{ending.lower()}"] = file
+            elif file.suffix.lower() == _VIEW_FILES[file.parent.name]:
+                other_tags.add(tag)
+        for entry in exp.glob("*"):
+            # A folder with its own inputs/ holds held-out views.
+            if entry.name not in (*_VIEW_FILES, "selection.json") and not (entry / "inputs").is_dir():
+                self._add_extra(entry, names, other_tags.difference(tags))
+
+    def _add_extra(self, entry: Path, names: Set[str], other_tags: Set[str]) -> None:
+        owned = [(file, *split) for file in entry.glob("*") if (split := _split_owner(canonical(file.name), names))]
+        if not owned:
+            self._extras[None].append(entry)
+        for file, name, words in owned:
+            if other_tags.isdisjoint(words):
+                self._extras[name].append(file)
 
     def lacking(self, name: str) -> list[Path]:
         """The object's photos and cameras that are not there."""
         needed = [f"{folder}/{name}_{tag}{suffix}" for tag in self.tags for folder, suffix in _VIEW_FILES.items()]
-        return [self.exp / path for path in needed if path not in self._files[name]]
+        return [self.exp / path for path in needed if path not in self._views[name]]
 
     def stage(self, names: Sequence[str], workspace: Workspace) -> None:
-        workspace.scratch.mkdir(parents=True)
-        for path, file in (entry for name in names for entry in self._files[name].items()):
-            staged = workspace.exp / path
-            staged.parent.mkdir(parents=True, exist_ok=True)
-            # Copies, so that a driver which edits its inputs cannot harm the dataset. Other files can be very large.
-            if file.parent.name in _VIEW_FILES:
-                shutil.copyfile(file, staged)
-            else:
-                staged.symlink_to(file)
+        """Views are copied, so that a driver which edits them cannot harm the dataset. Other files can be huge."""
+        for folder in (workspace.scratch, *(workspace.exp / folder for folder in _VIEW_FILES)):
+            folder.mkdir(parents=True)
+        for path, file in (entry for name in names for entry in self._views[name].items()):
+            shutil.copyfile(file, workspace.exp / path)
+        for file in (file for owner in (None, *names) for file in self._extras[owner]):
+            link = workspace.exp / file.relative_to(self.exp)
+            link.parent.mkdir(exist_ok=True)
+            link.symlink_to(file)
         write_object_list(names, workspace.objects_file)
         write_selection(self.exp, names, workspace.selection)
+
+
+def _split_owner(file_name: str, names: Set[str]) -> tuple[str, list[str]] | None:
+    """`mug_2_top.npy` is object `mug_2` with the words `top` and `npy`. The longest name that fits wins."""
+    for cut in reversed(list(re.finditer(r"[_.]|$", file_name))):
+        if (name := file_name[: cut.start()]) in names:
+            return name, re.split("[_.]", file_name[cut.end() :])
+    return None
 
 
 def write_object_list(names: Sequence[str], path: Path) -> None:

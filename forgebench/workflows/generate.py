@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from forgebench.errors import ForgeError, InputError
-from forgebench.generators.command import require_defined, require_installed
+from forgebench.generators.command import require_defined, require_installed, require_shareable
 from forgebench.generators.definitions import resolve
 from forgebench.generators.launch import Generator
 from forgebench.generators.origin import recipe
@@ -141,8 +141,9 @@ def _generator(cell: Cell, objects: list[ObjectInputs], out: Path, options: Opti
     """Checked before any run is replaced. A dry run may be on a machine that lacks the method."""
     definition = definition_of(cell)
     require_defined(definition)
+    require_shareable(definition, options.gpus)
     exp = Path(definition.inputs or cell.dataset.sources["exp"])
-    inputs = InputFolder(exp, INPUT_TAGS[cell.setting], {Path(each.gt.path) for each in objects if each.gt})
+    inputs = InputFolder(exp, INPUT_TAGS[cell.setting], {each.name for each in objects})
     generator = Generator(definition, cell.dataset.name, cell.setting, inputs, recipe(definition, False), out)
     if options.dry_run:
         return generator
