@@ -68,6 +68,15 @@ def test_imported_rows_never_complete_a_cell(forge, tmp_path):
     assert "pending 2/3" in forge("table", "d", "4v", code=1).out
 
 
+def test_an_import_under_no_setting_is_refused_and_a_replaced_shard_is_pointed_out(forge, tmp_path):
+    make_study(tmp_path, ["good"])
+    for name in ("cup_1", "mug"):
+        (tmp_path / f"{name}.csv").write_text(f"obj,cd_l1\n{name},0.1\n")
+    assert "no setting '9v'" in forge("import", "d", "9v", "good", "mug.csv", code=2).err
+    assert "replaced" not in forge("import", "d", "4v", "good", "mug.csv").out
+    assert "give all shards at once" in forge("import", "d", "4v", "good", "cup_1.csv").out
+
+
 def test_compare_finds_the_flag_that_closes_the_gap(forge, tmp_path):
     make_study(tmp_path, ["good"])
     (tmp_path / "old.csv").write_text("obj,IV PSNR\ncup_1,15\ncup_1_b,12\nmug,9\n")

@@ -6,7 +6,8 @@ from pathlib import Path
 from forgebench.errors import InputError
 from forgebench.registry.catalog import get_dataset, object_ids
 from forgebench.registry.database import Registry
-from forgebench.registry.imported import store_imported
+from forgebench.registry.imported import load_imported, store_imported
+from forgebench.registry.runs import check_setting
 from forgebench.report.columns import COLUMN_BY_KEY, by_part
 from forgebench.report.foreign import ForeignResults, Row, parse_mapping, read_results
 from forgebench.report.text import command
@@ -23,17 +24,20 @@ def import_results(
 ) -> list[str]:
     """Replace what was imported under these names before. Returns an account of what was read."""
     registered = get_dataset(registry, dataset)
+    check_setting(registered, setting)
     with registry.reading() as db:
         objects = object_ids(db, registered)
     results = read_results(paths, parse_mapping(mapping), objects)
     rows = {name: _stored(row) for name, row in results.rows.items()}
     if not results.rows:
         raise InputError(f"{paths[0]}: no row is complete, as in {results.incomplete[0]}; --map THEIRS= drops a column")
+    lost = {name for old in load_imported(registry, dataset, setting, method, evaluator) for name in old.rows} - {*rows}
     store_imported(registry, dataset, setting, method, evaluator, rows, list(map(str, paths)), results.conflicts)
     name = f"{method}@{evaluator}"
     return [
         f"imported {len(rows)} of {len(objects)} objects as {name}",
         *_account(results),
+        *([f"replaced an earlier import that had {len(lost)} other objects; give all shards at once"] if lost else []),
         f"next: {command('compare', dataset, setting, method, name)}",
     ]
 
