@@ -84,7 +84,7 @@ class Scores:
     views: dict[str, dict[str, float]]
     geometry: dict[str, float] | None = None
     f_curve: tuple[float, ...] | None = None
-    # Remarks by code: no_colour, grey_factor_ignored, other_frame.
+    # Remarks by code: no_colour, gt_no_colour, grey_factor_ignored, other_frame.
     flags: dict[str, str] = field(default_factory=dict)
 
 

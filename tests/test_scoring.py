@@ -106,9 +106,16 @@ def test_a_file_changed_since_registration_is_reported_and_not_scored(evaluator,
 )
 def test_a_prediction_in_another_frame_is_flagged(evaluator, job, tmp_path, radius, centre, flagged):
     pred = Prediction(write_ball(tmp_path / "moved.glb", radius, centre))
-    protocol = PIXELS_ONLY.with_settings(["metrics=coverage,vol_iou"])
-    (scores,) = evaluator.evaluate([replace(job, protocol=protocol, prediction=pred, geometry=True)])
+    protocol = PIXELS_ONLY.with_settings(["metrics=psnr"])
+    (scores,) = evaluator.evaluate([replace(job, protocol=protocol, prediction=pred)])
     assert ("other_frame" in scores.flags) == flagged
+
+
+def test_a_colourless_gt_is_flagged_where_its_render_is_the_reference(evaluator, job, tmp_path):
+    trimesh.creation.icosphere(2, 0.45).export(tmp_path / "bare.stl")
+    photos = replace(job, gt=Source(str(tmp_path / "bare.stl")))
+    outcomes = evaluator.evaluate([photos, replace(photos, views=(View("orbit00"),))])
+    assert [list(scores.flags) for scores in outcomes] == [[], ["gt_no_colour"]]
 
 
 def raise_from_run(monkeypatch, error, when):

@@ -1,5 +1,7 @@
 """CLIP similarity, with the crops of many objects gathered into each pass of the network."""
 
+from typing import TYPE_CHECKING
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,6 +11,9 @@ from forgebench.evaluator import weights
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.sheets import Sheet
 
+if TYPE_CHECKING:
+    from open_clip.transformer import VisionTransformer
+
 _SIDE = 224
 _ARCHITECTURES = {
     "openai": "ViT-B-32-quickgelu",
@@ -17,7 +22,7 @@ _ARCHITECTURES = {
 }
 
 
-def build_tower(tag: str) -> torch.nn.Module:
+def build_tower(tag: str) -> "VisionTransformer":
     """open_clip's image tower, with no values yet: initialising weights that are then replaced takes seconds."""
     import open_clip
     from open_clip.transformer import QuickGELU, VisionTransformer
@@ -34,7 +39,7 @@ def build_tower(tag: str) -> torch.nn.Module:
         )
 
 
-def load_tower(tag: str) -> tuple[torch.nn.Module, dict[str, str]]:
+def load_tower(tag: str) -> tuple["VisionTransformer", dict[str, str]]:
     """The trained tower, and its digest by name."""
     from open_clip.pretrained import download_pretrained, get_pretrained_cfg
 
@@ -44,6 +49,8 @@ def load_tower(tag: str) -> tuple[torch.nn.Module, dict[str, str]]:
     tensors, digest = weights.load("clip", f"clip-{tag}", "visual.", download)
     tower = build_tower(tag)
     tower.load_state_dict({name.removeprefix("visual."): value for name, value in tensors.items()}, assign=True)
+    # Only the class token leaves the last block, so its MLP can skip the other 49.
+    tower.transformer.resblocks[-1].ln_2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
     return tower, {f"clip-{tag}": digest}
 
 

@@ -10,11 +10,12 @@ from forgebench.errors import InputError
 from forgebench.evaluator.device import upload
 from forgebench.evaluator.device_mesh import DeviceMesh
 from forgebench.evaluator.engines import engine_for
-from forgebench.evaluator.loading import ObjectInputs, SheetOfViews, compares_with_gt_render, needs_gt
+from forgebench.evaluator.loading import ObjectInputs, SheetOfViews, compares_with_gt_render, uses_gt_render
 from forgebench.evaluator.projection import Viewports
 from forgebench.evaluator.render import render_sheet
 from forgebench.evaluator.sheets import Sheet
 from forgebench.evaluator.splats.render import DeviceSplats, render_splats, upload_splats
+from forgebench.evaluator.tally import frame_flags
 from forgebench.formats.splats import read_splats
 from forgebench.jobs import Prediction, ScoreJob, Source
 from forgebench.protocol import Protocol
@@ -81,8 +82,15 @@ class ObjectScene:
         assert source is not None
         return self.mesh(Prediction(source))
 
-    def mesh_flags(self, prediction: Prediction) -> dict[str, str]:
-        return self._inputs.staged(prediction.source, prediction.transform).result()[1]
+    def flags(self, job: ScoreJob) -> dict[str, str]:
+        """What the meshes alone give reason to remark on."""
+        flags: dict[str, str] = {}
+        if job.gt and uses_gt_render(job) and "no_colour" in self._inputs.staged(job.gt).result()[1]:
+            flags["gt_no_colour"] = "compared with a render of a GT that has no colour"
+        if job.prediction.kind == "mesh":
+            pred, remarks = self._inputs.staged(job.prediction.source, job.prediction.transform).result()
+            flags |= remarks | (frame_flags(pred, self._inputs.staged(job.gt).result()[0]) if job.gt else {})
+        return flags
 
     def draw(self, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
         by_protocol: dict[str, list[ScoreJob]] = {}
@@ -156,7 +164,7 @@ class ObjectScene:
 
 def _check_possible(job: ScoreJob) -> None:
     prediction = job.prediction
-    if needs_gt(job) and job.gt is None:
+    if (job.geometry or uses_gt_render(job)) and job.gt is None:
         raise InputError(f"{job.object_name}: has no GT mesh, which geometry and GT renders need")
     if job.geometry and prediction.kind != "mesh":
         raise InputError(f"{prediction.source.path}: holds {prediction.kind}, which have no surface to score")

@@ -127,7 +127,7 @@ class ObjectInputs:
         if isinstance(job, PlaceJob):
             meshes: list[Future] = [self.decoded(source, read_mesh) for source in (job.mesh, job.gt) if source]
             return meshes + [self.decoded(view.photo, read_photo) for view in job.views if view.photo]
-        futures: list[Future] = [self.staged(job.gt)] if job.gt and needs_gt(job) else []
+        futures: list[Future] = [self.staged(job.gt)] if job.gt else []
         if job.prediction.kind == "mesh":
             futures.append(self.staged(job.prediction.source, job.prediction.transform))
         elif job.prediction.kind == "splats":
@@ -171,8 +171,8 @@ def compares_with_gt_render(view: View, protocol: Protocol) -> bool:
     return view.photo is None or protocol.ref == "gtrender"
 
 
-def needs_gt(job: ScoreJob) -> bool:
-    return job.geometry or any(compares_with_gt_render(view, job.protocol) for view in job.views)
+def uses_gt_render(job: ScoreJob) -> bool:
+    return any(compares_with_gt_render(view, job.protocol) for view in job.views)
 
 
 def _read_and_stage(

@@ -21,14 +21,14 @@ from forgebench.evaluator.sheets import GPU_SHEET_HEIGHT, pack
 from forgebench.jobs import Camera, ScoreJob
 
 ERROR_VIEW_SIZE = 256
-_DIRECTIONS = np.array([(1, -1, 0.7), (1, 1, 0.7), (-1, 1, 0.7), (-1, -1, -0.9)])
+_DIRECTIONS = np.array([(1, -1, 0.7), (-1, -1, -0.9)])
 
 
 @dataclass(eq=False)
 class Pictures:
     # By tag: the (H, W, 3) prediction and reference, as the metrics see them.
     pairs: dict[str, tuple[NDArray[np.uint8], NDArray[np.uint8]]] = field(default_factory=dict)
-    # (4, S, S) each, from four sides: how far the visible surface is from the other mesh; NaN on the background.
+    # (2, S, S) each, from opposite sides: how far the visible surface is from the other mesh; NaN on the background.
     pred_to_gt: NDArray[np.float32] | None = None
     gt_to_pred: NDArray[np.float32] | None = None
 

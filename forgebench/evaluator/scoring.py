@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import torch
@@ -19,7 +19,7 @@ from forgebench.evaluator.pictures import Pictures, object_pictures
 from forgebench.evaluator.placement import place
 from forgebench.evaluator.provenance import provenance
 from forgebench.evaluator.sheets import pack, sheet_height
-from forgebench.evaluator.tally import Tally, frame_flags, read_back
+from forgebench.evaluator.tally import Tally, read_back
 from forgebench.evaluator.volume import volume_iou
 from forgebench.formats.meshes import read_mesh
 from forgebench.formats.photos import read_photo
@@ -97,6 +97,10 @@ class Evaluator:
                 stack.enter_context(torch.cuda.device(self.device))
             stack.enter_context(torch.autocast(self.device.type, enabled=False))
             stack.enter_context(torch.no_grad())
+            with suppress(RuntimeError):  # torch refuses to say once its per-backend switches have been used
+                if (precision := torch.get_float32_matmul_precision()) != "highest":
+                    stack.callback(torch.set_float32_matmul_precision, precision)
+                    torch.set_float32_matmul_precision("highest")
             yield
 
     def _next(self, drawings: Iterator[Drawn]) -> Drawn | None:
@@ -136,12 +140,10 @@ class Evaluator:
             tallies[drawn.job].views.append((drawn.tiles, reference.compare(drawn.render)))
         gt_surfaces: dict[str, Surface] = {}
         for job, tally in tallies.items():
-            if job.prediction.kind == "mesh":
-                tally.flags |= scene.mesh_flags(job.prediction)
+            tally.flags |= scene.flags(job)
             if not job.geometry:
                 continue
             pred, gt, protocol = scene.mesh(job.prediction), scene.gt(job.gt), job.protocol
-            tally.flags |= frame_flags(pred, gt)
             if set(protocol.metrics) & set(SURFACE_METRICS):
                 with stage("forge: surface"):
                     engine = engine_for(protocol, self.device)

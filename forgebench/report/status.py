@@ -20,6 +20,7 @@ _NAMES_SHOWN, _CAUSES_SHOWN = 5, 5
 _FLAG_MEANINGS = {
     "other_frame": "plainly not in the GT's frame",
     "no_colour": "no colour, so drawn grey",
+    "gt_no_colour": "compared with renders of a GT that has no colour",
     "ambiguous_pose": "two poses fit about equally well",
 }
 _ROUTINE_FLAGS = ("grey_factor_ignored",)  # most exporters cause it, so it is left to --json
