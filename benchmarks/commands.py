@@ -1,0 +1,137 @@
+"""Time every command as users call it, on small and large inputs, with its peak memory.
+
+python benchmarks/commands.py registry [--scale 1 10]             what reads and writes only the registry
+python benchmarks/commands.py meshes --scans DIR [--objects 3 30]  what reads meshes and photos, on the CPU
+python benchmarks/commands.py scene --scene DIR [--views 4 40]     `forge audit`, on copies of a scene's views
+python benchmarks/commands.py memory [--objects 2000]              one worker's memory over many small objects
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import cycle
+from pathlib import Path
+
+import psutil
+import registry_scale
+import trimesh
+from PIL import Image
+
+import forgebench
+from forgebench.workflows.claim import claim
+
+# In a process of its own, since torch in this one would count towards every later command's memory.
+TIME_SCORER = """
+import sys, timeit, forgebench
+scorer = forgebench.Scorer(cpu=True)
+print(f"  Python: Scorer.score     {timeit.timeit(lambda: scorer.score(*sys.argv[1:]), number=1):7.2f} s")
+"""
+
+
+def forge(root: Path, *words: object, label: str = "") -> None:
+    began = time.perf_counter()
+    command = [sys.executable, "-m", "forgebench", "--db", "forge.db", *map(str, words)]
+    with tempfile.TemporaryFile("w+") as log:
+        _, status, usage = os.wait4(subprocess.Popen(command, cwd=root, stdout=log, stderr=log).pid, 0)
+        log.seek(0)
+        assert status == 0, log.read()
+    print(f"  {label or words[0]:24} {time.perf_counter() - began:7.2f} s {usage.ru_maxrss / 1024:6.0f} MB", flush=True)
+
+
+def call(label: str, function, *arguments) -> None:
+    began = time.perf_counter()
+    function(*arguments)
+    print(f"  Python: {label:16} {time.perf_counter() - began:7.2f} s", flush=True)
+
+
+def registry(root: Path, scale: float, options: argparse.Namespace) -> None:
+    registry_scale.measure(root, scale)
+    cell = "toys300", "4v"
+    forge(root, "table", *cell, "--ci", label="table --ci")
+    forge(root, "compare", *cell, "cupid", "pixal3d")
+    forge(root, "export", *cell, "cupid", "--out", "export")
+    forge(root, "import", *cell, "cupid", "export/results.json", "--evaluator", "other")
+    forge(root, "report", "--out", "site", "--pictures", 0, label="report, no pictures")
+    with forgebench.open_registry(root / "forge.db") as results:
+        call("status", results.status)
+        call("table", results.table, *cell)
+        call("views", results.views, *cell, "cupid")
+        call("compare", results.compare, *cell, "cupid", "pixal3d")
+
+
+def meshes(root: Path, count: int, options: argparse.Namespace) -> None:
+    print(f"\n{count} objects")
+    (root / "scans").mkdir()
+    for number, scan in zip(range(count), cycle(sorted(options.scans.glob("*.glb")))):
+        (root / f"scans/object{number}.glb").symlink_to(scan.resolve())
+    forge(root, "prepare", "scans", "--out", "exp")
+    forge(root, "add", "dataset", "d", "--exp", "exp", "--protocol", "toys300", "--set", "metrics=geometry")
+    forge(root, "check", "d")
+    forge(root, "add", "meshes", "d", "4v", "m", "scans", "--place", "align", label="add meshes")
+    forge(root, "claim", "--cpu", label="claim: align, geometry")
+    forge(root, "report", "--out", "site", label="report, geometry pictures")
+    if count == options.objects[0]:
+        pair = root / "scans/object0.glb", root / "exp/gt/object0/canon.glb"
+        forge(root, "score", *pair, "--cpu")
+        subprocess.run([sys.executable, "-c", TIME_SCORER, *pair], check=True)
+
+
+def scene(root: Path, count: int, options: argparse.Namespace) -> None:
+    print(f"\n{count} views")
+    transforms = json.loads((options.scene / "transforms_test.json").read_text())
+    frames = []
+    for folder in ("scene", "renders"):
+        (root / folder).mkdir()
+    for number, frame in zip(range(count), cycle(transforms["frames"])):
+        photo = Image.open(options.scene / f"{frame['file_path']}.png")
+        photo.save(root / f"scene/r_{number}.png")
+        photo.rotate(0.5, Image.Resampling.BILINEAR).save(root / f"renders/r_{number}.png")
+        frames.append(frame | {"file_path": f"r_{number}"})
+    (root / "scene/transforms_test.json").write_text(json.dumps(transforms | {"frames": frames}))
+    forge(root, "audit", "scene", "renders", "--from", "legacy_splat", "--to", "brush", "--cpu")
+
+
+def memory(root: Path, count: int, options: argparse.Namespace) -> None:
+    (root / "scans").mkdir()
+    for number in range(count):
+        trimesh.creation.icosphere(1).apply_scale((1, 0.9, 0.3 + 0.6 * number / count)).export(
+            root / f"scans/o{number}.glb"
+        )
+    forge(root, "prepare", "scans", "--out", "exp", "--res", 64)
+    settings = "--set", "nv_set=saved", "--set", f"metrics={options.metrics}"
+    forge(root, "add", "dataset", "d", "--exp", "exp", "--protocol", "toys300", *settings)
+    forge(root, "add", "meshes", "d", "1v", "gt", "--pred-is-gt", label="add meshes")
+    resident = {}
+
+    def sample(progress) -> None:
+        if progress.left and progress.scored:
+            everyone = [psutil.Process(), *psutil.Process().children()]
+            resident[progress.scored * 10 // count] = sum(process.memory_info().rss for process in everyone)
+
+    claim(root / "forge.db", cpu=True, on_progress=sample)
+    print("  MB at the end of each tenth of the objects:", *(size >> 20 for size in resident.values()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parts = {part.__name__: part for part in (registry, meshes, scene, memory)}
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--scale", type=float, nargs="+", default=[1, 10])
+    parser.add_argument("--objects", type=int, nargs="+")
+    parser.add_argument("--views", type=int, nargs="+", default=[4, 40])
+    parser.add_argument("--scans", type=Path)
+    parser.add_argument("--scene", type=Path)
+    parser.add_argument("--metrics", default="lpips,ssim,psnr", help="for `memory`")
+    options = parser.parse_args()
+    options.objects = options.objects or ([2000] if options.part == "memory" else [3, 30])
+    for size in {"registry": options.scale, "scene": options.views}.get(options.part, options.objects):
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[options.part](Path(scratch), size, options)
+
+
+if __name__ == "__main__":
+    main()
