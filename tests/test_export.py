@@ -99,6 +99,19 @@ def test_importing_the_package_loads_nothing_else_and_every_name_resolves():
     assert [getattr(forgebench, name).__name__ for name in forgebench.__all__] == forgebench.__all__
 
 
+def test_a_mesh_in_memory_scores_as_its_file_does(tmp_path):
+    import trimesh
+
+    small, large = (trimesh.creation.icosphere(3, radius) for radius in (0.4, 0.5))
+    small.export(tmp_path / "small.glb")
+    scorer = forgebench.Scorer(["metrics=cd_l1"], cpu=True)
+    in_memory = scorer.score(small, trimesh.Scene(large)).geometry
+    assert in_memory == scorer.score(tmp_path / "small.glb", large).geometry
+    assert in_memory["cd_l1"] == pytest.approx(0.1, abs=1e-3)
+    with pytest.raises(forgebench.InputError, match="prediction mesh is empty"):
+        scorer.score(trimesh.Trimesh(), large)
+
+
 def test_the_documented_python_examples_run(tmp_path, monkeypatch, capsys):
     import trimesh
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import TypeVar
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from forgebench.errors import InputError
 from forgebench.evaluator.device import pick_device
@@ -14,6 +15,10 @@ from forgebench.formats.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source, View
 from forgebench.protocol import ORBIT_TAGS, Protocol
 
+if TYPE_CHECKING:
+    import trimesh
+
+Shape: TypeAlias = "str | os.PathLike[str] | trimesh.Trimesh | trimesh.Scene"
 Result = TypeVar("Result", Scores, Placed)
 
 
@@ -37,10 +42,15 @@ class Scorer:
         self._evaluator = Evaluator(pick_device(gpu, cpu))
         self._evaluator.require(self.protocol)
 
-    def score(self, pred: str | os.PathLike[str], gt: str | os.PathLike[str], place: str = "none") -> PairScore:
-        """`pred` is a mesh or a 3DGS .ply. With `place="align"`, a mesh is first fitted to the GT."""
-        protocol, name, truth = self.protocol, Path(pred).stem, Source(os.fspath(gt))
-        prediction = Prediction(Source(os.fspath(pred)), "splats" if is_splat_ply(Path(pred)) else "mesh")
+    def score(self, pred: Shape, gt: Shape, place: str = "none") -> PairScore:
+        """Each is a mesh file or a trimesh object, and `pred` may be a 3DGS .ply. `align` first fits it to the GT."""
+        with TemporaryDirectory() as folder:
+            files = _as_file(pred, Path(folder, "prediction.glb")), _as_file(gt, Path(folder, "gt.glb"))
+            return self._score_files(*files, place)
+
+    def _score_files(self, pred: str, gt: str, place: str) -> PairScore:
+        protocol, name, truth = self.protocol, Path(pred).stem, Source(gt)
+        prediction = Prediction(Source(pred), "splats" if is_splat_ply(Path(pred)) else "mesh")
         if place not in ("none", "align"):
             raise InputError(f"--place {place}: two files have no cameras, so choose none or align")
         placement = None
@@ -63,3 +73,13 @@ class Scorer:
             raise InputError(outcome.cause)
         assert isinstance(outcome, kind)
         return outcome
+
+
+def _as_file(shape: Shape, scratch: Path) -> str:
+    """A mesh in memory goes through a .glb, so that it scores exactly as it will once it is saved."""
+    if isinstance(shape, str | os.PathLike):
+        return os.fspath(shape)
+    if shape.is_empty:
+        raise InputError(f"the {scratch.stem} mesh is empty, so it cannot be scored")
+    shape.export(scratch)
+    return str(scratch)
