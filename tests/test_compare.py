@@ -6,6 +6,7 @@ import pytest
 from forgebench.report.columns import Column
 from forgebench.report.compare import paired_differences
 from tests.report_kit import make_study, score_study
+from tests.splat_cases import columns_of, trained_scene, write_ply
 
 
 def compare(forge, *arguments, code=0):
@@ -59,6 +60,19 @@ def test_our_own_export_imports_to_no_difference(forge, tmp_path, name):
     assert "imported 3 of 3" in forge("import", "d", "4v", "good", f"out/{name}").out
     metrics = compare(forge, "good", "good@imported")["metrics"]
     assert [found["mean_abs_difference"] for found in metrics.values()] == pytest.approx([0] * 18)
+
+
+def test_splats_among_meshes_have_no_geometry_in_a_comparison_or_a_chart(forge, tmp_path):
+    make_study(tmp_path, ["good", "fair"])
+    (tmp_path / "fair" / "mug.glb").unlink()
+    write_ply(tmp_path / "fair" / "mug.ply", columns_of(trained_scene(0.1)))
+    forge("add", "meshes", "d", "4v", "fair", "fair")
+    score_study(tmp_path)
+    found = compare(forge, "good", "fair")
+    assert (found["status"], found["metrics"]["nv_psnr"]["n"], "cd_l1" in found["metrics"]) == ("final", 3, False)
+    forge("report", "--out", "site", "--pictures", "0")
+    page = next((tmp_path / "site").glob("*/*/index.html")).read_text(encoding="utf-8")
+    assert (page.count('<li title="good">'), page.count('<li title="fair">')) == (9, 6)
 
 
 def test_imported_rows_never_complete_a_cell(forge, tmp_path):

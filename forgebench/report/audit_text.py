@@ -79,6 +79,8 @@ def _print_choices(choices: Choices) -> None:
     for choice, settings in choices.changes.items():
         reordered = choices.reordered(choice)
         verdict = "CHANGES the ranking" if reordered else "changes no ranking"
+        if choice == "ssim_border" and all(column.metric != "ssim" for column in columns):
+            verdict = "not tested, since SSIM is left out"
         print_lines(f"{choice} ({settings})" + (f": {verdict}" if len(choices.ranked) > 1 else ""))
         for column in reordered:
             before, after = (", ".join(choices.ranking(column, state)) for state in (None, choice))

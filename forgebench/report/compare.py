@@ -80,6 +80,9 @@ def compare_methods(
     expected = states[0].expected
     names = [name for name in expected if name in first.per_object and name in second.per_object]
     columns = choose_columns(scored_columns(states[0].protocol), metrics or "all")
+    if any(side.state and not side.per_object[name]["geometry"] for side in (first, second) for name in names):
+        # As in the table: splats among the meshes leave geometry not applicable.
+        columns = [column for column in columns if column.part != "geometry"]
     pairs = {column: found for column in columns if (found := _pairs(first, second, names, column))}
     if names and not pairs:
         raise InputError(f"{a} and {b} share none of these metrics; see --metrics, or --map in `forge import`")

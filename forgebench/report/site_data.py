@@ -141,8 +141,13 @@ class Section:
         return max([view for view in tags if view[0] == "nv"] or tags, key=badness)
 
     def distributions(self) -> list[tuple[Column, Distribution]]:
-        charts = [(column, distribution(self.values[column])) for column in self.table.columns]
-        return [(column, chart) for column, chart in charts if chart]
+        """Of the methods that have a number in the table: one with splats among its meshes has no geometry."""
+        charts = []
+        for column in self.table.columns:
+            methods = [row.state.cell.method for row in self.table.rows if column.key in row.values]
+            if chart := distribution({method: self.values[column][method] for method in methods}):
+                charts.append((column, chart))
+        return charts
 
     def f_curves(self) -> dict[str, list[float]]:
         """Each method's mean F-score at each threshold."""
