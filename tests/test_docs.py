@@ -48,10 +48,10 @@ def forge_calls(text):
 
 def parse(words):
     """Click's own parsing, short of running the command."""
+    if words[1] == "--db":
+        words = ["forge", *words[3:]]
     name = max((name for name in COMMANDS if words[: name.count(" ") + 1] == name.split()), key=len)
     rest = words[name.count(" ") + 1 :]
-    if name == "forge" and rest[0] == "--db":
-        return parse(["forge", *rest[2:]])
     assert not hasattr(COMMANDS[name], "commands") or rest[0].startswith("--"), f"no such command: {words}"
     if "--help" not in rest and name != "forge":
         COMMANDS[name].make_context(name, rest)

@@ -302,6 +302,13 @@ def test_a_dry_run_prints_each_gpus_command_and_changes_nothing(forge, lab):
     assert (Path("forge.db").read_bytes(), lab.calls(), Path("generated").exists()) == (before, [], False)
 
 
+@pytest.mark.parametrize("method", ["forge3d", "reconviagen", "amodal3r", "hunyuan3d-2mv", "cupid", "pixal3d"])
+def test_a_dry_run_shows_a_shipped_method_that_is_not_set_up(forge, lab, method):
+    result = forge("generate", "toys", "4v", method, "--gpu", "0", "--dry-run")
+    assert result.out.startswith("cd WORKDIR && ") and "INTERPRETER" in result.out
+    assert "set interpreter and workdir" in result.err
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [

@@ -128,7 +128,7 @@ def locate_checkpoints(definition: Definition) -> list[Path | str]:
 
 def require_defined(definition: Definition) -> None:
     """Raise unless the definition says how to run the method."""
-    lacking = [f"`{key}`" for key in definition.needs if not getattr(definition, key)]
+    lacking = [f"`{key}`" for key in definition.lacking]
     if not definition.driver and not definition.command:
         lacking = ["a `driver` or `command`"]
     if lacking:

@@ -64,6 +64,10 @@ class Definition:
     needs: Sequence[str] = ()  # keys that the study must give
     study_folder: str | None = None  # where a command runs if it has no workdir
 
+    @property
+    def lacking(self) -> list[str]:
+        return [key for key in self.needs if not getattr(self, key)]
+
 
 def resolve(method: str, dataset: str, protocol_name: str, setting: str, *tables: Mapping[str, Any]) -> Definition:
     """The definition for one cell. `tables` have passed `check_table`, and later ones win."""

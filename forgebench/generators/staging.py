@@ -33,7 +33,7 @@ class InputFolder:
                 other_tags.add(tag)
         for entry in exp.glob("*"):
             # A folder with its own inputs/ holds held-out views.
-            if entry.name not in (*_VIEW_FILES, "selection.json") and not (entry / "inputs").is_dir():
+            if entry.name not in (*_VIEW_FILES, "selection.json") and not any(entry.glob("inputs/*")):
                 self._add_extra(entry, names, other_tags.difference(tags))
 
     def _add_extra(self, entry: Path, names: Set[str], other_tags: Set[str]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from forgebench.errors import ForgeError, InputError
 from forgebench.generators.command import require_defined, require_installed, require_shareable
@@ -140,6 +141,10 @@ def _lacking(registry: Registry, cell: Cell, options: Options) -> list[str]:
 def _generator(cell: Cell, objects: list[ObjectInputs], out: Path, options: Options) -> Generator:
     """Checked before any run is replaced. A dry run may be on a machine that lacks the method."""
     definition = definition_of(cell)
+    blanks: dict[str, Any] = {key: key.upper() for key in definition.lacking}
+    if options.dry_run and blanks:
+        options.say(f"{cell.words}: set {' and '.join(blanks)} under [methods.{cell.method}] before a real run")
+        definition = replace(definition, **blanks)
     require_defined(definition)
     require_shareable(definition, options.gpus)
     exp = Path(definition.inputs or cell.dataset.sources["exp"])
