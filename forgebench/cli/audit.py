@@ -58,12 +58,14 @@ def audit(
     from forgebench.workflows.audit import audit
 
     found = audit(plan, subjects, pick_device(gpu, cpu), say)
-    if json:
-        sys.stdout.write(json_text(audit_json(found)))
-    else:
-        print_audit(found)
-    if svg and found.gap:
-        try:
+    # The chart goes first, since `| head` ends the command; and a full disk must not cost the result.
+    try:
+        if svg and found.gap:
             svg.write_text(waterfall_svg(found.gap), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"--svg {svg}: cannot be written ({error.strerror})") from None
+    except OSError as error:
+        raise InputError(f"--svg {svg}: cannot be written ({error.strerror})") from None
+    finally:
+        if json:
+            sys.stdout.write(json_text(audit_json(found)))
+        else:
+            print_audit(found)
