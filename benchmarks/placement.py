@@ -4,9 +4,6 @@
 
 Each trial bends a scan, turns it at random, scales it by 0.3 to 3 and moves it. Its input views are four random
 cameras, and every second trial hides up to half of each view. Results are judged with SciPy, not with our own code.
-
-Bending changes a scan's extent, and the protocol takes the scale from the extent. So the true pose is measured twice:
-at the GT's extent, which tests the search, and at its own scale, which adds the cost of the protocol's rule.
 """
 
 import argparse
@@ -85,33 +82,29 @@ def timed_placement(trial: Trial, tiebreak: str, device: str) -> tuple[np.ndarra
     return np.array(placed.transform), time.perf_counter() - start
 
 
-def chamfer_ratios(trial: Trial, transform: np.ndarray) -> list[float]:
-    """`cd_l1` under `transform`, over that under the true pose: at the GT's extent, and at the original scale."""
+def chamfer_ratio(trial: Trial, transform: np.ndarray) -> float:
+    """`cd_l1` under `transform`, over that under the true pose, which has the true scale too."""
     raw, gt = (
         trimesh.sample.sample_surface(trimesh.Trimesh(*mesh.geometry(), process=False), 100_000, seed=seed)[0]
         for seed, mesh in enumerate((trial.raw, trial.gt))
     )
     tree = partial(KDTree, balanced_tree=False, compact_nodes=False)
     gt_tree, threads = tree(gt), torch.get_num_threads()
-    bent_extent = np.ptp(trimesh.transform_points(trial.raw.geometry()[0], trial.truth), axis=0).max()
-    to_extent = np.diag([np.ptp(trial.gt.geometry()[0], axis=0).max() / bent_extent] * 3 + [1])
-    ours, *true = (
+    ours, true = (
         gt_tree.query(points[:QUERIES], workers=threads)[0].mean()
         + tree(points).query(gt[:QUERIES], workers=threads)[0].mean()
-        for points in (
-            trimesh.transform_points(raw, pose) for pose in (transform, to_extent @ trial.truth, trial.truth)
-        )
+        for points in (trimesh.transform_points(raw, pose) for pose in (transform, trial.truth))
     )
-    return [ours / distance for distance in true]
+    return ours / true
 
 
-def degrees_off(trial: Trial, transform: np.ndarray) -> list[float]:
+def degrees_off(trial: Trial, transform: np.ndarray) -> float:
     error = (transform @ np.linalg.inv(trial.truth))[:3, :3]
-    return [np.degrees(Rotation.from_matrix(error / np.cbrt(np.linalg.det(error))).magnitude())]
+    return np.degrees(Rotation.from_matrix(error / np.cbrt(np.linalg.det(error))).magnitude())
 
 
-def run(scans: list[Path], tiebreak: str, measure, limit: float, labels: list[str], args: argparse.Namespace) -> None:
-    """Print how often each of `measure`'s errors is within `limit`, and the trials in which the first is not."""
+def run(scans: list[Path], tiebreak: str, measure, limit: float, label: str, args: argparse.Namespace) -> None:
+    """Print how often `measure` is within `limit`, and the trials in which it is not."""
     print(f"align_tiebreak={tiebreak}, {len(scans)} scans")
     meshes = [read_mesh(path) for path in scans]
     errors, seconds = [], []
@@ -124,11 +117,11 @@ def run(scans: list[Path], tiebreak: str, measure, limit: float, labels: list[st
         transform, took = timed_placement(trial, tiebreak, args.device)
         errors.append(measure(trial, transform))
         seconds.append(took)
-        if errors[-1][0] > limit:
-            print(f"  missed: trial {index}, {scans[scan].stem}, {errors[-1][0]:.3f}", flush=True)
-    for label, values in zip(labels, np.transpose(errors), strict=True):
-        rate = f"{(values <= limit).sum()}/{args.trials} = {(values <= limit).mean():.1%}"
-        print(f"  {label}: {rate} (median {np.median(values):.3f}, worst {values.max():.3f})")
+        if errors[-1] > limit:
+            print(f"  missed: trial {index}, {scans[scan].stem}, {errors[-1]:.3f}", flush=True)
+    passed = sum(error <= limit for error in errors)
+    rate = f"{passed}/{args.trials} = {passed / args.trials:.1%}"
+    print(f"  {label}: {rate} (median {np.median(errors):.3f}, worst {max(errors):.3f})")
     print(f"  {np.mean(seconds):.3f} s an object", flush=True)
 
 
@@ -144,10 +137,9 @@ def main() -> None:
     if not scans:
         parser.error(f"no .glb files in {args.scans}")
     print(f"seed {args.seed}, deformation {args.deformation}, on {args.device}")
-    labels = [f"Chamfer within 10% of the true pose's, {scale}" for scale in ("at the GT's extent", "at its own scale")]
-    run(scans, "silhouette", chamfer_ratios, 1.1, labels, args)
+    run(scans, "silhouette", chamfer_ratio, 1.1, "Chamfer within 10% of the true pose's", args)
     if symmetric := [path for path in scans if path.stem.endswith(("_can", "_box"))]:
-        run(symmetric, "colour", degrees_off, RIGHT_SIDE_DEGREES, [f"right side (within {RIGHT_SIDE_DEGREES}°)"], args)
+        run(symmetric, "colour", degrees_off, RIGHT_SIDE_DEGREES, f"right side (within {RIGHT_SIDE_DEGREES}°)", args)
 
 
 if __name__ == "__main__":

@@ -75,9 +75,27 @@ def test_a_rough_mesh_is_turned_rigidly_and_takes_the_gt_extent_once_turned(shar
     mesh, pose = hidden(rough)
     placed = aligned(mesh, gt, shots)
     assert degrees_off(placed, pose) < 8
-    assert np.ptp(trimesh.transform_points(mesh.geometry()[0], placed.transform), axis=0).max() == pytest.approx(0.9)
+    extent = np.ptp(trimesh.transform_points(mesh.geometry()[0], placed.transform), axis=0).max()
+    assert extent == pytest.approx(0.9 * placed.fit["extent"]) and 0.98 <= placed.fit["extent"] <= 1.02
     np.testing.assert_allclose(np.linalg.svd(np.array(placed.transform)[:3, :3])[1], placed.fit["scale"], rtol=1e-9)
     assert aligned(mesh, gt, shots) == placed
+
+
+@pytest.mark.parametrize(("height", "scale"), [(0.015, 1), (0.25, 1.02 / 1.25)])
+def test_a_small_bump_leaves_the_scale_alone_and_a_long_spike_counts(height, scale):
+    box = trimesh.creation.box((1, 0.6, 0.3))
+    spike = trimesh.creation.box(bounds=[(0.5, 0, 0), (0.5 + height, 0.005, 0.005)])
+    placed = aligned(hidden(plain(box + spike), scale=1)[0], plain(box))
+    assert placed.fit["scale"] == pytest.approx(scale, abs=0.003)
+    assert placed.fit["extent"] == pytest.approx(scale * (1 + height), abs=0.003)
+
+
+def test_a_missing_face_does_not_enlarge_a_mesh():
+    """Trimming would cut deep into the open end, so the plain extent must stand."""
+    box = trimesh.creation.box((1, 0.6, 0.3))
+    opened = trimesh.Trimesh(box.vertices, box.faces[box.face_normals[:, 0] < 0.5])
+    placed = aligned(hidden(plain(opened), scale=1)[0], plain(box))
+    assert placed.fit["scale"] == pytest.approx(1, abs=0.003) and placed.fit["extent"] == 1
 
 
 @pytest.mark.parametrize(
@@ -111,7 +129,7 @@ def test_colour_leaves_a_bare_mesh_to_the_silhouettes(shared):
     mesh, pose = hidden(Mesh((Part(*close.geometry()),)))
     placed = aligned(mesh, gt, shots, "colour")
     assert degrees_off(placed, pose) < 5
-    assert set(placed.fit) == {"chamfer", "voxel_f1", "silhouette_iou", "scale"}
+    assert set(placed.fit) == {"chamfer", "voxel_f1", "silhouette_iou", "scale", "extent"}
 
 
 @pytest.mark.parametrize("side", [1, -1])

@@ -31,7 +31,7 @@ def align(source: Mesh, target: Mesh, views: InputViews, device: str | torch.dev
     colour = ColourCue(source, mesh, gt, views) if coloured else None
 
     poses = refine(_finalists(mesh, gt, colour), mesh, gt, steps=12, queries=1024, targets=16_384)
-    distances = chamfer(poses, mesh, gt, queries=4096, targets=SURFACE_POINTS)
+    poses, distances, is_trimmed = _plain_or_trimmed(poses, mesh, gt)
     fits = {"chamfer": distances * gt.to_file[0, 0], "voxel_f1": voxel_f1(poses, mesh, gt)}
     # Of poses that the views rate alike, the closest fit wins. Correlations are noisier than IoUs.
     merit = -(0.1 if colour else 0.01) * distances / distances.min()
@@ -44,9 +44,13 @@ def align(source: Mesh, target: Mesh, views: InputViews, device: str | torch.dev
     tied = distances <= distances.min() * _TIE + (_COLOUR_SLACK if colour else 0)
     winner = int(torch.where(tied, merit, -torch.inf).argmax())
 
-    transform = _transform(poses.take(slice(winner, winner + 1)), mesh, gt)
+    pose = poses.take(slice(winner, winner + 1))
+    exact = pose.rescaled(mesh.vertices)  # the rim may lack the very farthest vertex
+    pose = pose if is_trimmed[winner] else exact
+    transform = _transform(pose, mesh, gt)
     fit = dict(zip(fits, torch.stack(list(fits.values()))[:, winner].tolist(), strict=True))
     fit["scale"] = float(np.cbrt(np.linalg.det(transform)))
+    fit["extent"] = float(pose.scale / exact.scale)
     judge = "colour" if colour else "silhouettes" if masked else "the closer fit"
     return Placed(tuple(map(tuple, transform.tolist())), fit, _ambiguity(poses, distances, winner, judge))
 
@@ -65,6 +69,16 @@ def _finalists(mesh: Shape, gt: Shape, colour: ColourCue | None) -> Poses:
     cost = torch.where(tied, -colour.correlation(poses), 1 + distances)
     # The closest fit stays, as the measure of what ties.
     return _best_apart(poses, cost.index_fill(0, distances.argmin(0, keepdim=True), -2))
+
+
+def _plain_or_trimmed(plain: Poses, mesh: Shape, gt: Shape) -> tuple[Poses, Tensor, Tensor]:
+    """Each pose, its Chamfer distance, and whether it is at the trimmed extent. On a tie the plain extent stands."""
+    trimmed = refine(plain.trimmed(mesh, gt), mesh, gt, steps=4, queries=1024, targets=16_384, rescale=False)
+    both, count = Poses.joined(plain, trimmed), len(plain.scale)
+    distances = chamfer(both, mesh, gt, queries=4096, targets=SURFACE_POINTS)
+    is_trimmed = distances[:count] > distances[count:] * _TIE
+    chosen = torch.arange(count, device=distances.device) + count * is_trimmed
+    return both.take(chosen), distances[chosen], is_trimmed
 
 
 def _settle(poses: Poses, mesh: Shape, gt: Shape) -> tuple[Poses, Tensor]:
@@ -92,8 +106,8 @@ def _spins(pose: Poses, gt: Shape) -> Poses:
 
 
 def _transform(pose: Poses, mesh: Shape, gt: Shape) -> np.ndarray:
-    """From the mesh's file to the GT's, with the extent taken from every vertex and rounding taken off the rotation."""
-    rotation, scale, shift = (value[0].cpu().double().numpy() for value in pose.rescaled(mesh.vertices))
+    """From the mesh's file to the GT's, with rounding taken off the rotation."""
+    rotation, scale, shift = (value[0].cpu().double().numpy() for value in pose)
     matrix = np.eye(4)
     matrix[:3, :3], matrix[:3, 3] = scale * Rotation.from_matrix(rotation).as_matrix(), shift
     return gt.to_file @ matrix @ np.linalg.inv(mesh.to_file)

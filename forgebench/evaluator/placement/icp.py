@@ -12,7 +12,7 @@ _SOFTNESS = 0.005
 _DAMPING = 1e-4
 
 
-def refine(poses: Poses, mesh: Shape, gt: Shape, steps: int, queries: int, targets: int) -> Poses:
+def refine(poses: Poses, mesh: Shape, gt: Shape, steps: int, queries: int, targets: int, rescale: bool = True) -> Poses:
     """Match `queries` points of each surface to `targets` of the other. The scale follows the extent, never the fit."""
     mesh_points, gt_points = mesh.points[:queries], gt.points[:queries]
     origin = gt_points.new_zeros(3)
@@ -26,7 +26,9 @@ def refine(poses: Poses, mesh: Shape, gt: Shape, steps: int, queries: int, targe
             normals=torch.cat([gt.normals[on_gt], mesh.normals[on_mesh] @ poses.rotation.mT], 1),
         )
         poses = poses.turned(rotation_about(step[:, :3]), origin)
-        poses = poses._replace(shift=poses.shift + step[:, 3:]).rescaled(mesh.rim)
+        poses = poses._replace(shift=poses.shift + step[:, 3:])
+        if rescale:
+            poses = poses.rescaled(mesh.rim)
     return poses
 
 

@@ -17,6 +17,10 @@ SURFACE_POINTS = 100_000
 _PROBES = 4096
 _RIM_DIRECTIONS = 384
 _RIM_CHUNK = 16_384
+# Ripples on a flat face can only lengthen a box, so a trimmed extent leaves out this share of the surface at each end.
+_TRIMMED_SHARE = 0.05
+# Trimming is for ripples. A stray fragment or a lost antenna still counts, as it does in the plain box.
+_TRIM_LIMIT = 1.02
 
 
 @dataclass(frozen=True)
@@ -99,8 +103,16 @@ class Poses(NamedTuple):
     def rescaled(self, outline: Tensor) -> "Poses":
         """Restore the GT's extent, which turning has changed, about the centre of the turned box."""
         boxed = Poses.boxed(self.rotation, outline)
-        centre = self.shift - boxed.shift * (self.scale / boxed.scale)[:, None]
-        return Poses(self.rotation, boxed.scale, boxed.shift + centre)
+        return self._resized(boxed.scale, boxed)
+
+    def trimmed(self, mesh: Shape, gt: Shape) -> "Poses":
+        """As `rescaled`, but with the outermost points of both surfaces left out of their extents."""
+        boxed = Poses.boxed(self.rotation, mesh.rim)
+        scale = _trimmed_extent(gt.points.T) / _trimmed_extent(self.rotation @ mesh.points.T)
+        return self._resized(scale.clamp(boxed.scale / _TRIM_LIMIT, boxed.scale * _TRIM_LIMIT), boxed)
+
+    def _resized(self, scale: Tensor, boxed: "Poses") -> "Poses":
+        return Poses(self.rotation, scale, self.shift + boxed.shift * ((scale - self.scale) / boxed.scale)[:, None])
 
     def angles(self) -> Tensor:
         """(K, K) degrees between the rotations."""
@@ -108,9 +120,17 @@ class Poses(NamedTuple):
         return ((flat @ flat.T - 1) / 2).clamp(-1, 1).acos().rad2deg()
 
 
+def _trimmed_extent(coordinates: Tensor) -> Tensor:
+    """The largest of the three, for (..., 3, N) surface points."""
+    count = round(_TRIMMED_SHARE * coordinates.shape[-1])
+    high, low = (side.topk(count, sorted=False).values.amin(-1) for side in (coordinates, -coordinates))
+    return (high + low).amax(-1)
+
+
 def rotation_about(vectors: Tensor) -> Tensor:
     """(K, 3) axes, each as long as its angle, as (K, 3, 3). Rodrigues' formula: `matrix_exp` would wait for the GPU."""
     identity = torch.eye(3, device=vectors.device, dtype=vectors.dtype)
     cross = torch.linalg.cross(identity[None], vectors[:, None])
-    half_turns = vectors.norm(dim=1)[:, None, None] / torch.pi
-    return identity + half_turns.sinc() * cross + (half_turns / 2).sinc() ** 2 / 2 * cross @ cross
+    # Not `sinc`, which CUDA compiles at run time.
+    angles = vectors.norm(dim=1).clamp(min=1e-12)[:, None, None]
+    return identity + angles.sin() / angles * cross + 2 * ((angles / 2).sin() / angles) ** 2 * cross @ cross
