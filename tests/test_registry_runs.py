@@ -16,6 +16,7 @@ from tests.registry_kit import (
     make_meshes,
     registry_fixture,  # noqa: F401
     state_of,
+    write_photo,
 )
 
 STUDY = '[[cells]]\ndataset = "fb"\nsetting = "4v"\nmethod = "a"\nmeshes = "{}"'
@@ -124,3 +125,22 @@ def test_meshes_that_share_one_material_are_pointed_out(registry, tmp_path):
         (folder / f"{name}.obj").write_text("mtllib material.mtl\nv 0 0 0\n")
     (note,) = add_meshes(registry, "fb", "4v", "b", folder).notes
     assert note.startswith(f"3 meshes share {folder / 'material.mtl'}")
+
+
+def test_a_folder_that_cannot_be_listed_does_not_end_a_watch(registry, tmp_path):
+    drain(registry)
+    shutil.rmtree(tmp_path / "a")
+    (tmp_path / "a").touch()
+    assert queue_work(registry, scan=True) == []
+
+
+def test_claim_names_an_object_that_no_job_can_score(forge, registry, tmp_path):
+    drain(registry)
+    write_photo(tmp_path / "exp/inputs/mug_side.png", mask_rows=0)
+    assert "mug_side.png: its mask is empty" in forge("claim").err
+
+
+def test_text_that_is_not_utf8_is_refused_and_a_folder_without_meshes_is_pointed_out(forge, registry, tmp_path):
+    assert "is not UTF-8" in forge("add", "meshes", "fb", "4v", "b", "a", "--note", "r\udce9sultats", code=2).err
+    (tmp_path / "empty").mkdir()
+    assert "such as cup_1.glb" in forge("add", "meshes", "fb", "4v", "b", "empty").err

@@ -46,9 +46,9 @@ class ClaimDisplay:
             row = Table.grid(padding=(0, 1))
             row.add_row(ProgressBar(max(1, done + progress.left), done, width=24), plain(line))
             self._live.update(row)
-        elif (
-            state := (done, progress.placed, progress.left)
-        ) != self._logged and now - self._logged_at >= _LOG_SECONDS:
+            return
+        state = (done, progress.placed, progress.left)
+        if state != self._logged and now - self._logged_at >= _LOG_SECONDS:
             self._logged, self._logged_at = state, now
             self.say(line)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from forgebench.protocol import Protocol
 from forgebench.registry.catalog import Cell, list_cells, read_cells
@@ -113,6 +114,18 @@ def cell_states(
 
 def cell_state(registry: Registry, dataset: str, setting: str, method: str, settings: Sequence[str] = ()) -> CellState:
     return cell_states(registry, dataset, setting, method, settings)[0]
+
+
+def dataset_faults(registry: Registry, settings: Sequence[str] = ()) -> dict[str, dict[str, str]]:
+    """Dataset → object → cause, for expected objects whose GT or views are at fault. They never become jobs."""
+    faults: dict[str, dict[str, str]] = defaultdict(dict)
+    for group in by_dataset(list_cells(registry)):
+        with registry.reading() as db:
+            gate = Gate(db, group[0], group[0].dataset.variant(settings))
+        for row, setting in product(gate.objects.values(), sorted({cell.setting for cell in group})):
+            if row.exclusion is None and (problem := gate.wanted_views(row, setting).problem):
+                faults[group[0].dataset.name][row.name] = problem
+    return faults
 
 
 def current_cells(

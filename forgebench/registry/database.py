@@ -183,6 +183,8 @@ class Registry:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except UnicodeEncodeError as error:
+            raise InputError(f"{error.object!r} is not UTF-8, so it cannot be stored; rename or retype it") from error
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
@@ -229,9 +231,10 @@ class Registry:
             tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
             if not tables and self.mode == "create":
                 return None
-            if not {"alembic_version", "view_score"} <= tables:
-                raise InputError(f"{self.path} is not a forgebench registry; name one with --db")
-            (revision,) = db.execute("SELECT version_num FROM alembic_version").fetchone()
+            ours = {"alembic_version", "view_score"} <= tables
+            (revision,) = db.execute("SELECT max(version_num) FROM alembic_version").fetchone() if ours else (None,)
+        if revision is None:
+            raise InputError(f"{self.path} is not a forgebench registry; name one with --db")
         if revision not in migrations.revisions():
             raise InputError(
                 f"{self.path} was written by a newer forgebench (schema {revision}; this one reads up to "

@@ -36,6 +36,12 @@ class _ScoreRow(NamedTuple):
     transform: str
 
 
+class Wanted(NamedTuple):
+    views: list[ViewRow]
+    problem: str | None  # the first fault in the dataset's own files
+    input_digests: str
+
+
 @dataclass(slots=True)
 class ObjectState:
     """`step` is the work that is due, if any can be done. `inputs` is a digest of all that this step reads."""
@@ -79,7 +85,7 @@ class Gate:
         lacks_nv = self.whole and self._scores_views and not any(row.novel for row in self.objects.values())
         self._problem = no_novel_views(cell.dataset, protocol) if lacks_nv else None
         # Every method has the same views, and nearly always the same ones scored.
-        self._wanted: dict[tuple[int, str], tuple[list[ViewRow], str | None, str]] = {}
+        self._wanted: dict[tuple[int, str], Wanted] = {}
         self._lacking: dict[tuple[int, str, str | None], list[ViewRow]] = {}
 
     def assess(self, cell: Cell, object_ids: Collection[int] | None = None) -> dict[int, ObjectState]:
@@ -113,18 +119,17 @@ class Gate:
             if state.step and state.inputs == inputs and (job_state == "failed" or worker_id in live_workers):
                 state.state, state.detail = job_state, cause if job_state == "failed" else None
 
-    def _wanted_views(self, row: ObjectRow, setting: str) -> tuple[list[ViewRow], str | None, str]:
-        """The views to score, the first fault in the dataset's own files, and the input views' digests."""
+    def wanted_views(self, row: ObjectRow, setting: str) -> Wanted:
         if (wanted := self._wanted.get((row.id, setting))) is None:
             inputs = row.input_views(setting)
             views = inputs + row.novel if self._scores_views else []
             problem = self._problem or row.gt_problem or next((view.problem for view in views if view.problem), None)
-            wanted = self._wanted[row.id, setting] = (views, problem, ",".join([view.digest for view in inputs]))
+            wanted = self._wanted[row.id, setting] = Wanted(views, problem, ",".join([view.digest for view in inputs]))
         return wanted
 
     def _can_be_scored(self, cell: Cell, state: ObjectState) -> bool:
         assert state.artifact and cell.run
-        state.views, problem, _ = self._wanted_views(state.row, cell.setting)
+        state.views, problem, _ = self.wanted_views(state.row, cell.setting)
         if cell.run.placement != "none" and not self._scores_views:
             problem = problem or next((v.problem for v in state.row.input_views(cell.setting) if v.problem), None)
         if state.artifact.sha256 is None:
@@ -148,7 +153,7 @@ class Gate:
         assert artifact
         if placements is not None:
             tiebreak = self.protocol.align_tiebreak if run.placement == "align" else ""
-            input_digests = self._wanted_views(row, cell.setting)[2]
+            input_digests = self.wanted_views(row, cell.setting).input_digests
             cams = artifact.cams_sha256 if run.placement != "align" else None
             state.placement_key = digest(
                 run.placement, tiebreak, self.revision, artifact.sha256, row.gt_sha256, cams, input_digests

@@ -1,11 +1,11 @@
 """Noticing that a registered file has changed on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from forgebench.protocol import Protocol
 from forgebench.registry.artifacts import drop_leftovers
 from forgebench.registry.catalog import Cell, Dataset, object_ids, read_cells
-from forgebench.registry.database import Registry, as_list
+from forgebench.registry.database import Db, Registry, as_list
 from forgebench.registry.files import (
     FileRecord,
     changed_paths,
@@ -21,16 +21,15 @@ from forgebench.registry.views import view_kinds
 
 # The files behind the scores of some runs and of some kinds of view, among the objects that {objects} chooses.
 # A view that was decoded from other bytes than its file is now known to hold gives a stamp that matches nothing.
+_VIEW_FILES = """
+    SELECT photo.path, CASE WHEN photo.sha256 IS photo_sha256 THEN photo.stamp ELSE '' END,
+           camera.path, CASE WHEN camera.sha256 IS camera_sha256 THEN camera.stamp ELSE '' END
+    FROM object JOIN object_view ON object_id = object.id
+    JOIN file AS photo ON photo.id = photo_id JOIN file AS camera ON camera.id = camera_id
+    WHERE {objects} AND is_current AND object_view.kind IN (SELECT value FROM json_each(:kinds))
+"""
 _FILES = """
     SELECT path, stamp, side_files FROM object JOIN file ON file.id = gt_id WHERE {objects}
-    UNION ALL
-    SELECT path, CASE WHEN sha256 IS photo_sha256 THEN stamp ELSE '' END, NULL
-    FROM object JOIN object_view ON object_id = object.id JOIN file ON file.id = photo_id
-    WHERE {objects} AND is_current AND object_view.kind IN (SELECT value FROM json_each(:kinds))
-    UNION ALL
-    SELECT path, CASE WHEN sha256 IS camera_sha256 THEN stamp ELSE '' END, NULL
-    FROM object JOIN object_view ON object_id = object.id JOIN file ON file.id = camera_id
-    WHERE {objects} AND is_current AND object_view.kind IN (SELECT value FROM json_each(:kinds))
     UNION ALL
     SELECT path, stamp, side_files FROM artifact JOIN file ON file.id = file_id WHERE {artifacts}
     UNION ALL
@@ -41,18 +40,18 @@ _FILES = """
     WHERE {artifacts} AND artifact.file_id IS NULL
 """
 _RUNS = "run_id IN (SELECT value FROM json_each(:runs))"
-_ALL_KINDS = ("input", "saved", "heldout", "train", "val", "test")
+_PHOTOGRAPHED = ("input", "saved", "heldout", "train", "val", "test")
 
 
 def notice_changes(registry: Registry, dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None) -> None:
     """Register anew whichever files behind these cells were written to. With no protocol, every view is looked at."""
     scope = {
         "dataset": dataset.id,
-        "kinds": as_list(view_kinds(protocol) if protocol else _ALL_KINDS),
+        "kinds": as_list(kind for kind in _PHOTOGRAPHED if protocol is None or kind in view_kinds(protocol)),
         "runs": as_list(cell.run.id for cell in cells if cell.run),
     }
     with registry.reading() as db:
-        rows = db.execute(_FILES.format(objects="object.dataset_id = :dataset", artifacts=_RUNS), scope).fetchall()
+        rows = _files(db, scope, objects="object.dataset_id = :dataset", artifacts=_RUNS)
     if changed := changed_paths(rows):
         _register(registry, dataset, changed, trust_stamps=True)
 
@@ -74,13 +73,20 @@ def notice_side_files(registry: Registry, dataset: Dataset) -> None:
 def reexamine(registry: Registry, cell: Cell, object_id: int) -> None:
     """A worker read other bytes than the registered ones, so hash the object's files whatever their stamps say."""
     assert cell.run
-    scope = {"object": object_id, "kinds": as_list(_ALL_KINDS), "runs": as_list([cell.run.id])}
-    query = _FILES.format(objects="object.id = :object", artifacts=f"{_RUNS} AND object_id = :object")
+    scope = {"object": object_id, "kinds": as_list(_PHOTOGRAPHED), "runs": as_list([cell.run.id])}
     with registry.reading() as db:
-        paths = {row[0] for row in db.execute(query, scope)}
+        rows = _files(db, scope, objects="object.id = :object", artifacts=f"{_RUNS} AND object_id = :object")
     # Files are mostly overwritten by the folder, and one pass over them all saves a wasted job for each.
     notice_changes(registry, cell.dataset, [cell], None)
-    _register(registry, cell.dataset, paths, trust_stamps=False)
+    _register(registry, cell.dataset, {row[0] for row in rows}, trust_stamps=False)
+
+
+def _files(db: Db, scope: Mapping[str, object], **choices: str) -> list[tuple[str, str, str | None]]:
+    """Path, stamp and side files."""
+    rows = db.execute(_FILES.format(**choices), scope).fetchall()
+    for photo, photo_stamp, camera, camera_stamp in db.execute(_VIEW_FILES.format(**choices), scope):
+        rows += (photo, photo_stamp, None), (camera, camera_stamp, None)
+    return rows
 
 
 def _register(registry: Registry, dataset: Dataset, paths: set[str], trust_stamps: bool) -> None:

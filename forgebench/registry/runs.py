@@ -167,7 +167,10 @@ def scan_folders(registry: Registry, cell: Cell) -> None:
     run = cell.run
     if run is None or run.pred_is_gt or run.driver or not Path(run.folders[0]).exists():
         return
-    contents = _read_run(registry, cell.dataset, run)
+    try:
+        contents = _read_run(registry, cell.dataset, run)
+    except InputError:
+        return  # one folder that cannot be listed now must not end a night's watch; `forge add` gives the cause
     with registry.reading() as db:
         known = {path for (path,) in db.execute(_RUN_FILES, {"run": run.id})}
     if any(not supplied.kinds.keys() <= known for supplied in contents.supplied.values()):
@@ -224,6 +227,8 @@ def _read_run(registry: Registry, dataset: Dataset, run: Run) -> Contents:
         contents.supplied = found.supplied | contents.supplied
         contents.refusals += found.refusals
         contents.notes += found.notes
+        if not found.supplied and not found.notes:
+            contents.notes.append(f"{folder} holds no prediction; expected files such as {names[0]}.glb")
     return contents
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from forgebench.errors import InputError, WorkerStopped
 from forgebench.protocol import Protocol
+from forgebench.registry.cells import dataset_faults
 from forgebench.registry.database import Registry, busy_message, open_registry
 from forgebench.registry.queue import pending_protocols, queue_counts, queue_work
 from forgebench.registry.recovery import live_workers
@@ -71,25 +72,26 @@ def claim(
             while not settings and fleet.add_protocols(pending_protocols(registry)):
                 fleet.drain()
             progress = fleet.progress()
-        _say_what_remains(registry, say)
+        _say_what_remains(registry, settings, say)
         return progress
 
 
 def _has_claimable_work(registry: Registry, protocols: Sequence[Protocol]) -> bool:
     with registry.reading() as db:
-        counts, some_are_gone = (
-            queue_counts(registry, protocols),
-            queue_counts(registry).workers > len(live_workers(db)),
-        )
+        counts = queue_counts(registry, protocols)
+        some_are_gone = queue_counts(registry).workers > len(live_workers(db))
     return bool(counts.pending or (counts.running and some_are_gone))
 
 
-def _say_what_remains(registry: Registry, say: Callable[[str], None]) -> None:
+def _say_what_remains(registry: Registry, settings: Sequence[str], say: Callable[[str], None]) -> None:
     counts = queue_counts(registry)
     if counts.running:
         say(f"{counts.running} job(s) are running in other workers; if those die, forge claim takes them over")
     if counts.failed:
         say(f"{counts.failed} job(s) stand failed: forge status gives the causes, and forge retry queues them again")
+    for dataset, faults in dataset_faults(registry, settings).items():
+        name, cause = next(iter(faults.items()))
+        say(f"{len(faults)} object(s) of {dataset} cannot be scored (forge status lists them), such as {name}: {cause}")
 
 
 def _this_machine(gpu: str | int | None, cpu: bool, make_evaluator: MakeEvaluator | None, in_process: bool) -> Slots:
