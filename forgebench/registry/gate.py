@@ -24,6 +24,7 @@ class ArtifactRow(NamedTuple):
 
 
 class _ScoreRow(NamedTuple):
+    object_id: int
     id: int
     run_id: int | None
     revision: int
@@ -224,8 +225,8 @@ class Gate:
             (cell.id, self.value_flags, *values),
         )
         scores = defaultdict(list)
-        for row in rows:
-            scores[row[0]].append(_ScoreRow._make(row[1:]))
+        for score in map(_ScoreRow._make, rows):
+            scores[score.object_id].append(score)
         return scores
 
 

@@ -9,7 +9,7 @@ from forgebench.registry.catalog import get_dataset
 from forgebench.registry.database import Registry
 from forgebench.registry.refresh import notice_changes
 from forgebench.registry.view_import import stored_views
-from forgebench.registry.views import DatasetSummary, camera_from_json, select_views, summarise
+from forgebench.registry.views import camera_from_json, select_views
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,3 @@ def dataset_inputs(registry: Registry, dataset: str, settings: Sequence[str] = (
             facts = (each.kind, each.camera_path, each.visibility, each.mask_px, has_alpha, each.problem)
             views[each.object_name].append(ViewInputs(view, *facts, each[:2] in selected))
     return [ObjectInputs(row.name, row.gt, row.exclusion, tuple(views[row.name]), row.gt_problem) for row in rows]
-
-
-def describe_dataset(registry: Registry, dataset: str, settings: Sequence[str] = ()) -> DatasetSummary:
-    chosen = get_dataset(registry, dataset)
-    protocol = chosen.variant(settings)
-    with registry.reading() as db:
-        return summarise(chosen, protocol, select_views(db, chosen, protocol).values())
