@@ -68,14 +68,14 @@ def meshes(root: Path, count: int, options: argparse.Namespace) -> None:
     (root / "scans").mkdir()
     for number, scan in zip(range(count), cycle(sorted(options.scans.glob("*.glb")))):
         (root / f"scans/object{number}.glb").symlink_to(scan.resolve())
-    forge(root, "prepare", "scans", "--out", "exp")
-    forge(root, "add", "dataset", "d", "--exp", "exp", "--protocol", "toys300", "--set", "metrics=geometry")
+    forge(root, "prepare", "scans", "--out", "made")
+    forge(root, "add", "dataset", "d", "--exp", "made/exp", "--protocol", "toys300", "--set", "metrics=geometry")
     forge(root, "check", "d")
     forge(root, "add", "meshes", "d", "4v", "m", "scans", "--place", "align", label="add meshes")
     forge(root, "claim", "--cpu", label="claim: align, geometry")
     forge(root, "report", "--out", "site", label="report, geometry pictures")
     if count == options.objects[0]:
-        pair = root / "scans/object0.glb", root / "exp/gt/object0/canon.glb"
+        pair = root / "scans/object0.glb", root / "made/exp/gt/object0/canon.glb"
         forge(root, "score", *pair, "--cpu")
         subprocess.run([sys.executable, "-c", TIME_SCORER, *pair], check=True)
 
@@ -101,9 +101,9 @@ def memory(root: Path, count: int, options: argparse.Namespace) -> None:
         trimesh.creation.icosphere(1).apply_scale((1, 0.9, 0.3 + 0.6 * number / count)).export(
             root / f"scans/o{number}.glb"
         )
-    forge(root, "prepare", "scans", "--out", "exp", "--res", 64)
+    forge(root, "prepare", "scans", "--out", "made", "--res", 64)
     settings = "--set", "nv_set=saved", "--set", f"metrics={options.metrics}"
-    forge(root, "add", "dataset", "d", "--exp", "exp", "--protocol", "toys300", *settings)
+    forge(root, "add", "dataset", "d", "--exp", "made/exp", "--protocol", "toys300", *settings)
     forge(root, "add", "meshes", "d", "1v", "gt", "--pred-is-gt", label="add meshes")
     resident = {}
 

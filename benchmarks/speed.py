@@ -14,8 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from speed_baselines import largest_differences, plain_network_seconds, reference_run
-from speed_worker import MEASUREMENTS, measured_evaluator, stage_milliseconds, write_untrained_clip
+from speed_baselines import largest_differences, plain_network_seconds, reference_run, reference_start_up
+from speed_worker import MEASUREMENTS, measured_evaluator, stage_milliseconds, use_untrained_clip
 
 from forgebench.registry.cells import cell_states
 from forgebench.registry.database import open_registry
@@ -69,7 +69,7 @@ def measure(args: argparse.Namespace, work: Path) -> None:
     register(args, work)
     os.environ[MEASUREMENTS] = str(work / "worker.json")
     if args.untrained_clip:
-        write_untrained_clip(work / "weights")
+        use_untrained_clip(args.data.resolve().parent / "untrained-weights")
     start_up, each, scored = time_claim(work / "forge.db", args.cpu)
     worker = json.loads((work / "worker.json").read_text())
     label = ", CLIP untrained" * args.untrained_clip
@@ -90,7 +90,9 @@ def measure(args: argparse.Namespace, work: Path) -> None:
         )
     if args.reference:
         theirs = reference_run(args.reference, args.data, args.kind, args.untrained_clip, work / "reference.json")
-        print(f"  reference: {theirs.line}; start-up {theirs.start_up:.1f} s")
+        print(f"  reference: {theirs.line}")
+        if args.start_up:
+            print(f"  reference start-up: {reference_start_up(args.reference, args.untrained_clip):.1f} s")
         print(f"  ratio: {theirs.seconds / each:.1f}×")
         differences = largest_differences(ours, theirs.scores, skip={"clip"} if args.untrained_clip else set())
         print("  largest differences:", ", ".join(f"{name} {value:.2g}" for name, value in differences.items()))
@@ -107,6 +109,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--reference", type=Path, help="the nvdiffrast + pytorch3d evaluator's script")
     parser.add_argument("--untrained-clip", action="store_true", help="for timing where the weights cannot be had")
+    parser.add_argument("--start-up", action="store_true", help="time the reference's start-up too")
     args = parser.parse_args()
     # The registry is thrown away, so no untrained score outlives the run.
     with tempfile.TemporaryDirectory() as work:

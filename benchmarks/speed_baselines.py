@@ -17,15 +17,17 @@ _START_UP = "import runpy, sys, os; runpy.run_path(sys.argv[1])['Evaluator'](sys
 
 class ReferenceRun(NamedTuple):
     seconds: float
-    start_up: float
     line: str
     scores: dict
 
 
-def reference_run(script: Path, data: Path, kind: str, untrained: bool, out: Path) -> ReferenceRun:
+def reference_start_up(script: Path, untrained: bool) -> float:
     began = time.monotonic()
     subprocess.run([sys.executable, "-W", "ignore", "-c", _START_UP, script, "" if untrained else "openai"], check=True)
-    start_up = time.monotonic() - began
+    return time.monotonic() - began
+
+
+def reference_run(script: Path, data: Path, kind: str, untrained: bool, out: Path) -> ReferenceRun:
     command = [
         sys.executable,
         "-W",
@@ -41,9 +43,7 @@ def reference_run(script: Path, data: Path, kind: str, untrained: bool, out: Pat
     ]
     run = subprocess.run(command + ["--untrained-clip"] * untrained, check=True, stdout=subprocess.PIPE, text=True)
     line = run.stdout.splitlines()[-1]
-    return ReferenceRun(
-        float(re.findall(r"(\d+) ms/object", line)[0]) / 1e3, start_up, line, json.loads(out.read_text())
-    )
+    return ReferenceRun(float(re.findall(r"(\d+) ms/object", line)[0]) / 1e3, line, json.loads(out.read_text()))
 
 
 def largest_differences(ours: dict, theirs: dict, skip: set[str]) -> dict[str, float]:

@@ -37,20 +37,26 @@ def measured_evaluator(device: str) -> Evaluator:
     return MeasuredEvaluator(device)
 
 
-def write_untrained_clip(folder: Path) -> None:
-    """Random weights in a real file, so that start-up pays for reading and hashing them."""
+def use_untrained_clip(folder: Path) -> None:
+    """Random weights in a real file, so that start-up pays for reading and hashing them. A real worker refuses it."""
+    if not folder.exists():
+        _write_weights(folder)
+    os.environ.update({"FORGE_WEIGHTS": str(folder), UNTRAINED: "1"})
+
+
+def _write_weights(folder: Path) -> None:
     folder.mkdir()
     tensors = {
         f"visual.{name}": 0.02 * torch.randn(like.shape) for name, like in build_tower("openai").state_dict().items()
     }
     save_file(tensors, folder / "clip-openai.safetensors")
     (folder / "alexnet.safetensors").symlink_to(Path(os.environ["FORGE_WEIGHTS"], "alexnet.safetensors").resolve())
-    os.environ.update({"FORGE_WEIGHTS": str(folder), UNTRAINED: "1"})
 
 
 def stage_milliseconds(jobs: list[ScoreJob], device: str) -> dict[str, float]:
     """For each scoring: the CPU time of background decoding, then the device's time in each stage."""
     evaluator = measured_evaluator(device)
+    evaluator._decoders.in_processes = False  # so that this process's clock sees the decoding
     evaluator.evaluate(jobs[: 1 if device == "cpu" else None])
     began = time.process_time()
     batch = evaluator.prefetch(jobs)

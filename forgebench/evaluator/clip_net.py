@@ -62,7 +62,7 @@ class Clip:
 
         tower, self.digests = load_tower(tag)
         # docs/performance.md has the measurement that allows half precision.
-        self._dtype, self._batch = (torch.float16, 128) if is_gpu(device) else (torch.float32, 24)
+        self._dtype, self._batch = (torch.float16, 256) if is_gpu(device) else (torch.float32, 24)
         self._tower = tower.requires_grad_(False).eval().to(device, self._dtype)
         self._mean, self._std = torch.tensor(
             [OPENAI_DATASET_MEAN, OPENAI_DATASET_STD], dtype=torch.float32, device=device
@@ -73,9 +73,9 @@ class Clip:
     def embed(self, image: Tensor, sheet: Sheet) -> Tensor:
         """(T, D) unit embeddings of the tiles of a (3, H, W) sheet."""
         with stage("forge: clip resize"):
+            batch = image[None]
             crops = [
-                F.interpolate(tile.of(image[None]), (_SIDE, _SIDE), mode="bicubic", antialias=True)
-                for tile in sheet.tiles
+                F.interpolate(tile.of(batch), (_SIDE, _SIDE), mode="bicubic", antialias=True) for tile in sheet.tiles
             ]
             inputs = torch.cat(crops).clamp_(0, 1).sub_(self._mean).div_(self._std).to(self._dtype)
         embeddings = image.new_empty(len(inputs), self._tower.output_dim)

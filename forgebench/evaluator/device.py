@@ -1,5 +1,7 @@
 """Choosing a device, and moving arrays to it without making the host wait."""
 
+import math
+
 import numpy as np
 import torch
 from numpy.typing import DTypeLike, NDArray
@@ -29,8 +31,8 @@ def is_gpu(device: torch.device | str) -> bool:
 def staging(shape: tuple[int, ...], dtype: DTypeLike, device: torch.device | str) -> Tensor:
     """An uninitialised host tensor that `device` can copy from in the background. Fill it through `.numpy()`."""
     like = torch.from_numpy(np.empty(0, dtype))
-    pinned = is_gpu(device) and np.prod(shape) * like.element_size() <= _LARGEST_PINNED_BYTES
-    return torch.empty(shape, dtype=like.dtype, device="cpu", pin_memory=bool(pinned))
+    pinned = is_gpu(device) and math.prod(shape) * like.element_size() <= _LARGEST_PINNED_BYTES
+    return torch.empty(shape, dtype=like.dtype, device="cpu", pin_memory=pinned)
 
 
 def upload(array: NDArray, device: torch.device | str) -> Tensor:

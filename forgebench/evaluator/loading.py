@@ -1,9 +1,11 @@
 """Decoding one object's files in the background, while the device works on earlier ones."""
 
+import os
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,41 +19,17 @@ from forgebench.evaluator.cameras import orbit_cameras, window_size
 from forgebench.evaluator.device import is_gpu, staging
 from forgebench.evaluator.device_mesh import DeviceMesh, stage_mesh
 from forgebench.evaluator.pixel_metrics import WINDOW
+from forgebench.evaluator.reader_process import ReaderProcess
+from forgebench.evaluator.reading import PhotoFacts, checked, read_photos
 from forgebench.evaluator.sheets import Sheet, pack
-from forgebench.formats.hashing import bundle_sha256, sha256_file
-from forgebench.formats.meshes import mesh_files, read_mesh
+from forgebench.formats.meshes import read_mesh
 from forgebench.formats.photos import Photo, read_photo, read_rendered
 from forgebench.formats.splats import read_splats
 from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
 from forgebench.protocol import Protocol
 
 T = TypeVar("T")
-
-
-class FileChanged(InputError):
-    def __init__(self, path: str) -> None:
-        super().__init__(f"{path}: has changed since it was registered")
-        self.path = path
-
-
-def checked(source: Source, read: Callable[[str], T], digest: Callable[[Any], str] = lambda value: value.sha256) -> T:
-    """Decode `source`. A file that is no longer the registered one is not blamed for what it now holds."""
-    try:
-        value = read(source.path)
-    except InputError:
-        if source.sha256 and _present_hash(Path(source.path)) not in (source.sha256, None):
-            raise FileChanged(source.path) from None
-        raise
-    if source.sha256 not in (None, digest(value)):
-        raise FileChanged(source.path)
-    return value
-
-
-def _present_hash(path: Path) -> str | None:
-    try:
-        return bundle_sha256([sha256_file(file) for file in mesh_files(path)])
-    except (InputError, OSError):
-        return None
+_PHOTOS_A_TASK = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,24 +40,30 @@ class SheetOfViews:
     photo: Tensor | None  # (H, W, 4) uint8 on the host; None for orbit views
 
 
-@dataclass(frozen=True)
-class PhotoFacts:
-    size: tuple[int, int]
-    has_alpha: bool
-    has_mask: bool
-
-
 class Decoders:
     """Tasks on `objects` wait for tasks on `files`, so the two cannot be one pool."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        # A CPU has no core to spare, and its own work holds the GIL far less.
+        self.in_processes = is_gpu(device) and os.name == "posix"
+        self._readers = threading.local()
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
         # Without this, pinning memory in a new thread would open a context on GPU 0.
         start = (lambda: torch.cuda.set_device(device)) if is_gpu(device) else None
-        self.files = ThreadPoolExecutor(min(cores, 16), "forge-decode", start)
+        self.files = ThreadPoolExecutor(max(2, min(cores - 2, 14)), "forge-decode", start)
         self.objects = ThreadPoolExecutor(min(cores, 4), "forge-lay-out", start)
+
+    def read(self, function: Callable[..., T], *arguments: Any) -> T:
+        """From a thread of `files`: run a function of `reading`, in that thread's own process where it has one."""
+        if not self.in_processes:
+            return function(*arguments)
+        return vars(self._readers).setdefault("process", ReaderProcess()).call(function, *arguments)
+
+    def staged_mesh(self, source: Source, transform: Matrix | None) -> tuple[DeviceMesh, dict[str, str]]:
+        mesh = self.read(checked, source, read_mesh)
+        return stage_mesh(mesh, self.device, transform), mesh.flags
 
 
 class ObjectInputs:
@@ -90,6 +74,10 @@ class ObjectInputs:
         self._started: dict[Hashable, Future] = {}
         scoring = [job for job in jobs if isinstance(job, ScoreJob)]
         views = list(dict.fromkeys(view for job in scoring if job.protocol.view_metrics for view in job.views))
+        self._photo_views = {view: view.photo for view in views if view.photo}
+        sources = list(self._photo_views.values())
+        lots = (sources[start : start + _PHOTOS_A_TASK] for start in range(0, len(sources), _PHOTOS_A_TASK))
+        self._photos = [decoders.files.submit(decoders.read, read_photos, lot) for lot in lots]
         self._sheets = decoders.objects.submit(self._lay_out, views, sheet_height)
         for job in jobs:
             self._futures(job)
@@ -108,7 +96,7 @@ class ObjectInputs:
         return self._sheets.result()[0]
 
     def staged(self, source: Source, transform: Matrix | None = None) -> Future[tuple[DeviceMesh, dict[str, str]]]:
-        return self._start(_read_and_stage, source, transform, self._decoders.device)
+        return self._start(self._decoders.staged_mesh, source, transform)
 
     def decoded(self, source: Source, read: Callable[[str], T]) -> Future[T]:
         return self._start(checked, source, read)
@@ -137,14 +125,14 @@ class ObjectInputs:
     def _lay_out(
         self, views: list[View], height: int
     ) -> tuple[list[SheetOfViews], dict[View, PhotoFacts | InputError]]:
-        pending = {view: self._decoders.files.submit(_read_view, view.photo) for view in views if view.photo}
         facts: dict[View, PhotoFacts | InputError] = {}
         photos: dict[View, Photo] = {}
-        for view, future in pending.items():
-            try:
-                photos[view], facts[view] = future.result()
-            except InputError as error:
-                facts[view] = error
+        for view, result in zip(self._photo_views, chain(*(lot.result() for lot in self._photos)), strict=True):
+            if isinstance(result, InputError):
+                facts[view] = result
+            else:
+                photos[view], facts[view] = result
+        self._photos.clear()  # the sheets hold the pixels from here on
         sheets = []
         for group in (list(photos), [view for view in views if not view.photo]):
             cameras = [view.camera or orbit_cameras()[view.tag] for view in group]
@@ -173,18 +161,6 @@ def compares_with_gt_render(view: View, protocol: Protocol) -> bool:
 
 def uses_gt_render(job: ScoreJob) -> bool:
     return any(compares_with_gt_render(view, job.protocol) for view in job.views)
-
-
-def _read_and_stage(
-    source: Source, transform: Matrix | None, device: torch.device
-) -> tuple[DeviceMesh, dict[str, str]]:
-    mesh = checked(source, read_mesh)
-    return stage_mesh(mesh, device, transform), mesh.flags
-
-
-def _read_view(source: Source) -> tuple[Photo, PhotoFacts]:
-    photo = checked(source, read_photo)
-    return photo, PhotoFacts(photo.pixels.shape[:2], photo.has_alpha, bool(photo.mask.any()))
 
 
 def _check_photo(path: str, facts: PhotoFacts | InputError, protocol: Protocol) -> None:

@@ -14,10 +14,11 @@ from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.drawing import Drawn, ObjectScene
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.geometry import Surface, surface_metrics
-from forgebench.evaluator.loading import Decoders, FileChanged, ObjectInputs
+from forgebench.evaluator.loading import Decoders, ObjectInputs
 from forgebench.evaluator.pictures import Pictures, object_pictures
 from forgebench.evaluator.placement import place
 from forgebench.evaluator.provenance import provenance
+from forgebench.evaluator.reading import FileChanged
 from forgebench.evaluator.sheets import pack, sheet_height
 from forgebench.evaluator.tally import Tally, read_back
 from forgebench.evaluator.volume import volume_iou
@@ -204,4 +205,4 @@ class Evaluator:
 
 
 def _failure(error: InputError) -> Failed:
-    return Failed(str(error), error.path if isinstance(error, FileChanged) else None)
+    return Failed(str(error), error.args[0] if isinstance(error, FileChanged) else None)

@@ -50,8 +50,8 @@ class Regions:
         top, left, height, width = np.array(tiles).T[..., None]
         y, x = np.arange(shape[0]), np.arange(shape[1])
         rows, columns = (top <= y) & (y < top + height), (left <= x) & (x < left + width)
-        both = upload(np.hstack([rows, columns, height * width], dtype=np.float64), device)
-        self._rows, self._columns, self._areas = both.split([shape[0], shape[1], 1], dim=1)
+        self._rows, self._columns = upload(np.hstack([rows, columns]), device).double().split([len(y), len(x)], dim=1)
+        self._areas = upload((height * width)[:, 0], device)
 
     @cached_property
     def mask(self) -> Tensor:
@@ -60,7 +60,7 @@ class Regions:
 
     def means(self, values: Tensor) -> Tensor:
         """(..., T) means of (..., H, W) values. Products add in a fixed order, which scattered sums do not."""
-        return ((self._rows @ values.double()) * self._columns).sum(-1) / self._areas[:, 0]
+        return ((self._rows @ values.double()) * self._columns).sum(-1) / self._areas
 
 
 def sheet_height(device: torch.device | str) -> int:
