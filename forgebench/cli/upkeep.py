@@ -1,4 +1,4 @@
-"""`forge retry`, `rescore`, `exclude`, `backup` and `merge`."""
+"""`forge retry`, `rescore`, `exclude`, `remove`, `backup` and `merge`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -97,6 +97,27 @@ def exclude(
     for name, why in excluded.items():
         print(f"{plain(name)}\t{plain(why)}")
     say(f"{dataset} has {counted(len(excluded), 'exclusion')}")
+
+
+@app.command()
+def remove(
+    dataset: Annotated[str, typer.Argument(metavar="DATASET")],
+    setting: Annotated[str, typer.Argument(metavar="SETTING")],
+    method: Annotated[str, typer.Argument(metavar="METHOD")],
+    db: Db = None,
+) -> None:
+    """Take a cell out of the tables and the queue. No file or score is deleted.
+
+    Example: forge remove fb150 4v cupdi
+    """
+    from forgebench.registry.catalog import get_cell
+    from forgebench.registry.database import open_registry
+    from forgebench.registry.runs import remove_cell
+
+    with open_registry(registry_path(db), "write") as registry:
+        cell = get_cell(registry, dataset, setting, method)
+        remove_cell(registry, cell)
+    print(f"removed {cell.words}; adding it again brings its scores back")
 
 
 @app.command()

@@ -164,7 +164,7 @@ def read_cells(db: Db, ids: Iterable[int] | None = None) -> list[Cell]:
                    run.id, folders, placement, placed_by, note, alpha, split, driver, created
             FROM cell JOIN method ON method.id = method_id
             LEFT JOIN run ON run.id = (SELECT max(id) FROM run WHERE cell_id = cell.id)
-            {"" if ids is None else f"WHERE cell.id {IN_LIST}"}
+            WHERE {"removed IS NULL" if ids is None else f"cell.id {IN_LIST}"}
             ORDER BY position IS NULL, position, method.id, dataset_id, cell.id""",
         () if ids is None else (as_list(ids),),
     )

@@ -70,9 +70,17 @@ def declare_cell(
         check_setting(chosen, setting)
         key = {"dataset_id": chosen.id, "setting": setting, "method_id": declare_method(db, method, label)}
         cell_id = find_or_insert(db, "cell", key, config="{}")
+        db.execute("UPDATE cell SET removed = NULL WHERE id = ? AND removed IS NOT NULL", (cell_id,))
         if config is not None:
             update(db, "cell", cell_id, config=json.dumps(config))
         return read_cells(db, [cell_id])[0]
+
+
+def remove_cell(registry: Registry, cell: Cell) -> None:
+    """Take a cell out of the tables and the queue. Its rows stay, and count again if it is added again."""
+    with registry.writing() as db:
+        update(db, "cell", cell.id, removed=time.time())
+        db.execute("DELETE FROM job WHERE cell_id = ?", (cell.id,))
 
 
 def start_run(

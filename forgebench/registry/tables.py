@@ -79,6 +79,7 @@ class Cell(SQLModel, table=True):
     setting: str
     method_id: int = Field(foreign_key="method.id")
     config: str  # JSON
+    removed: float | None  # when it left the tables; its history stays
 
 
 class Run(SQLModel, table=True):

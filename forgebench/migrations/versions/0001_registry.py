@@ -12,7 +12,8 @@ VIEWS = {
         SELECT cell.id AS cell_id, dataset.name AS dataset, setting, method.name AS method,
                coalesce(label, method.name) AS label, run.id AS run_id, folders, placement, placed_by, note
         FROM cell JOIN dataset ON dataset.id = dataset_id JOIN method ON method.id = method_id
-        LEFT JOIN run ON run.id = (SELECT max(id) FROM run WHERE cell_id = cell.id)""",
+        LEFT JOIN run ON run.id = (SELECT max(id) FROM run WHERE cell_id = cell.id)
+        WHERE removed IS NULL""",
     "predictions": """
         SELECT cell_id, dataset, setting, method, object_id, object.name AS object, exclusion,
                coalesce(raw.kind, 'images') AS kind, raw.path, raw.sha256, gt.sha256 AS gt_sha256, placement, run_id
@@ -119,6 +120,7 @@ def upgrade() -> None:
         sa.Column("setting", sa.String(), nullable=False),
         sa.Column("method_id", sa.Integer(), nullable=False),
         sa.Column("config", sa.String(), nullable=False),
+        sa.Column("removed", sa.Float(), nullable=True),
         sa.ForeignKeyConstraint(["dataset_id"], ["dataset.id"]),
         sa.ForeignKeyConstraint(["method_id"], ["method.id"]),
         sa.PrimaryKeyConstraint("id"),
