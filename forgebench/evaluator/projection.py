@@ -55,7 +55,8 @@ class Projection:
 
     def corners(self, triangles: Tensor, pixels: Tensor) -> "Corners":
         """`triangles` as seen from the centres of the sheet's flat `pixels`, one for each."""
-        view = triangles // len(self.mesh.faces)
+        # With a single view, as on a CPU, one entry broadcasts to every pixel.
+        view = triangles // len(self.mesh.faces) if len(self.windows) > 1 else triangles.new_zeros(1)
         face = triangles - view * len(self.mesh.faces)
         window = self.windows.T.index_select(1, view)
         row = pixels // self.sheet.width
@@ -67,9 +68,9 @@ class Projection:
 class Corners:
     projection: Projection
     face: Tensor  # (P,)
-    first_point: Tensor  # (P,): where the view's points start
+    first_point: Tensor  # (P,) or (1,): where the view's points start
     centre: Tensor  # (2, P)
-    window: Tensor  # (6, P)
+    window: Tensor  # (6, P) or (6, 1)
 
     def vertices(self) -> Tensor:
         """(3, P) vertex numbers."""

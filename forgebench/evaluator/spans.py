@@ -14,7 +14,7 @@ from forgebench.evaluator.device import is_gpu
 
 def piece_size(device: torch.device) -> int:
     """Elements handled at once: enough to fill a GPU, or few enough to stay in a CPU's cache."""
-    return 1 << 21 if is_gpu(device) else 1 << 17
+    return 1 << 21 if is_gpu(device) else 1 << 18
 
 
 def narrow(first: Tensor, stop: Tensor, slope: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
