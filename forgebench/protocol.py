@@ -145,7 +145,7 @@ CONVENTION_FLAGS = (
 _BLACK = {"ref_background": "black", "pred_background": "black"}
 _BRUSH = _BLACK | {"clamp": False, "quantise": "round", "ssim_border": "zero"}
 # How each tool departs from forge3d. Where a tool reports no such metric, forge3d's rule stands.
-CONVENTIONS: dict[str, Mapping[str, Any]] = {
+CONVENTIONS: dict[str, dict[str, Any]] = {
     "forge3d": {},
     "brush": _BRUSH | {"alpha": "premultiplied_bytes"},
     "brush_masked": _BRUSH | {"alpha": "straight"},
@@ -192,7 +192,7 @@ def _spell(value: Any) -> str:
         return "on" if value else "off"
     if isinstance(value, tuple):
         left_out = [f"-{metric}" for metric in METRICS if metric not in value]
-        return ",".join(min(list(value), left_out or ["all"], key=len))
+        return ",".join(value if len(value) <= len(left_out) else left_out or ["all"])
     return "none" if value == math.inf else str(value)
 
 

@@ -82,7 +82,8 @@ def _fill(hits: Tensor, corners: Tensor, box: Tensor, triangles: Tensor, origins
     lines *= area.sign()
     for triangle, y in expand(box[1], torch.where(area == 0, box[1], box[3])):
         along_x, along_y, constant = _at(lines, triangle)
-        first, stop = narrow(*_at(box[::2], triangle), along_x, constant.addcmul_(along_y, y))
+        first, stop = _at(box[::2], triangle)
+        first, stop = narrow(first, stop, along_x, constant.addcmul_(along_y, y))
         depth_x, depth_y, depth = _at(inverse_depth, triangle)
         depth.addcmul_(depth_y, y)
         row_start = origins.index_select(0, triangle) + y * width
