@@ -27,7 +27,7 @@ from tests.worker_kit import ROOT
 @pytest.fixture
 def with_ray():
     if not find_spec("ray"):
-        unavailable("needs Ray: pip install 'forgebench[ray]'")
+        unavailable("needs Ray: pip install ray")
 
 
 @pytest.fixture
@@ -94,4 +94,4 @@ def test_a_node_with_another_revision_or_without_the_data_stops_and_blames_no_me
 def test_without_ray_it_says_how_to_get_it(forge, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     monkeypatch.delitem(sys.modules, "forgebench.workflows.ray_slots", raising=False)
-    assert "forgebench[ray]" in forge("claim", "--ray", "auto", code=2).err
+    assert "pip install ray" in forge("claim", "--ray", "auto", code=2).err

@@ -20,7 +20,7 @@ try:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 except ImportError as error:
-    raise InputError("--ray needs Ray here and on every node: pip install 'forgebench[ray]'") from error
+    raise InputError("--ray needs Ray here and on every node: pip install ray") from error
 
 # A worker keeps its own copy of the networks, so one for each core would waste memory.
 _CPUS_PER_CPU_WORKER = 4
