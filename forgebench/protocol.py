@@ -131,6 +131,10 @@ class Protocol:
     def geometry_metrics(self) -> tuple[str, ...]:
         return tuple(metric for metric in GEOMETRY_METRICS if metric in self.metrics)
 
+    @property
+    def samples_surfaces(self) -> bool:
+        return any(metric in self.metrics for metric in SURFACE_METRICS)
+
     def _departures(self, base: "Protocol", flags: Iterable[str]) -> list[str]:
         return [f"{flag}={_spell(getattr(self, flag))}" for flag in flags if getattr(self, flag) != getattr(base, flag)]
 

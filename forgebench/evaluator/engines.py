@@ -11,7 +11,7 @@ from forgebench.evaluator import render
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.neighbours import Cloud
 from forgebench.evaluator.sampling import sample_surface
-from forgebench.protocol import SURFACE_METRICS, Protocol
+from forgebench.protocol import Protocol
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,6 @@ def engine_for(protocol: Protocol, device: torch.device) -> Engine:
             raise InputError(
                 "engine=reference draws with nvdiffrast, which needs CUDA; use --gpu, or --set metrics=geometry"
             )
-    if set(protocol.metrics) & set(SURFACE_METRICS):
+    if protocol.samples_surfaces:
         reference_engine.require("pytorch3d.ops", "https://github.com/facebookresearch/pytorch3d")
     return Engine(reference_engine.draw, reference_engine.sample, reference_engine.nearest)

@@ -26,7 +26,7 @@ from forgebench.formats.meshes import read_mesh
 from forgebench.formats.photos import read_photo
 from forgebench.formats.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Outcome, PlaceJob, Provenance, ScoreJob
-from forgebench.protocol import SURFACE_METRICS, Protocol
+from forgebench.protocol import Protocol
 
 # A device that cannot spare this much has been crowded out by other processes.
 _ROOM_BYTES = 1 << 30
@@ -145,7 +145,7 @@ class Evaluator:
             if not job.geometry:
                 continue
             pred, gt, protocol = scene.mesh(job.prediction), scene.gt(job.gt), job.protocol
-            if set(protocol.metrics) & set(SURFACE_METRICS):
+            if protocol.samples_surfaces:
                 with stage("forge: surface"):
                     engine = engine_for(protocol, self.device)
                     if protocol.engine not in gt_surfaces:
