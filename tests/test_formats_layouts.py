@@ -40,11 +40,21 @@ def tags(found):
     return {files.name: [view.tag for view in files.views] for files in found.objects}
 
 
+def missing(found):
+    """Each object's name with each of its expected files that does not exist."""
+    return [
+        (files.name, path)
+        for files in found.objects
+        for path in [files.gt, *(path for view in files.views for path in (view.photo, view.camera))]
+        if not path.is_file()
+    ]
+
+
 def test_names_that_begin_other_names_or_end_like_tags(tmp_path):
     names = ["PaGr_s000017_cube0", "cup", "cup_1", "tank", "tank_top", "x [1] {y}"]
     found = find_dataset(touch(views(tmp_path, names, INPUTS + SAVED), "inputs/._a_top.png", "inputs/Thumbs.db"), OMNI)
     assert tags(found) == dict.fromkeys(names, INPUTS + SAVED)
-    assert not found.missing
+    assert not missing(found)
 
 
 def test_missing_files_are_reported_and_nothing_is_dropped(tmp_path):
@@ -53,7 +63,7 @@ def test_missing_files_are_reported_and_nothing_is_dropped(tmp_path):
     (tmp_path / "renders/b_side.npz").unlink()
     found = find_dataset(tmp_path, OMNI)
     assert tags(found) == {"a": INPUTS + SAVED, "b": INPUTS + SAVED}
-    assert [item.path.name for item in found.missing] == [
+    assert [path.name for _, path in missing(found)] == [
         "canon.glb", "a_top2.png", "a_top2.npz", "b_side.npz", "b_top2.png", "b_top2.npz",
     ]  # fmt: skip
 
@@ -65,7 +75,7 @@ def test_the_object_list_comes_before_the_selection_and_that_before_the_folder(t
     assert list(tags(find_dataset(tmp_path, TOYS))) == ["c", "b"]
     found = find_dataset(tmp_path, TOYS, objects_file=tmp_path / "mine.txt")
     assert list(tags(found)) == ["a", "absent"]
-    assert {item.object_name for item in found.missing} == {"absent"}
+    assert {name for name, _ in missing(found)} == {"absent"}
     (tmp_path / "selection.json").write_text('{"seed": 0, "picked": 3}')
     with pytest.raises(InputError, match=r"selection\.json: names no object.*expected"):
         find_dataset(tmp_path, TOYS)
@@ -74,7 +84,7 @@ def test_the_object_list_comes_before_the_selection_and_that_before_the_folder(t
 def test_accents_in_either_form_and_a_gt_pattern(tmp_path):
     touch(views(tmp_path, ["cafe\u0301"], INPUTS), "meshes/cafe\u0301.GLB")
     found = find_dataset(tmp_path, TOYS, gt_pattern="meshes/{obj}.glb")
-    assert (list(tags(found)), found.missing) == (["café"], ())
+    assert (list(tags(found)), missing(found)) == (["café"], [])
     with pytest.raises(InputError, match=r"needs \{obj\}"):
         find_dataset(tmp_path, TOYS, gt_pattern="meshes")
 
@@ -85,7 +95,7 @@ def test_heldout_views_never_hold_an_input_view(tmp_path):
     (index := tmp_path / "index.json").write_text('{"cup": {"cam_0": 0.3, "front": 1, "cam_9": 0.5}}')
     found = find_dataset(exp, FB, heldout_root=heldout, heldout_index=index)
     assert [(view.tag, view.vis) for view in found.objects[0].views[4:]] == [("cam_0", 0.3), ("cam_9", 0.5)]
-    assert ({item.path.stem for item in found.missing}, found.unindexed) == ({"cup_cam_9"}, ("cup_1",))
+    assert ({path.stem for _, path in missing(found)}, found.unindexed) == ({"cup_cam_9"}, ("cup_1",))
     assert tags(find_dataset(exp, TOYS, heldout_root=heldout)) == {
         name: [*INPUTS, "cam_0"] for name in ("cup", "cup_1")
     }
@@ -136,7 +146,7 @@ def test_a_folder_of_scenes_with_unique_tags_and_a_missing_photo(tmp_path):
     (tmp_path / "b/right/0.png").unlink()
     a, b = read_scenes(tmp_path)
     assert [view.tag for view in a.views + b.views] == ["val_r_0", "test_r_0", "test_00000", "test_00001"]
-    assert (a.missing, b.missing) == ((), (tmp_path / "b/right/0.png",))
+    assert [view.photo for view in a.views + b.views if not view.photo.exists()] == [tmp_path / "b/right/0.png"]
 
 
 def test_nerfstudio_intrinsics_follow_a_shrunken_photo(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from forgebench.errors import InputError
 from forgebench.generators.command import Workspace, build_command, driver_file, require_defined
-from forgebench.generators.definitions import SHIPPED_DRIVERS, check_table, default_placement, method_label, resolve
+from forgebench.generators.definitions import SHIPPED_DRIVERS, check_table, method_label, resolve
 from forgebench.generators.staging import write_selection
 
 INSTALLED = {"interpreter": "/env/bin/python", "workdir": "/upstream"}
@@ -39,7 +39,7 @@ def command_for(definition, gpus=("3",), out="/out"):
     ],
 )
 def test_placements_are_the_protocols(method, protocol, setting, placement):
-    assert default_placement(method, protocol, setting) == placement
+    assert define(method, protocol=protocol, setting=setting).placement == placement
 
 
 def test_labels():

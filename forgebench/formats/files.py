@@ -1,4 +1,4 @@
-"""Opening users' files so that every failure is an `InputError` that names the file."""
+"""Access to users' files. Every failure to read one is an `InputError` that names it."""
 
 import json
 import os
@@ -13,6 +13,8 @@ from forgebench.errors import InputError
 from forgebench.formats import limits
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
 
 @contextmanager
@@ -79,8 +81,16 @@ def canonical(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def list_files(folder: Path) -> list[Path]:
-    """Sorted, without folders and hidden files such as macOS's `._a.glb`. A dangling link counts as a file."""
+def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Those with one of the suffixes, in any case, sorted. A dangling link counts, and macOS's `._a.glb` does not."""
     with naming(folder), os.scandir(folder) as entries:
         names = [entry.name for entry in entries if not entry.name.startswith(".") and not entry.is_dir()]
-    return [folder / name for name in sorted(names)]
+    return [folder / name for name in sorted(names) if name.lower().endswith(suffixes)]
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """A run that is cut short leaves no half-written file for the next to find."""
+    partial = path.with_name(f".{os.getpid()}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial.write_bytes(data)
+    partial.replace(path)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from forgebench.formats.gltf_materials import WRAPS
 from forgebench.formats.mesh import Mesh, Part, Texture
 
-_WRAPS = {"repeat": 10497, "clamp": 33071, "mirror": 33648}
+_WRAPS = {wrap: code for code, wrap in WRAPS.items()}
 _FLOAT, _UNSIGNED_INT = 5126, 5125
 
 

@@ -11,7 +11,7 @@ from forgebench.formats.gltf_data import Document, Json, extension, unsupported_
 from forgebench.formats.mesh import Texture, Wrap
 from forgebench.formats.parts import TextureImages, missing_texture
 
-_WRAPS: dict[int, Wrap] = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
+WRAPS: dict[int, Wrap] = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
 
 
 @dataclass(frozen=True)
@@ -74,5 +74,5 @@ def _texture(document: Document, index: int, images: TextureImages) -> Texture:
         return data
 
     sampler = document.item("samplers", texture["sampler"]) if "sampler" in texture else {}
-    wrap = _WRAPS[sampler.get("wrapS", 10497)], _WRAPS[sampler.get("wrapT", 10497)]
+    wrap = WRAPS[sampler.get("wrapS", 10497)], WRAPS[sampler.get("wrapT", 10497)]
     return Texture(images.pixels(source, label, read), wrap)

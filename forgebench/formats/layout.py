@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -36,19 +36,10 @@ class ObjectFiles:
 
 
 @dataclass(frozen=True)
-class MissingFile:
-    object_name: str
-    role: Role | Literal["gt"]
-    path: Path
-
-
-@dataclass(frozen=True)
 class DatasetFiles:
     """Every expected object and view, whether or not its files exist. Paths are absolute, and names are in NFC."""
 
     objects: tuple[ObjectFiles, ...]
-    missing: tuple[MissingFile, ...]
-    listed_in: Path  # the object list, selection.json or the folder
     unindexed: tuple[str, ...]  # objects that a given held-out index does not mention
 
 
@@ -90,8 +81,8 @@ class _ViewFolder:
 
 def _by_stem(folder: Path, suffix: str) -> dict[str, Path]:
     files: dict[str, Path] = {}
-    for path in list_files(folder):
-        if path.suffix.lower() == suffix and (first := files.setdefault(canonical(path.stem), path)) != path:
+    for path in list_files(folder, (suffix,)):
+        if (first := files.setdefault(canonical(path.stem), path)) is not path:
             raise InputError(f"{first} and {path.name} are two files for one view; remove one")
     return files
 
@@ -111,7 +102,7 @@ def find_dataset(
     """
     folder = _ViewFolder(exp.expanduser().absolute())
     on_disk = folder.object_names()
-    names, listed_in = _object_names(folder.root, on_disk, objects_file)
+    names = _object_names(folder.root, on_disk, objects_file)
     heldout = _ViewFolder(heldout_root.expanduser().absolute()) if heldout_root else folder
     index = read_heldout_index(heldout_index) if heldout_index else {}
     if heldout_root and not heldout_index:
@@ -130,19 +121,19 @@ def find_dataset(
     if protocol.min_vis > 0:
         _require_visibility(objects, protocol, heldout_index)
     unindexed = tuple(name for name in names if name not in index) if heldout_root or heldout_index else ()
-    return DatasetFiles(tuple(objects), tuple(_missing_files(objects)), listed_in, unindexed)
+    return DatasetFiles(tuple(objects), unindexed)
 
 
-def _object_names(exp: Path, on_disk: set[str], objects_file: Path | None) -> tuple[list[str], Path]:
+def _object_names(exp: Path, on_disk: set[str], objects_file: Path | None) -> list[str]:
     selection = exp / "selection.json"
     if listing := objects_file or (selection if selection.exists() else None):
         names = read_object_list(listing, on_disk)
         if on_disk.isdisjoint(names):
             raise InputError(f"{listing}: names no object that {exp} has (its first is {names[0]!r}); {LIST_SHAPES}")
-        return names, listing.absolute()
+        return names
     if not on_disk:
         raise InputError(f"{exp}: holds no objects; expected files such as inputs/<obj>_front.png")
-    return sorted(on_disk), exp
+    return sorted(on_disk)
 
 
 def _gt_paths(exp: Path, pattern: str | None, names: list[str]) -> list[Path]:
@@ -171,12 +162,3 @@ def _require_visibility(objects: list[ObjectFiles], protocol: Protocol, heldout_
                     f"min_vis={protocol.min_vis} selects views by it; pass a --heldout-index that has it, or "
                     "--set min_vis=0"
                 )
-
-
-def _missing_files(objects: list[ObjectFiles]) -> Iterator[MissingFile]:
-    for files in objects:
-        if not files.gt.is_file():
-            yield MissingFile(files.name, "gt", files.gt)
-        for view in files.views:
-            paths = (view.photo, view.camera)
-            yield from (MissingFile(files.name, view.role, path) for path in paths if not path.is_file())

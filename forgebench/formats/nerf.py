@@ -10,13 +10,12 @@ import numpy as np
 
 from forgebench.errors import InputError
 from forgebench.formats.cameras import rigid_matrix
-from forgebench.formats.files import canonical, naming, read_json
+from forgebench.formats.files import PHOTO_SUFFIXES, canonical, naming, read_json
 from forgebench.formats.photos import photo_size
 from forgebench.jobs import Camera
 
 SPLITS = ("train", "val", "test")
 
-_PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _DISTORTION = ("k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2")
 _PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
 
@@ -35,7 +34,6 @@ class Scene:
     name: str
     folder: Path
     views: tuple[SceneView, ...]
-    missing: tuple[Path, ...]  # photos of `views` that do not exist
 
     def split(self, split: str) -> tuple[SceneView, ...]:
         views = tuple(view for view in self.views if view.split == split)
@@ -74,8 +72,7 @@ def read_scene(folder: Path) -> Scene:
             views += _split_views(folder, split, frames)
     if not views:
         raise InputError(f"{folder}: holds no transforms_train, _val or _test.json that lists a frame")
-    missing = tuple(view.photo for view in views if not view.photo.is_file())
-    return Scene(canonical(folder.name), folder, tuple(views), missing)
+    return Scene(canonical(folder.name), folder, tuple(views))
 
 
 def _splits(folder: Path) -> list[tuple[str, Path, list[dict[str, Any]]]]:
@@ -115,9 +112,9 @@ def _frames(path: Path) -> list[dict[str, Any]]:
 
 def _photo(folder: Path, file_path: str) -> Path:
     path = folder / file_path.replace("\\", "/")
-    if path.suffix.lower() in _PHOTO_SUFFIXES:
+    if path.suffix.lower() in PHOTO_SUFFIXES:
         return path
-    candidates = [Path(f"{path}{suffix}") for suffix in _PHOTO_SUFFIXES]
+    candidates = [Path(f"{path}{suffix}") for suffix in PHOTO_SUFFIXES]
     return next((candidate for candidate in candidates if candidate.is_file()), candidates[0])
 
 

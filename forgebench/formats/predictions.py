@@ -10,7 +10,7 @@ from pathlib import Path
 from forgebench.formats.files import canonical, list_files
 from forgebench.formats.meshes import MESH_SUFFIXES
 
-_OTHER_3D_SUFFIXES = (".fbx", ".usd", ".usdz", ".usdc", ".dae", ".off", ".blend", ".3mf", ".drc", ".splat", ".spz")
+UNREAD_3D_SUFFIXES = (".fbx", ".usd", ".usdz", ".usdc", ".dae", ".off", ".blend", ".3mf", ".drc", ".splat", ".spz")
 # A search by spelling compares one name with all the others, so only this many names get one.
 _SPELLING_SEARCHES = 20
 
@@ -28,7 +28,7 @@ class Matches:
 def match_predictions(folder: Path, names: Sequence[str]) -> Matches:
     """`<obj>.glb` and the like, with a suffix in any case and accents in either Unicode form. Paths are absolute."""
     objects = {canonical(name): name for name in names}
-    listing = list_files(folder.expanduser().absolute())
+    listing = list_files(folder.expanduser().absolute(), MESH_SUFFIXES + UNREAD_3D_SUFFIXES)
     found: dict[str, list[Path]] = defaultdict(list)
     strays: list[Path] = []
     for path in listing:
@@ -36,7 +36,7 @@ def match_predictions(folder: Path, names: Sequence[str]) -> Matches:
             name = objects.get(canonical(path.stem))
             (strays if name is None else found[name]).append(path)
     near = near_matches([path.stem for path in strays], names)
-    others = [path for path in listing if path.suffix.lower() in _OTHER_3D_SUFFIXES]
+    others = [path for path in listing if path.suffix.lower() in UNREAD_3D_SUFFIXES]
     return Matches(
         files={name: found[name][0] for name in names if len(found.get(name, ())) == 1},
         duplicates={name: tuple(paths) for name, paths in found.items() if len(paths) > 1},

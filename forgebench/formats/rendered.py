@@ -21,9 +21,8 @@ def match_rendered(folder: Path, views: Sequence[tuple[str, Path]]) -> dict[str,
     """
     folder = folder.expanduser().absolute()
     images = defaultdict(list)
-    for path in list_files(folder):
-        if path.suffix.lower() in RENDERED_SUFFIXES:
-            images[canonical(path.stem)].append(path)
+    for path in list_files(folder, RENDERED_SUFFIXES):
+        images[canonical(path.stem)].append(path)
     stems = {tag: canonical(photo.stem) for tag, photo in views}
     repeats = Counter(stems.values())
     by_stem = {tag: stem for tag, stem in stems.items() if repeats[stem] == 1}

@@ -3,7 +3,7 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import reduce
@@ -94,11 +94,6 @@ def _joined_notes(*tables: Mapping[str, Any]) -> dict[str, Any]:
     return {"note": "; ".join(table["note"] for table in tables if table.get("note"))}
 
 
-def default_placement(method: str, protocol_name: str, setting: str) -> str:
-    """How the protocol places this method's meshes; `none` for a method we do not know."""
-    return resolve(method, protocol_name, protocol_name, setting).placement
-
-
 def method_label(method: str) -> str:
     """The name to print in a table."""
     return _shipped_table(method).get("label", method)
@@ -108,18 +103,23 @@ def check_table(table: Mapping[str, Any], base: Path, where: str) -> dict[str, A
     """A method's or a cell's keys as JSON data, with commands split into words and paths made absolute from `base`."""
     if "driver" in table and "command" in table:
         raise InputError(f"{where}: has both `driver` and `command`; keep one")
+    require_known_keys(table, DEFINITION_KEYS, where)
     checked = {}
     for key, value in table.items():
-        if key not in _EXPECTED:
-            close = get_close_matches(key, DEFINITION_KEYS, 1)
-            hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(DEFINITION_KEYS)}"
-            raise InputError(f"{where}: unknown key `{key}`; {hint}")
         if not _fits(key, value):
             raise InputError(f"{where}: `{key}` must be {_EXPECTED[key]}, not {value!r}")
         checked[key] = _normalise(key, value, base, where)
     if "command" in checked:
         checked["study_folder"] = str(base.absolute())
     return checked
+
+
+def require_known_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> None:
+    for key in table:
+        if key not in known:
+            close = get_close_matches(key, known, 1)
+            hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(known)}"
+            raise InputError(f"{where}: unknown key `{key}`; {hint}")
 
 
 def _fits(key: str, value: Any) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from forgebench.errors import InputError, WeightsUnavailable
 from forgebench.evaluator.device import pick_device
 from forgebench.evaluator.scoring import Evaluator
+from forgebench.formats.files import write_whole
 from forgebench.formats.glb_writer import encode_glb
 from forgebench.formats.mesh import Mesh
 from forgebench.protocol import Protocol
@@ -83,10 +84,7 @@ def _take_folder(folder: Path) -> None:
 
 def _write_once(path: Path, mesh: Mesh) -> None:
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_name(f".{path.name}.part")
-        unfinished.write_bytes(encode_glb(mesh))
-        unfinished.replace(path)
+        write_whole(path, encode_glb(mesh))
 
 
 def _metrics_to_be_had(evaluator: Evaluator) -> tuple[str, list[WeightsUnavailable]]:

@@ -68,7 +68,7 @@ def prepare(
 
 def _find_objects(source: Path) -> tuple[dict[str, list[Path]], bool]:
     """Each name's file or folder, and whether they are folders of frames."""
-    meshes = [path for path in list_files(source) if path.suffix.lower() in MESH_SUFFIXES]
+    meshes = list_files(source, MESH_SUFFIXES)
     with naming(source):
         # Any of the three marks an object, so that one that lacks the others is reported and not passed over.
         folders = [

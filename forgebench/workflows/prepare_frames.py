@@ -14,7 +14,7 @@ from forgebench.errors import InputError
 from forgebench.evaluator.cameras import NEAR, window_intrinsics, window_size
 from forgebench.evaluator.render import render_views
 from forgebench.formats.cameras import read_camera
-from forgebench.formats.files import canonical, list_files
+from forgebench.formats.files import PHOTO_SUFFIXES, canonical, list_files
 from forgebench.formats.meshes import MESH_SUFFIXES
 from forgebench.formats.photos import photo_size, read_photo
 from forgebench.jobs import Camera
@@ -26,7 +26,6 @@ from forgebench.workflows.prepare_output import PreparedObject, crop_box, view_f
 MIN_INPUT_VISIBILITY = 0.4
 # With more of a mask than this outside the silhouette, its visibility means nothing. `forge check` finds less.
 _STRAY_SHARE = 0.25
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _TAGS = INPUT_TAGS["4v"]
 
 
@@ -106,7 +105,7 @@ def _heldout_tag(key: str, cameras: dict[str, Path]) -> str:
 
 
 def _gt_file(folder: Path) -> Path:
-    meshes = [path for path in list_files(folder) if path.suffix.lower() in MESH_SUFFIXES]
+    meshes = list_files(folder, MESH_SUFFIXES)
     if len(meshes) != 1:
         found = ", ".join(path.name for path in meshes) or "none"
         raise InputError(f"{folder}: must hold one GT mesh ({', '.join(MESH_SUFFIXES)}), and holds {found}")
@@ -115,13 +114,13 @@ def _gt_file(folder: Path) -> Path:
 
 def _view_files(folder: Path) -> tuple[dict[str, Path], ...]:
     """Camera, frame and mask files by the camera's name, in its order. With no masks/, frames carry their own."""
-    kinds = {"cameras": (".npz",), "frames": _IMAGE_SUFFIXES, "masks": _IMAGE_SUFFIXES}
+    kinds = {"cameras": (".npz",), "frames": PHOTO_SUFFIXES, "masks": PHOTO_SUFFIXES}
     if not (folder / "masks").exists():
         del kinds["masks"]
     found: dict[str, dict[str, Path]] = {kind: {} for kind in kinds}
     for kind, suffixes in kinds.items():
-        for path in list_files(folder / kind):
-            if path.suffix.lower() in suffixes and found[kind].setdefault(canonical(path.stem), path) != path:
+        for path in list_files(folder / kind, suffixes):
+            if found[kind].setdefault(canonical(path.stem), path) != path:
                 raise InputError(f"{path}: is a second file for camera {path.stem}; remove one")
     keys = sorted(set().union(*found.values()))
     for kind, files in found.items():

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from forgebench.errors import InputError, WorkerStopped
-from forgebench.formats.files import read_bytes, read_json, read_text
+from forgebench.formats.files import read_bytes, read_json, read_text, write_whole
 from forgebench.formats.hashing import sha256_bytes
 from forgebench.jobs import Camera
 
@@ -117,11 +117,7 @@ class Output:
 
 
 def _write(path: Path, data: bytes) -> None:
-    """A run that is cut short leaves no half-written file for the next to refuse."""
-    partial = path.with_name(f".{os.getpid()}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(data)
-        partial.replace(path)
+        write_whole(path, data)
     except OSError as error:
         raise WorkerStopped(f"{path}: cannot be written ({error.strerror}); fix that and repeat the command") from None

@@ -3,14 +3,13 @@
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.formats.files import naming, read_text
-from forgebench.generators.definitions import DEFINITION_KEYS, check_table, method_label, resolve
+from forgebench.generators.definitions import DEFINITION_KEYS, check_table, method_label, require_known_keys, resolve
 from forgebench.protocol import Protocol
 from forgebench.registry import runs
 from forgebench.registry.catalog import Cell
@@ -160,11 +159,8 @@ def _check_keys(
     required: list[str] | None = None,
     tables: bool = False,
 ) -> None:
+    require_known_keys(table, shapes, where)
     for key, value in table.items():
-        if key not in shapes:
-            close = get_close_matches(key, shapes, 1)
-            hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(shapes)}"
-            raise InputError(f"{where}: unknown key `{key}`; {hint}")
         if object in shapes[key]:
             continue
         items = value.values() if tables and isinstance(value, dict) else value if isinstance(value, list) else ()
