@@ -7,13 +7,18 @@ from io import TextIOWrapper
 from forgebench.cli.common import app, say
 from forgebench.errors import ForgeError
 
-# In the order of `forge --help`. Each module registers its commands on `app`.
+# In the order of `forge --help`, which puts groups such as `add` last. Each module registers its commands on `app`.
 _COMMAND_MODULES = (
     "demo",
     "add",
     "status",
     "claim",
-    "tables",
+    "table",
+    "export",
+    "show",
+    "compare",
+    "report",
+    "import_",
     "score",
     "check",
     "generate",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from forgebench.cli.common import Db, Settings, app, registry_path, say
+from forgebench.cli.common import Db, Settings, app, open_db, say
 from forgebench.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,10 +48,9 @@ def dataset(
 
     Example: forge add dataset fb150 --exp fb/exp --heldout-root fb/heldout --heldout-index fb/heldout_index.json
     """
-    from forgebench.registry.database import open_registry
     from forgebench.registry.datasets import add_dataset
 
-    with open_registry(registry_path(db), "create") as registry:
+    with open_db(db, "create") as registry:
         files = (objects, heldout_root, heldout_index, exclude)
         _print_added([add_dataset(registry, name, exp, protocol, settings or (), gt, *files)], [])
 
@@ -82,12 +81,11 @@ def meshes(
 
     Example: forge add meshes fb150 4v cupid runs/cupid --place align
     """
-    from forgebench.registry.database import open_registry
     from forgebench.workflows.add import add_meshes
 
     if pred_is_gt == (folder is not None):
         raise InputError("give either a folder of meshes or --pred-is-gt; see `forge add meshes --help`")
-    with open_registry(registry_path(db), "write") as registry:
+    with open_db(db, "write") as registry:
         options = {"placement": place, "placed_by": placed_by, "note": note, "alpha": alpha, "top_up": top_up}
         added = add_meshes(registry, dataset, setting, method, folder, **options, settings=settings or ())
     _print_added([], [added], settings)
@@ -99,11 +97,10 @@ def study(file: Annotated[Path, typer.Argument(metavar="FILE")], db: Db = None) 
 
     Example: forge add study forge.toml
     """
-    from forgebench.registry.database import open_registry
     from forgebench.workflows.study import add_study, read_study
 
     plan = read_study(file)
-    with open_registry(registry_path(db), "create") as registry:
+    with open_db(db, "create") as registry:
         added = add_study(registry, plan)
     _print_added(added.datasets, added.cells)
 
@@ -115,7 +112,7 @@ def _print_added(datasets: "list[AddedDataset]", cells: "list[AddedMeshes]", set
     for line in [*map(added.dataset_line, datasets), *map(added.cell_line, cells)]:
         print(plain(line))
     for note in chain(*[each.notes for each in datasets], *[each.notes for each in cells]):
-        say(f"note: {plain(note)}")
+        say(f"note: {note}")
     for warning in (added.warning(each) for each in datasets if each.problems):
         say(f"warning: {warning}")
     if any(cell.n_changed for cell in cells):

@@ -1,12 +1,11 @@
 """`forge audit`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, registry_path, say
+from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, print_json, registry_path, say
 from forgebench.errors import InputError
 from forgebench.protocol import CONVENTIONS
 
@@ -42,7 +41,6 @@ def audit(
     """
     from forgebench.report.audit import audit_json
     from forgebench.report.audit_text import print_audit
-    from forgebench.report.markup import json_text
     from forgebench.report.waterfall import waterfall_svg
     from forgebench.workflows.audit_plan import Request
     from forgebench.workflows.audit_subjects import find_subjects
@@ -66,6 +64,6 @@ def audit(
         raise InputError(f"--svg {svg}: cannot be written ({error.strerror})") from None
     finally:
         if json:
-            sys.stdout.write(json_text(audit_json(found)))
+            print_json(audit_json(found))
         else:
             print_audit(found)

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, registry_path, say
+from forgebench.cli.cells import Dataset
+from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, print_json, registry_path, say
 
 
 @app.command()
 def check(
-    dataset: Annotated[str, typer.Argument(help="A registered dataset.")],
+    dataset: Dataset,
     out: Annotated[Path | None, typer.Option(help="Write the faulty objects here, as an exclusion list.")] = None,
     published: Annotated[
         bool, typer.Option("--published", help="Also score the GT ceiling, and print it beside the published one.")
@@ -18,7 +19,7 @@ def check(
     settings: Settings = None,
     gpu: Gpu = None,
     cpu: Cpu = False,
-    as_json: Json = False,
+    json: Json = False,
     db: Db = None,
 ) -> None:
     """Find missing files, broken cameras and GT meshes that disagree with the photos.
@@ -28,12 +29,14 @@ def check(
     Example: forge check omni300 --out bad_frames.txt
     """
     from forgebench.report.export import write_files
-    from forgebench.report.markup import json_text
     from forgebench.report.text import command
     from forgebench.workflows.check_report import check_dataset
 
     report = check_dataset(registry_path(db), dataset, settings or (), published, gpu, cpu, say)
-    print((json_text(report.as_json()) if as_json else report.text()).rstrip())
+    if json:
+        print_json(report.as_json())
+    else:
+        print(report.text().rstrip())
     if out:
         write_files(out.parent, {out.name: report.exclusion_list()})
     if report.unexcluded:

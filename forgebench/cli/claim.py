@@ -4,14 +4,12 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Settings, app, registry_path, say
+from forgebench.cli.common import Cpu, Db, Gpus, Settings, app, registry_path, say
 
 
 @app.command()
 def claim(
-    gpu: Annotated[
-        str | None, typer.Option(metavar="N|N,M|all", help="Run a worker on each.  [default: the first, or the CPU]")
-    ] = None,
+    gpu: Gpus = None,
     cpu: Cpu = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep running, and score meshes as they appear.")] = False,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster.")] = None,

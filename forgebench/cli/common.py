@@ -2,9 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from forgebench.registry.database import Mode, Registry
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -17,7 +20,15 @@ Settings = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Gpu = Annotated[int | None, typer.Option("--gpu", metavar="N", help="Use this GPU.  [default: the first, or the CPU]")]
+Gpus = Annotated[
+    str | None, typer.Option("--gpu", metavar="N|N,M|all", help="Use each of these.  [default: the first, or the CPU]")
+]
 Cpu = Annotated[bool, typer.Option("--cpu", help="Use the CPU even if there is a GPU.")]
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
+Partial = Annotated[bool, typer.Option("--partial", help="Show unfinished cells' numbers, marked and never ranked.")]
+Metrics = Annotated[
+    str | None, typer.Option("--metrics", metavar="LIST", help="The columns, such as nv_lpips,psnr,geometry or all.")
+]
 
 _DEFAULT_DB = Path("forge.db")
 _chosen = {"db": _DEFAULT_DB}
@@ -39,6 +50,20 @@ def registry_path(db: Path | None) -> Path:
     return db or _chosen["db"]
 
 
+def open_db(db: Path | None, mode: "Mode" = "read") -> "Registry":
+    from forgebench.registry.database import open_registry
+
+    return open_registry(registry_path(db), mode)
+
+
+def print_json(data: object) -> None:
+    from forgebench.report.markup import json_text
+
+    sys.stdout.write(json_text(data))
+
+
 def say(note: str) -> None:
     """Progress and notes go to stderr, so that stdout holds results alone."""
-    print(note, file=sys.stderr, flush=True)
+    from forgebench.report.text import plain
+
+    print(*(plain(line) for line in note.split("\n")), sep="\n", file=sys.stderr, flush=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Gpu, app, say
+from forgebench.cli.common import Cpu, Gpu, app, open_db, say
 
 
 @app.command()
@@ -23,7 +23,6 @@ def demo(
     """
     from forgebench.cli.progress import ClaimDisplay
     from forgebench.registry.cells import cell_states
-    from forgebench.registry.database import open_registry
     from forgebench.report.grids import print_grid, print_lines
     from forgebench.report.status import print_status
     from forgebench.report.table import build_table
@@ -33,7 +32,7 @@ def demo(
 
     with ClaimDisplay() as display:
         made = run_demo(folder, gpu, cpu, display.show, display.say)
-    with open_registry(made.db, "read") as registry:
+    with open_db(made.db) as registry:
         states, table = cell_states(registry, DATASET), build_table(registry, DATASET, SETTING)
     print_status(states)
     print()

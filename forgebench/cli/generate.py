@@ -1,12 +1,12 @@
 """`forge todo` and `forge generate`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Json, app, registry_path, say
+from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting
+from forgebench.cli.common import Cpu, Db, Gpus, Json, app, open_db, print_json, say
 
 if TYPE_CHECKING:
     from forgebench.workflows.generate import CellReport
@@ -14,29 +14,28 @@ if TYPE_CHECKING:
 
 @app.command()
 def todo(
-    dataset: Annotated[str | None, typer.Argument(help="Only this dataset.")] = None,
+    dataset: AnyDataset = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the missing_* files and SUMMARY.json here.")
     ] = None,
-    as_json: Json = False,
+    json: Json = False,
     db: Db = None,
 ) -> None:
     """Show how many meshes each cell lacks.
 
     Example: forge todo --out todo
     """
-    from forgebench.registry.database import open_registry
     from forgebench.report.text import console
     from forgebench.workflows.todo import find_todo, matrix, summary, write_todo
 
-    with open_registry(registry_path(db), "read") as registry:
+    with open_db(db) as registry:
         todos = find_todo(registry, dataset)
     if out:
         write_todo(todos, out)
         lacking = sum(bool(each.missing) for each in todos)
         say(f"wrote {out / 'SUMMARY.json'}, and missing_* files for {lacking} cell(s)")
-    if as_json:
-        print(json.dumps(summary(todos), indent=1))
+    if json:
+        print_json(summary(todos))
     elif todos:
         console().print(matrix(todos))
     else:
@@ -49,12 +48,10 @@ def todo(
 
 @app.command()
 def generate(
-    dataset: Annotated[str | None, typer.Argument(help="Leave out for every dataset.")] = None,
-    setting: Annotated[str | None, typer.Argument(help="4v or 1v.")] = None,
-    method: Annotated[str | None, typer.Argument(help="Leave out for every cell that lacks meshes.")] = None,
-    gpu: Annotated[
-        str | None, typer.Option(metavar="N|N,M|all", help="The GPUs to use.  [default: the first, or the CPU]")
-    ] = None,
+    dataset: AnyDataset = None,
+    setting: AnySetting = None,
+    method: AnyMethod = None,
+    gpu: Gpus = None,
     cpu: Cpu = False,
     anew: Annotated[bool, typer.Option("--all", help="Start a new run, in which every object is missing.")] = False,
     top_up: Annotated[bool, typer.Option("--top-up", help="Add to meshes that something else made.")] = False,
@@ -66,15 +63,16 @@ def generate(
 ) -> None:
     """Run a method on the objects that its cell lacks, and queue the meshes for `forge claim`.
 
+    With no METHOD, it takes every cell that lacks meshes.
+
     Example: forge generate toys300 4v visual-hull
     """
-    from forgebench.registry.database import open_registry
     from forgebench.workflows import generate as workflow
     from forgebench.workflows.worker_signals import Interrupted, interruptible
 
     options = workflow.Options(workflow.pick_gpus(gpu, cpu), anew, top_up, dry_run, out, say)
     try:
-        with interruptible(), open_registry(registry_path(db), "read" if dry_run else "write") as registry:
+        with interruptible(), open_db(db, "read" if dry_run else "write") as registry:
             reports = workflow.generate(registry, dataset, setting, method, options)
     except Interrupted as interruption:
         say("stopped; finished meshes are kept, and `forge generate` without --all goes on from here")

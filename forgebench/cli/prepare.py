@@ -1,6 +1,5 @@
 """`forge prepare`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +39,7 @@ def prepare(
     Example: forge prepare scans --out my-benchmark
     """
     from forgebench.evaluator.device import pick_device
+    from forgebench.report.text import command
     from forgebench.workflows.prepare import prepare
 
     prepared = prepare(source, out, pick_device(gpu, cpu), res=res, up=up, front=front, say=say)
@@ -48,6 +48,6 @@ def prepare(
     say(f"prepared {len(prepared.objects)} of {len(prepared.objects) + len(prepared.skipped)} objects")
     if prepared.objects:
         say("to register the dataset, run:")
-        print(shlex.join(["forge", "add", "dataset", out.resolve().name, *prepared.add_flags]))
+        print(command("add", "dataset", out.resolve().name, *prepared.add_flags))
     if prepared.skipped:
         raise typer.Exit(1)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Gpu, Json, Settings, app, say
+from forgebench.cli.common import Cpu, Gpu, Json, Settings, app, print_json, say
 
 
 @app.command()
@@ -17,20 +17,19 @@ def score(
     settings: Settings = None,
     gpu: Gpu = None,
     cpu: Cpu = False,
-    as_json: Json = False,
+    json: Json = False,
 ) -> None:
     """Score one prediction against its GT on the 24-view orbit, with no registry.
 
     Example: forge score pred.glb gt.glb --place align --json
     """
-    from forgebench.report.markup import json_text
     from forgebench.workflows.score import Scorer
 
     result = Scorer(settings or (), gpu=gpu, cpu=cpu).score(pred, gt, place)
     for code, remark in result.flags.items():
         say(f"note: {pred}: {remark}" + ("; try --place align" if code == "other_frame" and place == "none" else ""))
-    if as_json:
-        print(json_text(asdict(result)), end="")
+    if json:
+        print_json(asdict(result))
     else:
         for metric, value in (result.nv | result.geometry).items():
             print(f"{metric:<20}{value:.4f}")

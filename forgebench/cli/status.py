@@ -1,17 +1,13 @@
 """`forge status`."""
 
-import json
-from typing import Annotated
-
-import typer
-
-from forgebench.cli.common import Db, Json, Settings, app, registry_path
+from forgebench.cli.cells import AnyDataset
+from forgebench.cli.common import Db, Json, Settings, app, open_db, print_json
 
 
 @app.command()
 def status(
-    dataset: Annotated[str | None, typer.Argument(metavar="[DATASET]")] = None,
-    as_json: Json = False,
+    dataset: AnyDataset = None,
+    json: Json = False,
     settings: Settings = None,
     db: Db = None,
 ) -> None:
@@ -21,13 +17,12 @@ def status(
     """
     from forgebench.registry.catalog import list_datasets
     from forgebench.registry.cells import cell_states
-    from forgebench.registry.database import open_registry
     from forgebench.report.status import print_status, status_json
 
-    with open_registry(registry_path(db)) as registry:
+    with open_db(db) as registry:
         states = cell_states(registry, dataset, settings=settings or ())
         datasets = [each for each in list_datasets(registry) if dataset in (None, each.name)]
-    if as_json:
-        print(json.dumps(status_json(states, settings or ()), indent=1))
+    if json:
+        print_json(status_json(states, settings or ()))
     else:
         print_status(states, settings or (), datasets)

@@ -5,12 +5,10 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Db, Settings, app, registry_path, say
+from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting, Dataset, Method, Setting
+from forgebench.cli.common import Db, Settings, app, open_db, say
 from forgebench.errors import InputError
 
-AnyDataset = Annotated[str | None, typer.Argument(metavar="[DATASET]")]
-AnySetting = Annotated[str | None, typer.Argument(metavar="[SETTING]")]
-AnyMethod = Annotated[str | None, typer.Argument(metavar="[METHOD]")]
 Objects = Annotated[list[str] | None, typer.Argument(metavar="[OBJECT]...")]
 
 
@@ -28,9 +26,8 @@ def retry(
     """
     from forgebench.registry import queue
     from forgebench.registry.catalog import counted
-    from forgebench.registry.database import open_registry
 
-    with open_registry(registry_path(db), "write") as registry:
+    with open_db(db, "write") as registry:
         count = queue.retry(registry, dataset, setting, method, objects or ())
     print(f"{counted(count, 'failed job')} queued again")
     if count:
@@ -39,7 +36,7 @@ def retry(
 
 @app.command()
 def rescore(
-    dataset: Annotated[str, typer.Argument(metavar="DATASET")],
+    dataset: Dataset,
     setting: AnySetting = None,
     method: AnyMethod = None,
     objects: Objects = None,
@@ -55,10 +52,9 @@ def rescore(
     """
     from forgebench.registry import queue
     from forgebench.registry.catalog import counted
-    from forgebench.registry.database import open_registry
     from forgebench.report.text import command, set_options
 
-    with open_registry(registry_path(db), "write") as registry:
+    with open_db(db, "write") as registry:
         count = (queue.cancel if cancel else queue.rescore)(
             registry, dataset, setting, method, objects or (), settings or ()
         )
@@ -69,7 +65,7 @@ def rescore(
 
 @app.command()
 def exclude(
-    dataset: Annotated[str, typer.Argument(metavar="DATASET")],
+    dataset: Dataset,
     objects: Objects = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. Exports list it.")] = "",
     file: Annotated[Path | None, typer.Option(metavar="PATH", help="A list: a name a line, then its reason.")] = None,
@@ -82,12 +78,11 @@ def exclude(
     """
     from forgebench.registry import exclusions
     from forgebench.registry.catalog import counted
-    from forgebench.registry.database import open_registry
     from forgebench.report.text import plain
 
     if not objects and not file and (reason or undo):
         raise InputError("name the objects, or give a list of them with --file")
-    with open_registry(registry_path(db), "write" if objects or file else "read") as registry:
+    with open_db(db, "write" if objects or file else "read") as registry:
         reasons = exclusions.reasons_for(registry, dataset, objects or (), reason, file)
         if undo:
             exclusions.include_objects(registry, dataset, reasons)
@@ -101,9 +96,9 @@ def exclude(
 
 @app.command()
 def remove(
-    dataset: Annotated[str, typer.Argument(metavar="DATASET")],
-    setting: Annotated[str, typer.Argument(metavar="SETTING")],
-    method: Annotated[str, typer.Argument(metavar="METHOD")],
+    dataset: Dataset,
+    setting: Setting,
+    method: Method,
     db: Db = None,
 ) -> None:
     """Take a cell out of the tables and the queue. No file or score is deleted.
@@ -111,10 +106,9 @@ def remove(
     Example: forge remove fb150 4v cupdi
     """
     from forgebench.registry.catalog import get_cell
-    from forgebench.registry.database import open_registry
     from forgebench.registry.runs import remove_cell
 
-    with open_registry(registry_path(db), "write") as registry:
+    with open_db(db, "write") as registry:
         cell = get_cell(registry, dataset, setting, method)
         remove_cell(registry, cell)
     print(f"removed {cell.words}; adding it again brings its scores back")
@@ -126,9 +120,8 @@ def backup(target: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = No
 
     Example: forge backup before-rebuttal.db
     """
-    from forgebench.registry.database import open_registry
 
-    with open_registry(registry_path(db)) as registry:
+    with open_db(db) as registry:
         print(registry.backup(target))
 
 
@@ -139,14 +132,13 @@ def merge(other: Annotated[Path, typer.Argument(metavar="OTHER.db")], db: Db = N
     Example: forge merge server2.db
     """
     from forgebench.registry.catalog import counted
-    from forgebench.registry.database import open_registry
     from forgebench.registry.merge import merge_registry
     from forgebench.report.text import plain
 
-    with open_registry(other) as theirs, open_registry(registry_path(db), "create") as ours:
+    with open_db(other) as theirs, open_db(db, "create") as ours:
         merged = merge_registry(ours, theirs)
     print(f"{counted(merged.n_scores, 'object score')} merged, {counted(len(merged.conflicts), 'conflict')}")
     for conflict in merged.conflicts:
         print(plain(f"conflict: {conflict}"))
     for note in merged.notes:
-        say(f"note: {plain(note)}")
+        say(f"note: {note}")

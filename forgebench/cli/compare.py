@@ -1,0 +1,39 @@
+"""`forge compare`."""
+
+from typing import Annotated
+
+import typer
+
+from forgebench.cli.cells import Dataset, Setting, complete_cell, fail_if_unfinished
+from forgebench.cli.common import Db, Json, Metrics, Settings, app, open_db, print_json
+
+
+@app.command()
+def compare(
+    dataset: Dataset,
+    setting: Setting,
+    a: Annotated[str, typer.Argument(metavar="A", autocompletion=complete_cell)],
+    b: Annotated[str, typer.Argument(metavar="B", autocompletion=complete_cell)],
+    json: Json = False,
+    metrics: Metrics = None,
+    common: Annotated[
+        bool, typer.Option("--common", "--partial", help="Compare unfinished cells on the objects that both have.")
+    ] = False,
+    settings: Settings = None,
+    db: Db = None,
+) -> None:
+    """Test whether two methods differ, object by object. Either may be imported rows, as METHOD@EVALUATOR.
+
+    Example: forge compare fb150 4v forge3d pixal3d
+    """
+    from forgebench.report.compare import compare_methods
+    from forgebench.report.compare_formats import comparison_data, print_comparison
+
+    with open_db(db) as registry:
+        result = compare_methods(registry, dataset, setting, a, b, settings or (), metrics=metrics, common=common)
+    if json:
+        print_json(comparison_data(result))
+    else:
+        print_comparison(result)
+    fail_if_unfinished([side.state for side in (result.a, result.b) if side.state], settings)
+    raise typer.Exit(0 if result.status == "final" else 1)

@@ -1,0 +1,32 @@
+"""`forge export`."""
+
+from typing import Annotated
+
+import typer
+
+from forgebench.cli.cells import Dataset, Method, Setting, fail_if_unfinished
+from forgebench.cli.common import Db, Out, Settings, app, open_db, say
+
+
+@app.command()
+def export(
+    dataset: Dataset,
+    setting: Setting,
+    method: Method,
+    out: Out,
+    partial: Annotated[bool, typer.Option("--partial", help="Write an unfinished cell's means, marked.")] = False,
+    settings: Settings = None,
+    db: Db = None,
+) -> None:
+    """Write a cell's summary.json, results.json and results.csv. An unfinished cell has no means, and exits 1.
+
+    Example: forge export fb150 4v pixal3d --out results/pixal3d
+    """
+    from forgebench.registry.cells import cell_state
+    from forgebench.report.export import export_cell
+
+    with open_db(db) as registry:
+        state = cell_state(registry, dataset, setting, method, settings or ())
+        export_cell(registry, state, out, partial=partial)
+    say(f"wrote summary.json, results.json and results.csv in {out}")
+    fail_if_unfinished([state], settings)

@@ -1,0 +1,42 @@
+"""`forge report`."""
+
+import math
+from typing import Annotated
+
+import typer
+
+from forgebench.cli.cells import AnyDataset
+from forgebench.cli.common import Cpu, Db, Gpu, Out, Partial, Settings, app, open_db, say
+from forgebench.errors import InputError
+
+
+@app.command()
+def report(
+    out: Out,
+    dataset: AnyDataset = None,
+    pictures: Annotated[
+        str | None,
+        typer.Option(metavar="N|all", help="Draw each table's N worst objects.  [default: all that 3 minutes allow]"),
+    ] = None,
+    partial: Partial = False,
+    gpu: Gpu = None,
+    cpu: Cpu = False,
+    settings: Settings = None,
+    db: Db = None,
+) -> None:
+    """Write a static site: status, tables, charts, and a page for each object with its renders and error maps.
+
+    Example: forge report --out site --pictures all
+    """
+    from forgebench.workflows.gallery import write_report
+
+    if pictures is not None and pictures != "all" and not pictures.isdecimal():
+        raise InputError(f"--pictures {pictures}: expected a number of objects, or all")
+    count = None if pictures is None else math.inf if pictures == "all" else int(pictures)
+    with open_db(db) as registry:
+        states = write_report(
+            registry, out, dataset, settings or (), partial=partial, pictures=count, gpu=gpu, cpu=cpu, say=say
+        )
+    if unfinished := sum(not state.final for state in states):
+        say(f"{unfinished} of {len(states)} cells are not final, and are shown as such")
+    print(out / "index.html")

@@ -1,0 +1,73 @@
+"""`forge table`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forgebench.cli.cells import Dataset, Setting, fail_if_unfinished
+from forgebench.cli.common import Db, Json, Metrics, Partial, Settings, app, open_db, say
+from forgebench.errors import InputError
+
+
+@app.command()
+def table(
+    dataset: Dataset,
+    setting: Setting,
+    md: Annotated[bool, typer.Option("--md", help="Print Markdown.")] = False,
+    latex: Annotated[bool, typer.Option("--latex", help="Print a booktabs tabular.")] = False,
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    json: Json = False,
+    metrics: Metrics = None,
+    partial: Partial = False,
+    common: Annotated[bool, typer.Option("--common", help="Use the objects that all cells have, as partial.")] = False,
+    ci: Annotated[bool, typer.Option("--ci", help="Add 95% bootstrap intervals over objects.")] = False,
+    by: Annotated[
+        str | None, typer.Option("--by", metavar="CSV[:COLUMN]", help="Group by an attribute of the objects.")
+    ] = None,
+    into: Annotated[
+        Path | None, typer.Option("--into", metavar="FILE", help="Rewrite the marked block in a .md or .tex file.")
+    ] = None,
+    block: Annotated[
+        str | None, typer.Option("--block", metavar="NAME", help="The block's name.  [default: DATASET SETTING]")
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="With --into: write nothing, and fail if out of date.")
+    ] = False,
+    settings: Settings = None,
+    db: Db = None,
+) -> None:
+    """Print the report table. An unfinished cell shows no numbers, and the exit code is then 1.
+
+    Example: forge table fb150 4v --latex --ci
+    """
+    from forgebench.report.blocks import style_of, update_block
+    from forgebench.report.grids import print_grid, print_lines
+    from forgebench.report.table import build_table
+    from forgebench.report.table_formats import WRITERS, table_grid
+
+    styles = {style for style, chosen in {"md": md, "latex": latex, "csv": csv, "json": json}.items() if chosen}
+    if len(styles) > 1:
+        raise InputError("choose one of --md, --latex, --csv and --json")
+    if into and not styles <= {style_of(into)}:
+        raise InputError(f"--into {into} takes --{style_of(into)}; a .tex file gets LaTeX, and any other Markdown")
+    if not into and (check or block):
+        raise InputError("--check and --block need --into FILE")
+    with open_db(db) as registry:
+        result = build_table(
+            registry, dataset, setting, settings or (),
+            metrics=metrics or ("all" if csv or json else None), partial=partial, common=common, ci=ci, by=by,
+        )  # fmt: skip
+    if into:
+        current = update_block(into, block or f"{dataset} {setting}", WRITERS[style_of(into)](result), check=check)
+        if check and not current:
+            say(f"{into} is out of date; run this command again without --check")
+            raise typer.Exit(1)
+        say(f"{into} is up to date" if current else f"updated {into}")
+    elif styles:
+        sys.stdout.write(WRITERS[styles.pop()](result))
+    else:
+        print_grid(table_grid(result))
+        print_lines("", *result.notes)
+    fail_if_unfinished(result.states, settings)
