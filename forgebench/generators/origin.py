@@ -1,5 +1,6 @@
 """What a generated mesh came from: the recipe that identifies a run, and the versions behind it."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -78,4 +79,5 @@ def _sha256(path: Path) -> str:
 @cache
 def _remembered_sha256(file: Path, changed: int, size: int) -> str:
     """Checkpoints run to gigabytes, and every cell of a method names the same ones."""
-    return sha256_file(file)
+    with file.open("rb") as stream:  # `sha256_file` would hold it to a mesh's size limit
+        return hashlib.file_digest(stream, "sha256").hexdigest()
