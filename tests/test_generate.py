@@ -291,6 +291,26 @@ def test_all_starts_a_run_that_keeps_no_old_mesh(forge, lab):
     assert prediction("cube_0")["path"] != old
 
 
+def test_all_starts_a_new_run_of_a_removed_cell_too(forge, lab):
+    forge("generate", *CELL)
+    forge("remove", *CELL)
+    assert "0 generated, 0 missing" in forge("generate", *CELL).out
+    forge("remove", *CELL)
+    assert "6 generated, 0 missing" in forge("generate", *CELL, "--all").out
+
+
+def test_meshes_that_overwrite_one_material_file_are_pointed_out(forge, lab):
+    Path("objs.py").write_text(
+        "import sys, pathlib\n"
+        "for name in open(sys.argv[1]).read().split():\n"
+        "    pathlib.Path(sys.argv[2], 'material.mtl').write_text(f'newmtl m\\nKd 0.{name[-1]} 0 0\\n')\n"
+        "    text = 'mtllib material.mtl\\nv 0 0 0\\nv 1 0 0\\nv 0 1 0\\nf 1 2 3\\n'\n"
+        "    pathlib.Path(sys.argv[2], name + '.obj').write_text(text)\n"
+    )
+    lab.define("objs.py {objects_file} {out}")
+    assert "6 meshes share" in forge("generate", *CELL).err
+
+
 def test_a_dry_run_prints_each_gpus_command_and_changes_nothing(forge, lab):
     before = Path("forge.db").read_bytes()
     commands = [

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from forgebench.errors import InputError
 from forgebench.generators.command import Workspace, build_command, driver_file, require_defined
 from forgebench.generators.definitions import SHIPPED_DRIVERS, check_table, method_label, resolve
+from forgebench.generators.origin import recipe
 from forgebench.generators.staging import write_selection
 
 INSTALLED = {"interpreter": "/env/bin/python", "workdir": "/upstream"}
@@ -147,3 +148,17 @@ def test_a_selection_keeps_the_datasets_layout(tmp_path, whole, expected):
     (tmp_path / "selection.json").write_text(json.dumps(whole))
     write_selection(tmp_path, ["b"], tmp_path / "part.json")
     assert json.loads((tmp_path / "part.json").read_text()) == expected
+
+
+def test_a_word_of_a_list_may_start_in_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    definition = define("mine", {"command": ["~/bin/run", "a b"], "args": ["--config", "~/my net.yaml"]})
+    assert command_for(definition).argv == ["/home/me/bin/run", "a b", "--config", "/home/me/my net.yaml"]
+
+
+def test_a_checkpoint_may_be_larger_than_any_mesh(tmp_path, monkeypatch):
+    monkeypatch.setattr("forgebench.formats.limits.FILE_BYTES", 2)
+    (tmp_path / "weights.pt").write_bytes(b"abc")
+    definition = define("mine", {"command": "run", "checkpoints": str(tmp_path / "weights.pt")})
+    # The digest of "abc" in FIPS 180.
+    assert recipe(definition)["checkpoints"] == ["ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"]

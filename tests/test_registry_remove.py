@@ -29,3 +29,10 @@ def test_a_worker_holding_a_removed_cell_s_jobs_writes_nothing(registry):
         assert worker.exchange([(claim, fake_outcome(claim.job)) for claim in claims], 8) == []
     assert claims
     assert query(registry, "SELECT count(*) FROM score") == [(0,)]
+
+
+def test_a_removed_cell_returns_with_its_placement_and_note(forge, registry, tmp_path):
+    cell, folder = ("fb", "4v", "mine"), make_meshes(tmp_path / "mine")
+    forge("--db", registry.path, "add", "meshes", *cell, folder, "--place", "align", "--note", "fp16")
+    forge("--db", registry.path, "remove", *cell)
+    assert "placement: align; fp16" in forge("--db", registry.path, "add", "meshes", *cell, folder).out

@@ -12,6 +12,7 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.protocol import PLACEMENTS
+from forgebench.registry.catalog import Cell
 
 HUB_PREFIX = "hf:"
 _SHIPPED = tomllib.loads(Path(__file__).with_name("methods.toml").read_text(encoding="utf-8"))
@@ -73,13 +74,34 @@ def resolve(method: str, dataset: str, protocol_name: str, setting: str, *tables
     """The definition for one cell. `tables` have passed `check_table`, and later ones win."""
     names = {dataset, protocol_name, setting}
     shipped = _with_driver_defaults(_select(_shipped_table(method), names), names)
-    own: dict[str, Any] = reduce(_overlay, [_select(table, names) for table in tables], {})
+    own = _merged(tables, names)
     if own.keys() & {"driver", "command"}:
         # How we would have run the method does not hold for another program.
         shipped = {key: value for key, value in shipped.items() if key in ("label", "placement", "dataset_name")}
         own = _with_driver_defaults(own, names)
     chosen = _overlay({"label": method, "dataset_name": dataset} | shipped, own)
     return Definition(method, **chosen | _joined_notes(shipped, own))
+
+
+def definition_of(cell: Cell) -> Definition:
+    return resolve(cell.method, *_names(cell), cell.method_config, cell.config)
+
+
+def study_keys(cell: Cell) -> dict[str, Any]:
+    """What the study alone says of this cell, without a shipped method's or driver's defaults."""
+    return _merged([cell.method_config, cell.config], set(_names(cell)))
+
+
+def when_names(table: Mapping[str, Any]) -> set[str]:
+    return {found for name, nested in table.get("when", {}).items() for found in (name, *when_names(nested))}
+
+
+def _names(cell: Cell) -> tuple[str, str, str]:
+    return cell.dataset.name, cell.dataset.protocol.name, cell.setting
+
+
+def _merged(tables: Sequence[Mapping[str, Any]], names: set[str]) -> dict[str, Any]:
+    return reduce(_overlay, [_select(table, names) for table in tables], {})
 
 
 def _with_driver_defaults(table: dict[str, Any], names: set[str]) -> dict[str, Any]:
@@ -155,7 +177,8 @@ def _normalise(key: str, value: Any, base: Path, where: str) -> Any:
             paths = [value] if isinstance(value, str) else value
             return [path if path.startswith(HUB_PREFIX) else absolute(path) for path in paths]
         case "command" | "args":
-            return [_check_template(word, where) for word in _words(value, f"{where}: `{key}`")]
+            words = value if isinstance(value, list) else _split(value, f"{where}: `{key}`")
+            return [_check_template(_from_home(word), where) for word in words]
         case "env":
             return {name: _check_template(str(text), where) for name, text in value.items()}
         case "when":
@@ -163,16 +186,18 @@ def _normalise(key: str, value: Any, base: Path, where: str) -> Any:
     return value
 
 
-def _words(value: str | list[str], where: str) -> list[str]:
-    if isinstance(value, list):
-        return value
+def _split(text: str, where: str) -> list[str]:
     try:
-        words = shlex.split(value.replace("\\\n", " "))
+        words = shlex.split(text.replace("\\\n", " "))
     except ValueError as error:
         raise InputError(f"{where}: {error}") from None
     if _SHELL_OPERATORS.intersection(words) or (words and re.match(r"\w+=", words[0])):
         raise InputError(f"{where} runs with no shell; put variables in `env`, and pipes or && in a script")
-    return [str(Path.home()) + word[1:] if word.startswith("~/") else word for word in words]
+    return words
+
+
+def _from_home(word: str) -> str:
+    return str(Path.home()) + word[1:] if word.startswith("~/") else word
 
 
 def _check_template(text: str, where: str) -> str:

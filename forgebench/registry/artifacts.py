@@ -48,6 +48,17 @@ def artifact_hashes(db: Db, run: Run | None) -> dict[int, str | None]:
     return {key: artifact.sha256 for key, artifact in read_artifacts(db, run).items()} if run else {}
 
 
+def shared_side_files(registry: Registry, cell: Cell) -> list[str]:
+    """A note if the run's meshes share one: trimesh gives every OBJ's texture one name, and keeps the last alone."""
+    query = """SELECT value, count(*) AS users FROM artifact JOIN file ON file.id = file_id, json_each(side_files)
+               WHERE run_id = ? GROUP BY value HAVING users > 1 ORDER BY users DESC, value LIMIT 1"""
+    with registry.reading() as db:
+        return [
+            f"{count:,} meshes share {path}; if each had its own, the exporter overwrote it: export them as .glb"
+            for path, count in db.execute(query, (cell.run.id if cell.run else None,))
+        ]
+
+
 def adopt_scores(db: Db, cell: Cell) -> None:
     """Scores of the same bytes belong to this run now, so a later overwrite shows as stale and not as new."""
     assert cell.run

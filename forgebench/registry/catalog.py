@@ -114,9 +114,16 @@ def get_cell(registry: Registry, dataset: str, setting: str, method: str) -> Cel
     return list_cells(registry, dataset, setting, method)[0]
 
 
-def method_configs(registry: Registry) -> dict[str, dict[str, Any]]:
+def find_cell(registry: Registry, dataset: str, setting: str, method: str) -> Cell:
+    """The cell even if it was removed. One that was never declared has id 0, and its method's keys if there are any."""
     with registry.reading() as db:
-        return {name: json.loads(config) for name, config in db.execute("SELECT name, config FROM method")}
+        chosen = get_dataset(registry, dataset)
+        query = """SELECT cell.id, method.config FROM method
+                   LEFT JOIN cell ON method_id = method.id AND dataset_id = ? AND setting = ? WHERE name = ?"""
+        cell_id, config = db.execute(query, (chosen.id, setting, method)).fetchone() or (None, "{}")
+        if cell_id:
+            return read_cells(db, [cell_id])[0]
+    return Cell(0, chosen, setting, method, method, {}, json.loads(config), None)
 
 
 def unknown(what: str, name: str, known: Iterable[str], remedy: str, within: str | None = None) -> InputError:

@@ -2,8 +2,7 @@
 
 import json
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,10 @@ from forgebench.registry.artifacts import (
     follow_gt,
     hand_over_merged,
     has_moved,
+    shared_side_files,
     store_artifacts,
 )
-from forgebench.registry.catalog import Cell, Dataset, Run, counted, get_dataset, object_ids, read_cells
+from forgebench.registry.catalog import Cell, Dataset, Run, counted, find_cell, get_dataset, object_ids, read_cells
 from forgebench.registry.database import Db, Registry, as_list, find_or_insert, insert, update
 from forgebench.registry.files import FileRecord
 from forgebench.registry.folders import Contents, Supplied, read_folder, scene_photos
@@ -51,9 +51,11 @@ def declare_method(db: Db, name: str, label: str | None = None) -> int:
     return method_id
 
 
-def describe_method(registry: Registry, name: str, label: str, position: int, config: Mapping[str, Any]) -> None:
+def describe_method(registry: Registry, name: str, label: str, position: int, config: Mapping[str, Any] | None) -> None:
+    """With no `config`, the method keeps any label and keys that it has."""
+    keys = {} if config is None else {"label": label, "config": json.dumps(config)}
     with registry.writing() as db:
-        update(db, "method", declare_method(db, name), label=label, position=position, config=json.dumps(config))
+        update(db, "method", declare_method(db, name, label), position=position, **keys)
 
 
 def declare_cell(
@@ -115,12 +117,10 @@ def add_meshes(
 
     An `awaited` folder need not exist yet. The same bytes in another folder are the same run, moved.
     """
-    chosen = get_dataset(registry, dataset)
+    cell = find_cell(registry, dataset, setting, method)
+    chosen, old = cell.dataset, cell.run
     check_setting(chosen, setting)
     split = chosen.variant(settings).split if chosen.is_nerf else None
-    with registry.reading() as db:
-        cells = {(cell.dataset.id, cell.setting, cell.method): cell.run for cell in read_cells(db)}
-    old = cells.get((chosen.id, setting, method))
     folders = (str(Path(folder).expanduser().resolve()),) if folder else ()
     if folders and not awaited and not Path(folders[0]).exists():
         raise InputError(f"{folders[0]}: no such folder; give the one that holds a mesh for each object")
@@ -159,7 +159,7 @@ def add_meshes(
         cell = _store_run(db, cell, run, supplied, files)
         after = artifact_hashes(db, cell.run)
         plan(db, [cell], settings)
-    contents.notes += _shared_textures(files.values())
+    contents.notes += shared_side_files(registry, cell)
     if dropped := len(before.keys() - after.keys()):
         contents.notes.append(f"now missing: {counted(dropped, 'object')} that the cell had, and this folder lacks")
     return replace(count_supplied(registry, cell, *contents.notes), n_changed=len(after.items() - before.items()))
@@ -238,16 +238,6 @@ def _read_run(registry: Registry, dataset: Dataset, run: Run) -> Contents:
         if not found.supplied and not found.notes:
             contents.notes.append(f"{folder} holds no prediction; expected files such as {names[0]}.glb")
     return contents
-
-
-def _shared_textures(files: Iterable[FileRecord]) -> list[str]:
-    """trimesh gives every OBJ's texture the same name, so a folder of them keeps the last one alone."""
-    users = Counter(path for file in files for path in json.loads(file.side_files or "[]"))
-    return [
-        f"{count:,} meshes share {path}; if each had its own, the exporter overwrote it: export them as .glb"
-        for path, count in users.most_common(1)
-        if count > 1
-    ]
 
 
 def _by_id(db: Db, dataset: Dataset, supplied: Mapping[str, Supplied]) -> dict[int, Supplied]:

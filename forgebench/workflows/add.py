@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from forgebench.generators.definitions import resolve
+from forgebench.generators.definitions import definition_of
 from forgebench.registry import runs
-from forgebench.registry.catalog import get_dataset, list_cells, method_configs
+from forgebench.registry.catalog import find_cell
 from forgebench.registry.database import Registry
 
 
@@ -13,15 +13,11 @@ def add_meshes(
     registry: Registry, dataset: str, setting: str, method: str, folder: Path | None, **options: Any
 ) -> runs.AddedMeshes:
     """`options` are those of `registry.runs.add_meshes`."""
-    chosen = get_dataset(registry, dataset)
-    tables = [method_configs(registry).get(method, {})]
-    tables += [
-        cell.config for cell in list_cells(registry, dataset) if (cell.setting, cell.method) == (setting, method)
-    ]
-    definition = resolve(method, dataset, chosen.protocol.name, setting, *tables)
+    cell = find_cell(registry, dataset, setting, method)
+    definition = definition_of(cell)
     return runs.add_meshes(
         *(registry, dataset, setting, method, folder),
         **options,
         label=definition.label,
-        default_placement="none" if chosen.is_nerf else definition.placement,
+        default_placement="none" if cell.dataset.is_nerf else definition.placement,
     )

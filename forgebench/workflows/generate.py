@@ -11,19 +11,20 @@ from typing import Any
 
 from forgebench.errors import ForgeError, InputError
 from forgebench.generators.command import require_defined, require_installed, require_shareable
-from forgebench.generators.definitions import resolve
+from forgebench.generators.definitions import definition_of
 from forgebench.generators.launch import Generator
 from forgebench.generators.origin import recipe
 from forgebench.generators.staging import InputFolder
 from forgebench.protocol import INPUT_TAGS
-from forgebench.registry.catalog import Cell, get_dataset, list_cells, method_configs
+from forgebench.registry.artifacts import shared_side_files
+from forgebench.registry.catalog import Cell, find_cell, list_cells
 from forgebench.registry.cells import CellState, cell_state
 from forgebench.registry.database import Registry
 from forgebench.registry.generation import generation_states, queue_generation
 from forgebench.registry.inputs import ObjectInputs, dataset_inputs
 from forgebench.registry.runs import declare_cell, start_run
 from forgebench.workflows.generate_lane import Lane
-from forgebench.workflows.generate_runs import definition_of, joining_folder, new_folder, refusal
+from forgebench.workflows.generate_runs import joining_folder, new_folder, refusal
 from forgebench.workflows.gpus import choose_gpus
 
 
@@ -71,7 +72,7 @@ def generate(
     if options.anew and options.top_up:
         raise InputError("--all starts a new run and --top-up adds to the current one; choose one")
     if dataset and setting and method:
-        return [_fill(registry, _named_cell(registry, dataset, setting, method), options)]
+        return [_fill(registry, _named_cell(registry, dataset, setting, method, options.anew), options)]
     if options.anew or options.top_up:
         raise InputError("--all and --top-up apply to one cell; name it: forge generate DATASET SETTING METHOD")
     reports = []
@@ -84,17 +85,13 @@ def generate(
     return reports
 
 
-def _named_cell(registry: Registry, dataset: str, setting: str, method: str) -> Cell:
-    """A new cell is declared only once it is known that its method can run."""
-    chosen = get_dataset(registry, dataset)
+def _named_cell(registry: Registry, dataset: str, setting: str, method: str, anew: bool) -> Cell:
+    """A new or removed cell is declared only once it is known that its method can run: by `_start_run`."""
+    cell = find_cell(registry, dataset, setting, method)
     if setting not in INPUT_TAGS:
         raise InputError(f"no setting {setting!r} to generate from; choose from {', '.join(INPUT_TAGS)}")
-    for cell in list_cells(registry, dataset):
-        if (cell.setting, cell.method) == (setting, method):
-            return cell
-    config = method_configs(registry).get(method, {})
-    label = resolve(method, dataset, chosen.protocol.name, setting, config).label
-    return Cell(0, chosen, setting, method, label, {}, config, None)
+    is_listed = any(each.id == cell.id for each in list_cells(registry, dataset))
+    return cell if is_listed or anew else replace(cell, run=None)
 
 
 def _state(registry: Registry, cell: Cell) -> CellState:
@@ -127,6 +124,8 @@ def _fill(registry: Registry, cell: Cell, options: Options) -> CellReport:
     unusable, stop = _unusable(generator, objects), threading.Event()
     lanes = [Lane(registry, cell, generator, gpus, unusable, stop, options.say) for gpus in gpu_lists]
     problem = _drain(lanes, min(definition.batch, share), stop)
+    for note in shared_side_files(registry, cell):
+        options.say(f"note: {note}")
     return _report(registry, cell, sum(lane.generated for lane in lanes), problem)
 
 
@@ -180,7 +179,7 @@ def _start_run(registry: Registry, cell: Cell, generator: Generator) -> Cell:
     """If another worker has started a run since `cell` was read, that one stands."""
     out, definition = generator.out, generator.definition
     with registry.writing():
-        current = declare_cell(registry, cell.dataset.name, cell.setting, cell.method, cell.label)
+        current = declare_cell(registry, cell.dataset.name, cell.setting, cell.method, definition.label)
         if current.run != cell.run:
             return current
         try:

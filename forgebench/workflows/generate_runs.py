@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from forgebench.generators.definitions import Definition, resolve
+from forgebench.generators.definitions import Definition
 from forgebench.generators.origin import differences
 from forgebench.registry.catalog import Cell, Run
 from forgebench.report.text import command
@@ -21,11 +21,6 @@ _PARTS = {
     "workdir": "another workdir",
     "env": "other variables",
 }
-
-
-def definition_of(cell: Cell) -> Definition:
-    names = cell.method, cell.dataset.name, cell.dataset.protocol.name, cell.setting
-    return resolve(*names, cell.method_config, cell.config)
 
 
 def generate_command(cell: Cell, *flags: object) -> str:

@@ -9,10 +9,18 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.formats.files import naming, read_text
-from forgebench.generators.definitions import DEFINITION_KEYS, check_table, method_label, require_known_keys, resolve
-from forgebench.protocol import Protocol
+from forgebench.generators.definitions import (
+    DEFINITION_KEYS,
+    check_table,
+    definition_of,
+    method_label,
+    require_known_keys,
+    study_keys,
+    when_names,
+)
+from forgebench.protocol import INPUT_TAGS, PROTOCOLS, Protocol
 from forgebench.registry import runs
-from forgebench.registry.catalog import Cell
+from forgebench.registry.catalog import Cell, list_cells, list_datasets
 from forgebench.registry.database import Registry
 from forgebench.registry.datasets import AddedDataset, add_dataset
 
@@ -41,7 +49,7 @@ class StudyCell:
 @dataclass(frozen=True)
 class Study:
     datasets: dict[str, dict[str, Any]]  # `add_dataset`'s options
-    methods: dict[str, dict[str, Any]]  # in row order
+    methods: dict[str, dict[str, Any] | None]  # in row order; None for one that only a cell names
     cells: list[StudyCell]
 
 
@@ -63,7 +71,7 @@ def read_study(path: Path) -> Study:
         if not any(data.values()):
             raise InputError("declares nothing; expected [datasets.NAME], [methods.NAME] and [[cells]] tables")
         datasets = {name: _dataset(table, base, name) for name, table in data.get("datasets", {}).items()}
-        methods = {
+        methods: dict[str, dict[str, Any] | None] = {
             name: check_table(table, base, f"[methods.{name}]") for name, table in data.get("methods", {}).items()
         }
         cells: dict[tuple[str, ...], StudyCell] = {}
@@ -71,7 +79,7 @@ def read_study(path: Path) -> Study:
             for cell in _cells(table, base, f"[[cells]] number {number}"):
                 if cells.setdefault(key := (cell.dataset, cell.setting, cell.method), cell) is not cell:
                     raise InputError(f"[[cells]] number {number}: {' '.join(key)} is declared twice; keep one")
-                methods.setdefault(cell.method, {})
+                methods.setdefault(cell.method, None)
     return Study(datasets, methods, list(cells.values()))
 
 
@@ -80,20 +88,24 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
     study = study if isinstance(study, Study) else read_study(study)
     datasets = [add_dataset(registry, name, **options, remember=False) for name, options in study.datasets.items()]
     for position, (name, config) in enumerate(study.methods.items()):
-        runs.describe_method(registry, name, config.get("label", method_label(name)), position, config)
+        runs.describe_method(registry, name, (config or {}).get("label", method_label(name)), position, config)
     # Every cell is declared first, so that one bad folder cannot leave another method out of a table.
     cells = [runs.declare_cell(registry, *_names(cell), config=cell.config) for cell in study.cells]
-    return AddedStudy(datasets, [_fill(registry, *pair) for pair in zip(study.cells, cells, strict=True)])
+    added = [_fill(registry, *pair) for pair in zip(study.cells, cells, strict=True)]
+    known = {*PROTOCOLS, *INPUT_TAGS, *(each.name for each in list_datasets(registry))}
+    known |= {cell.setting for cell in list_cells(registry)}
+    for each in added:
+        for name in sorted((when_names(each.cell.method_config) | when_names(each.cell.config)) - known):
+            each.notes.append(f"{each.cell.words}: when.{name} names no dataset, protocol or setting, so it is unused")
+    return AddedStudy(datasets, added)
 
 
 def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshes:
     folder, run = planned.meshes, cell.run
-    tables = (cell.method_config, cell.config)
-    definition = resolve(cell.method, cell.dataset.name, cell.dataset.protocol.name, cell.setting, *tables)
     placed = planned.placed_by or planned.pred_is_gt or cell.dataset.is_nerf
-    placement = cell.config.get("placement", "none" if placed else definition.placement)
+    placement = cell.config.get("placement", "none") if placed else definition_of(cell).placement
     # A generated run's note says how its driver ran, which the study's own note must not erase.
-    note = None if run and run.driver else cell.config.get("note", cell.method_config.get("note", ""))
+    note = None if run and run.driver else study_keys(cell).get("note", "")
     if folder is None and not planned.pred_is_gt:
         if not (run and run.driver and run.placement != placement):
             return runs.count_supplied(registry, cell)

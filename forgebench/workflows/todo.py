@@ -9,6 +9,7 @@ from rich.table import Table
 
 from forgebench.errors import InputError
 from forgebench.generators.command import require_defined
+from forgebench.generators.definitions import definition_of
 from forgebench.generators.origin import recipe
 from forgebench.generators.staging import write_object_list, write_selection
 from forgebench.registry.catalog import Cell
@@ -16,7 +17,7 @@ from forgebench.registry.cells import CellState, cell_states
 from forgebench.registry.database import Registry
 from forgebench.registry.generation import generation_states
 from forgebench.report.text import plain
-from forgebench.workflows.generate_runs import definition_of, file_word, generate_command, refusal
+from forgebench.workflows.generate_runs import file_word, generate_command, refusal
 
 _SUFFIXES = (".txt", ".json", ".selection.json")
 
