@@ -11,6 +11,7 @@ import pytest
 import trimesh
 from PIL import Image
 
+from forgebench.formats.lists import read_exclusions
 from forgebench.protocol import Protocol
 from forgebench.workflows.check_published import published_subset
 
@@ -142,7 +143,10 @@ def test_what_it_prints_is_an_exclusion_list(forge, copy):
     assert "lies well outside the GT's silhouette" in result.out
     assert "forge exclude omni --file 'bad frames.txt'" in result.err
     add(forge, root, "--exclude", "bad frames.txt")
-    assert f"already excluded: {name}" in forge("check", "omni", "--cpu").out
+    forge("exclude", "omni", "coffee_can_001", "--reason", "blurred photos")
+    assert f"already excluded: {name}" in forge("check", "omni", "--cpu", "--out", "bad frames.txt").out
+    # The file that a dataset takes its exclusions from still holds them after another check.
+    assert read_exclusions("bad frames.txt") == {name: "frame_offset", "coffee_can_001": "blurred photos"}
 
 
 def test_a_scene_whose_test_view_repeats_a_training_view(forge, shared, tmp_path):

@@ -48,6 +48,11 @@ class CheckReport:
         }
 
     def exclusion_list(self) -> str:
+        """For a file, which may be the one that the present exclusions came from, and so must keep them."""
+        kept = [exclusion_line(plain(each.name).plain, each.exclusion) for each in self.objects if each.exclusion]
+        return self._faults() + "".join(f"{line}\n" for line in kept)
+
+    def _faults(self) -> str:
         """A line for each faulty object, and all else in comments, so that `--exclude` reads it as it is."""
         views = sum(checked.n_views for checked in self.objects)
         verdict = f"faults in {len(self.unexcluded):,}" if self.faulty else "no faults"
@@ -65,7 +70,7 @@ class CheckReport:
 
     def text(self) -> str:
         ceiling = [f"{_comment(line)}\n" for line in _ceiling_lines(self.ceiling)] if self.ceiling else []
-        return self.exclusion_list() + "".join(ceiling)
+        return self._faults() + "".join(ceiling)
 
 
 def check_dataset(
