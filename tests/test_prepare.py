@@ -238,6 +238,16 @@ def test_one_bad_mesh_loses_no_other(forge, meshes, tmp_path):
     assert list(listed(tmp_path / "out")) == ["it's a box"]
 
 
+def test_scans_that_are_passed_over_are_named(forge, meshes):
+    (meshes / "mug").mkdir()
+    (meshes / "textures").mkdir()
+    for name in ("lamp.fbx", "mug/textured.obj", "textures/a.png", "README.txt"):
+        (meshes / name).touch()
+    for path in meshes.glob("*.glb"):
+        path.with_suffix(".blend").touch()
+    assert "left out: lamp.fbx, mug/textured.obj;" in forge("prepare", meshes, "--out", "out", "--res", 32).err
+
+
 def test_bad_usage(forge, meshes, tmp_path):
     assert "holds no objects" in forge("prepare", tmp_path, "--out", "out", code=2).err
     assert "nowhere" in forge("prepare", "nowhere", "--out", "out", code=2).err

@@ -1,7 +1,8 @@
 """`forge prepare`: make a dataset in the FORGE3D layout from full frames, or from GT meshes alone."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 from forgebench.errors import InputError
 from forgebench.formats.files import canonical, list_files, naming
 from forgebench.formats.meshes import MESH_SUFFIXES
+from forgebench.formats.predictions import UNREAD_3D_SUFFIXES
+from forgebench.registry.catalog import listing
 from forgebench.workflows.prepare_frames import crop_frames
 from forgebench.workflows.prepare_output import Output
 from forgebench.workflows.prepare_renders import render_object
@@ -45,6 +48,11 @@ def prepare(
     if up not in (None, "y", "z"):
         raise InputError(f"--up {up}: expected y or z")
     build = partial(crop_frames, front=front) if from_frames else partial(render_object, res=res or 768, up=up or "z")
+    if passed_over := _passed_over(source, sources):
+        say(
+            f"note: in {source}, these are left out: {listing(passed_over)}; an object is a file in one of "
+            f"{', '.join(MESH_SUFFIXES)}, or a folder with frames/ and cameras/"
+        )
     output = Output(out, "fb150" if from_frames else "toys300")
     prepared = Prepared(output.protocol, out / "exp", output.add_flags)
     try:
@@ -88,5 +96,19 @@ def _find_objects(source: Path) -> tuple[dict[str, list[Path]], bool]:
         )
     sources = defaultdict(list)
     for path in meshes or folders:
-        sources[canonical(path.name if folders else path.stem).strip()].append(path)
+        sources[_object_name(path)].append(path)
     return sources, bool(folders)
+
+
+def _object_name(path: Path) -> str:
+    return canonical(path.name if path.is_dir() else path.stem).strip()
+
+
+def _passed_over(source: Path, names: Collection[str]) -> list[str]:
+    """3D files that look like further objects, but are in a format that is not read or in a folder of their own."""
+    paths = [path for path in list_files(source, UNREAD_3D_SUFFIXES) if _object_name(path) not in names]
+    for folder in sorted(source.glob("[!.]*/")):
+        if _object_name(folder) not in names:
+            with suppress(InputError):  # such as lost+found
+                paths += list_files(folder, MESH_SUFFIXES + UNREAD_3D_SUFFIXES)[:1]
+    return [str(path.relative_to(source)) for path in paths]
