@@ -97,11 +97,20 @@ class Launch:
             log.seek(max(log.tell(), self.log.stat().st_size - _LOG_TAIL_BYTES))
             lines = log.read().decode(errors="replace").strip().splitlines()
         said = f": {lines[-1].strip()}" if lines else ""
+        if code == 0 and (misnamed := self._misnamed(name)):
+            said = f", but {misnamed}; have it write {{out}}/<obj>.glb"
         return f"the generator {ending} and wrote no {name}.glb{said} (log: {self.log})"
+
+    def _misnamed(self, name: str) -> Path | None:
+        """Something such as `mug_textured.glb` or `mug/`, where `mug.glb` should be."""
+        out, names = self.generator.out, self.generator.inputs.names
+        entries = (entry for entry in sorted(out.iterdir()) if name in entry.name)
+        strays = (entry for entry in entries if entry.suffix.lower() in MESH_SUFFIXES and entry.stem not in names)
+        return out / name if (out / name).is_dir() else next(strays, None)
 
     def _written(self) -> dict[str, Path]:
         """A .glb wins, since TRELLIS-style drivers save Gaussians as a .ply beside it."""
-        suffixes = sorted(MESH_SUFFIXES, key=".glb".__eq__)
+        suffixes = sorted([*map(str.upper, MESH_SUFFIXES), *MESH_SUFFIXES], key=lambda suffix: suffix.lower() == ".glb")
         files = ((name, self.generator.out / f"{name}{suffix}") for name in self.left for suffix in suffixes)
         return {name: file for name, file in files if file.is_file()}
 
@@ -143,4 +152,4 @@ class Launch:
 
 
 def _is_glb(file: Path) -> bool:
-    return file.suffix == ".glb"
+    return file.suffix.lower() == ".glb"

@@ -21,7 +21,7 @@ class InputFolder:
     """An EXP folder's files by object. Existing drivers may read any of them, so only other views are withheld."""
 
     def __init__(self, exp: Path, tags: Sequence[str], names: Set[str]) -> None:
-        self.exp, self.tags = exp, tags
+        self.exp, self.tags, self.names = exp, tags, names
         self._views: dict[str, dict[str, Path]] = defaultdict(dict)  # object → path within EXP → file
         self._extras: dict[str | None, list[Path]] = defaultdict(list)  # under None, what is no object's
         other_tags = set()
@@ -34,10 +34,11 @@ class InputFolder:
         for entry in exp.glob("*"):
             # A folder with its own inputs/ holds held-out views.
             if entry.name not in (*_VIEW_FILES, "selection.json") and not any(entry.glob("inputs/*")):
-                self._add_extra(entry, names, other_tags.difference(tags))
+                self._add_extra(entry, other_tags.difference(tags))
 
-    def _add_extra(self, entry: Path, names: Set[str], other_tags: Set[str]) -> None:
-        owned = [(file, *split) for file in entry.glob("*") if (split := _split_owner(canonical(file.name), names))]
+    def _add_extra(self, entry: Path, other_tags: Set[str]) -> None:
+        splits = ((file, _split_owner(canonical(file.name), self.names)) for file in entry.glob("*"))
+        owned = [(file, *split) for file, split in splits if split]
         if not owned:
             self._extras[None].append(entry)
         for file, name, words in owned:
