@@ -299,6 +299,37 @@ def test_all_starts_a_new_run_of_a_removed_cell_too(forge, lab):
     assert "6 generated, 0 missing" in forge("generate", *CELL, "--all").out
 
 
+def copy_to(lab, pattern):
+    Path("copy_to.py").write_text(
+        "import pathlib, shutil, sys\n"
+        "for name in open(sys.argv[1]).read().split():\n"
+        "    target = pathlib.Path(sys.argv[2].replace('NAME', name))\n"
+        "    target.parent.mkdir(exist_ok=True)\n"
+        "    shutil.copyfile('mesh.glb', target)\n"
+    )
+    lab.define(f"copy_to.py {{objects_file}} {{out}}/{pattern}")
+
+
+def test_a_suffix_may_be_in_capitals(forge, lab):
+    copy_to(lab, "NAME.GLB")
+    assert "6 generated" in forge("generate", *CELL).out
+
+
+@pytest.mark.parametrize(("pattern", "found"), [("NAME_mesh.glb", "cube_0_mesh.glb"), ("NAME/mesh.glb", "cube_0")])
+def test_a_misnamed_output_is_pointed_at(forge, lab, pattern, found):
+    copy_to(lab, pattern)
+    assert f"/meshes/{found}; have it write" in forge("generate", *CELL, code=1).err
+
+
+def test_a_run_goes_on_however_its_study_file_is_named(forge, lab):
+    lab.define(more='workdir = "."')
+    forge("generate", *CELL)
+    Path(prediction("cube_0")["path"]).unlink()
+    forge("add", "meshes", *CELL, Path(prediction("cube_1")["path"]).parent)
+    forge("add", "study", "exp/../forge.toml")
+    assert "1 generated, 0 missing" in forge("generate", *CELL).out
+
+
 def test_meshes_that_overwrite_one_material_file_are_pointed_out(forge, lab):
     Path("objs.py").write_text(
         "import sys, pathlib\n"

@@ -61,7 +61,8 @@ class AddedStudy:
 
 def read_study(path: Path) -> Study:
     """Paths start at the file's own folder."""
-    text, base = read_text(path), Path(path).absolute().parent
+    # Resolved, since a run knows its driver and workdir by path, however the file is named on the command line.
+    text, base = read_text(path), Path(path).parent.resolve()
     with naming(path):
         try:
             data = tomllib.loads(text)
