@@ -130,3 +130,9 @@ def test_index_shapes(saved, content):
 def test_a_bad_index_is_refused(saved, content, cause):
     with pytest.raises(InputError, match=f"list.txt: .*{cause}"):
         read_heldout_index(saved(content))
+
+
+def test_a_name_that_starts_like_a_comment_is_not_dropped(tmp_path):
+    (path := tmp_path / "list.txt").write_text("# Thin ones\n#7 scissors\ttoo thin\n#cup\nmug\n")
+    assert read_object_list(path, ["#7 scissors", "cup", "mug"]) == ["#7 scissors", "mug"]
+    assert read_exclusions(path, ["#7 scissors"])["#7 scissors"] == "too thin"

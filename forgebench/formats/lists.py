@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -43,12 +43,18 @@ def exclusion_line(name: str, reason: str) -> str:
     return f"{name if plain else quoted}\t{' '.join(reason.split())}"
 
 
-def _uncommented(path: PathLike) -> str:
-    return _COMMENT_LINE.sub("", canonical(read_text(path)))
+def _uncommented(path: PathLike, known: Set[str] = frozenset()) -> str:
+    """A line that starts with an object's name, such as `#12_cup`, is no comment."""
+
+    def kept(line: re.Match[str]) -> str:
+        return line[0] if _split_line(line[0].lstrip(" \t\ufeff"), known)[0] in known else ""
+
+    return _COMMENT_LINE.sub(kept, canonical(read_text(path)))
 
 
 def _read_entries(path: PathLike, known: Collection[str], list_keys: tuple[str, ...]) -> dict[str, str]:
-    text, suffix, names = _uncommented(path), Path(path).suffix.lower(), set(known)
+    names = set(known)
+    text, suffix = _uncommented(path, names), Path(path).suffix.lower()
     entries: dict[str, str] = {}
     with naming(path):
         if suffix == ".json" or re.match(r'\s*(\[\s*["{]|\{\s*")', text):
@@ -111,7 +117,7 @@ def _line_entries(lines: list[str], known: set[str]) -> list[tuple[Any, str]]:
     return entries
 
 
-def _split_line(line: str, known: set[str]) -> tuple[str, str]:
+def _split_line(line: str, known: Set[str]) -> tuple[str, str]:
     """The name, and the rest of the line. An unknown name ends at a tab, or else at the first space or separator."""
     if quoted := _QUOTED.match(line):
         return quoted[1].replace('""', '"'), line[quoted.end() :]
