@@ -128,10 +128,9 @@ def locate_checkpoints(definition: Definition) -> list[Path | str]:
 
 def require_defined(definition: Definition) -> None:
     """Raise unless the definition says how to run the method."""
-    lacking = [f"`{key}`" for key in definition.lacking]
     if not definition.driver and not definition.command:
-        lacking = ["a `driver` or `command`"]
-    if lacking:
+        raise _fault(definition, "needs a `driver` or `command`, unless its meshes come by `forge add meshes`")
+    if lacking := [f"`{key}`" for key in definition.lacking]:
         raise _fault(definition, f"needs {' and '.join(lacking)}")
     s2b = definition.env.get("S2B", "1")
     if not s2b.isdigit() or not 1 <= int(s2b) <= _MAX_S2B:
