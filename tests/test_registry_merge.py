@@ -16,7 +16,7 @@ from forgebench.registry.history import cell_conflicts, cell_provenance
 from forgebench.registry.imported import load_imported, store_imported
 from forgebench.registry.merge import merge_registry
 from forgebench.registry.results import view_results
-from forgebench.registry.runs import add_meshes, start_run
+from forgebench.registry.runs import add_meshes, remove_cell, start_run
 from tests.registry_kit import (
     NAMES,
     PROVENANCE,
@@ -25,9 +25,11 @@ from tests.registry_kit import (
     fresh_registry,
     make_dataset,
     make_meshes,
+    make_scene,
     query,
     registry_fixture,  # noqa: F401
     state_of,
+    write_photo,
 )
 
 
@@ -67,6 +69,34 @@ def test_merging_into_an_empty_registry_carries_everything(registry, tmp_path, f
         assert results(new) == results(registry) and load_imported(new) == load_imported(registry)
         assert cell_provenance(new, state_of(new)) == [vars(PROVENANCE)]
     assert "is the registry in use" in forge("merge", "forge.db", code=2).err
+
+
+def test_image_folders_are_carried_too(forge, tmp_path):
+    for name in ("chair", "lego"):
+        make_scene(tmp_path / "nerf" / name)
+        for index in range(3):
+            write_photo(tmp_path / "images" / name / f"r_{index}.png", 100 + index)
+    forge("add", "dataset", "nerf", "--exp", "nerf")
+    forge("add", "meshes", "nerf", "nvs", "m", "images")
+    with open_registry("forge.db", "write") as registry:
+        drain(registry)
+    forge("merge", "forge.db", "--db", "new.db")
+    for command in (["table", "nerf", "nvs"], ["show", "nerf", "nvs", "m", "lego"]):
+        assert forge(*command, "--json", "--db", "new.db").out == forge(*command, "--json").out
+
+
+def test_scores_of_a_cell_that_was_removed_here_are_pointed_out(registry, other, tmp_path):
+    add_meshes(other, "fb", "4v", "a", make_meshes(tmp_path / "server2/a"))
+    drain(other)
+    remove_cell(registry, get_cell(registry, "fb", "4v", "a"))
+    (note,) = merge_twice(registry, other).notes
+    assert note.startswith("fb 4v a was removed here")
+    add_meshes(registry, "fb", "4v", "a", tmp_path / "a")
+    assert results(registry) == results(other)
+
+
+def test_a_mistyped_file_is_not_blamed_on_db(forge):
+    assert "--db" not in forge("merge", "sever2.db", code=2).err
 
 
 def test_shards_of_one_run_are_joined_and_survive_a_repeated_add(registry, other, tmp_path):

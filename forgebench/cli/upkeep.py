@@ -126,7 +126,9 @@ def backup(target: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = No
 
 
 @app.command()
-def merge(other: Annotated[Path, typer.Argument(metavar="OTHER.db")], db: Db = None) -> None:
+def merge(
+    other: Annotated[Path, typer.Argument(metavar="OTHER.db", exists=True, dir_okay=False)], db: Db = None
+) -> None:
     """Take in another registry's cells and scores, matched by content hash, and list any conflicts.
 
     Example: forge merge server2.db

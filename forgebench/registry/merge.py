@@ -6,12 +6,15 @@ from forgebench.errors import InputError
 from forgebench.registry.artifacts import adopt_scores, artifact_hashes, follow_gt
 from forgebench.registry.catalog import Cell, Dataset, Run, listing, read_cells, read_datasets
 from forgebench.registry.cells import current_cells
-from forgebench.registry.database import Db, Registry, find_or_insert, insert, put
+from forgebench.registry.database import IN_LIST, Db, Registry, as_list, put
 from forgebench.registry.files import written_at
 from forgebench.registry.history import cell_conflicts
-from forgebench.registry.merge_scores import CellMerge, Link, rows_of
+from forgebench.registry.merge_link import Link, Row, read_files, rows_of
+from forgebench.registry.merge_scores import CellMerge
 from forgebench.registry.planning import plan
 from forgebench.registry.runs import insert_run
+
+_OBJECTS_AT_ONCE = 500  # bounds the memory that their views take
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,11 @@ def merge_registry(ours: Registry, theirs: Registry) -> Merged:
     with ours.writing() as db, theirs.reading() as source:
         link = Link(db, source, theirs.path.name)
         for row in rows_of(source, "protocol"):
-            key = {name: row[name] for name in ("name", "settings", "revision")}
-            link.ids["protocol"][row["id"]] = find_or_insert(
-                db, "protocol", key, signature=row["signature"], standing=False
-            )
+            link.match("protocol", row | {"standing": False}, "name", "settings", "revision")
         for row in rows_of(source, "provenance"):
-            link.ids["provenance"][row["id"]] = find_or_insert(db, "provenance", {"record": row["record"]})
+            link.match("provenance", row, "record")
         for row in rows_of(source, "method"):
-            link.copy("method", row, "name")
+            link.match("method", row, "name")
         for dataset in read_datasets(source):
             _merge_dataset(link, dataset)
         merges = [_merge_cell(link, cell) for cell in read_cells(source)]
@@ -54,7 +54,6 @@ def merge_registry(ours: Registry, theirs: Registry) -> Merged:
 
 
 def _merge_dataset(link: Link, theirs: Dataset) -> None:
-    """Objects that we lack are added. For the rest, our GT, views and exclusions stand."""
     ours = next((dataset for dataset in read_datasets(link.db) if dataset.name == theirs.name), theirs)
     if ours.is_nerf != theirs.is_nerf:
         raise InputError(f"{theirs.name} is another kind of dataset in {link.name}, so nothing was merged")
@@ -63,46 +62,68 @@ def _merge_dataset(link: Link, theirs: Dataset) -> None:
             f"{theirs.name} is `{ours.protocol.signature}` here and `{theirs.protocol.signature}` in {link.name}; "
             "rows of different protocols are kept apart"
         )
-    dataset_id = link.copy("dataset", rows_of(link.source, "dataset", id=theirs.id)[0], "name")
+    dataset_id = link.match("dataset", rows_of(link.source, "dataset", id=theirs.id)[0], "name")
+    _merge_objects(link, theirs, dataset_id)
+
+
+def _merge_objects(link: Link, theirs: Dataset, dataset_id: int) -> None:
+    """Objects that we lack are added. For the rest, our GT, views and exclusions stand."""
     known = {row["name"]: row for row in rows_of(link.db, "object", dataset_id=dataset_id)}
-    found: dict[str, list[str]] = {"are new here": [], "have other files": [], "are excluded on one side only": []}
-    for row in rows_of(link.source, "object", dataset_id=theirs.id):
-        own = known.get(row["name"])
-        if own is None:
-            link.copy("object", row | {"gt_id": link.file(row["gt_id"])}, "dataset_id", "name")
-            found["are new here"] += [row["name"]] if known else []
-        else:
-            link.ids["object"][row["id"]] = own["id"]
-        same_views = _merge_views(link, row["id"], is_new=own is None)
-        if own and not (same_views and link.same_bytes(own["gt_id"], row["gt_id"])):
-            found["have other files"].append(row["name"])
-        if own and (own["exclusion"] is None) != (row["exclusion"] is None):
-            found["are excluded on one side only"].append(row["name"])
-    for finding, names in found.items():
-        if names:
+    objects = rows_of(link.source, "object", dataset_id=theirs.id)
+    new = [row for row in objects if row["name"] not in known]
+    shared = [(known[row["name"]], row) for row in objects if row["name"] in known]
+    link.copy("object", link.with_files(dataset_id, new, "gt_id"))
+    link.ids["object"] |= {row["id"]: own["id"] for own, row in shared}
+    other_views = _merge_views(link, dataset_id, [row["id"] for row in objects], {row["id"] for row in new})
+    our_gt, their_gt = _gt_hashes(link.db, list(known.values())), _gt_hashes(link.source, objects)
+    found = {
+        "are new here": new if known else [],
+        "have other files": [
+            row for own, row in shared if row["id"] in other_views or our_gt[own["id"]] != their_gt[row["id"]]
+        ],
+        "are excluded on one side only": [
+            row for own, row in shared if (own["exclusion"] is None) != (row["exclusion"] is None)
+        ],
+    }
+    for finding, rows in found.items():
+        if rows:
+            names = listing([row["name"] for row in rows])
             stands = "" if finding == "are new here" else "; this registry's version stands"
-            link.notes.append(f"objects of {theirs.name} in {link.name} that {finding}: {listing(names)}{stands}")
+            link.notes.append(f"objects of {theirs.name} in {link.name} that {finding}: {names}{stands}")
 
 
-def _merge_views(link: Link, their_object: int, is_new: bool) -> bool:
-    """Whether each of their current views is a current view here."""
-    known = {row["digest"]: row for row in rows_of(link.db, "object_view", object_id=link.ids["object"][their_object])}
-    same = True
-    for row in rows_of(link.source, "object_view", object_id=their_object):
-        own = known.get(row["digest"])
-        same = same and bool(not row["is_current"] or (own and own["is_current"]))
-        if own:
-            link.ids["object_view"][row["id"]] = own["id"]
-            continue
-        current = is_new and row["is_current"]
-        files = {column: link.file(row[column]) if current else None for column in ("photo_id", "camera_id")}
-        link.copy("object_view", row | files | {"is_current": current})
-    return same
+def _gt_hashes(db: Db, objects: list[Row]) -> dict[int, str | None]:
+    files = read_files(db, [row["gt_id"] for row in objects])
+    return {row["id"]: files[row["gt_id"]].sha256 if row["gt_id"] else None for row in objects}
+
+
+def _merge_views(link: Link, dataset_id: int, their_objects: list[int], new_objects: set[int]) -> set[int]:
+    """Returns those of their objects with a current view that is not current here."""
+    query = f"SELECT object_id, digest, id, is_current FROM object_view WHERE object_id {IN_LIST}"
+    objects, differing = link.ids["object"], set()
+    for start in range(0, len(their_objects), _OBJECTS_AT_ONCE):
+        some = their_objects[start : start + _OBJECTS_AT_ONCE]
+        known = {row[:2]: row[2:] for row in link.db.execute(query, (as_list(objects[key] for key in some),))}
+        views = []
+        for row in rows_of(link.source, "object_view", object_id=some):
+            view_id, is_current = known.get((objects[row["object_id"]], row["digest"]), (None, False))
+            if row["is_current"] and not is_current:
+                differing.add(row["object_id"])
+            if view_id:
+                link.ids["object_view"][row["id"]] = view_id
+            elif row["is_current"] and row["object_id"] in new_objects:
+                views.append(row)
+            else:
+                views.append(row | {"is_current": False, "photo_id": None, "camera_id": None})
+        link.copy("object_view", link.with_files(dataset_id, views, "photo_id", "camera_id"))
+    return differing
 
 
 def _merge_cell(link: Link, theirs: Cell) -> CellMerge:
     row = rows_of(link.source, "cell", id=theirs.id)[0]
-    (cell,) = read_cells(link.db, [link.copy("cell", row, "dataset_id", "setting", "method_id")])
+    (cell,) = read_cells(link.db, [link.match("cell", row, "dataset_id", "setting", "method_id")])
+    if rows_of(link.db, "cell", id=cell.id)[0]["removed"]:
+        link.notes.append(f"{cell.words} was removed here, and stays out of the tables until it is added again")
     merge = CellMerge(link, theirs.id, cell.id)
     merge.copy_rows()
     if theirs.run:
@@ -126,7 +147,7 @@ def _merge_run(merge: CellMerge, cell: Cell, run: Run) -> None:
     if alike and (run.pred_is_gt or not differing):
         # A mesh that was scored here and is no longer in the cell was dropped on purpose.
         extra = {key for key in their_hashes.keys() - shared if (key, their_hashes[key]) not in merge.scored_here}
-        return _copy_artifacts(link, run, ours, extra if not run.pred_is_gt else set(), joining=True)
+        return _copy_artifacts(link, run, cell, extra if not run.pred_is_gt else set(), joining=True)
     if not our_hashes and not ours.driver:
         return _take_run(link, cell, run)
     judged = differing or our_hashes.keys() | their_hashes.keys()
@@ -156,24 +177,22 @@ def _supersedes(db: Db, cell_id: int, run: Run) -> bool:
 
 
 def _take_run(link: Link, cell: Cell, run: Run) -> None:
-    taken = insert_run(link.db, cell.id, replace(run, id=0)).run
-    assert taken
+    taken = insert_run(link.db, cell.id, replace(run, id=0))
     if not run.pred_is_gt:
         _copy_artifacts(link, run, taken, set(link.ids["object"].values()), joining=False)
 
 
-def _copy_artifacts(link: Link, theirs: Run, ours: Run, object_ids: set[int], joining: bool) -> None:
-    def file(their_id: int | None) -> int | None:
-        return link.file(their_id, elsewhere=joining)
-
-    for row in rows_of(link.source, "artifact", run_id=theirs.id):
-        if (object_id := link.ids["object"][row["object_id"]]) in object_ids:
-            files = {"file_id": file(row["file_id"]), "cams_id": file(row["cams_id"])}
-            artifact_id = insert(link.db, "artifact", run_id=ours.id, object_id=object_id, **files)
-            for image in rows_of(link.source, "artifact_image", artifact_id=row["id"]):
-                insert(
-                    link.db, "artifact_image", artifact_id=artifact_id, tag=image["tag"], file_id=file(image["file_id"])
-                )
+def _copy_artifacts(link: Link, theirs: Run, cell: Cell, object_ids: set[int], joining: bool) -> None:
+    assert cell.run
+    rows = [
+        row | {"run_id": cell.run.id}
+        for row in rows_of(link.source, "artifact", run_id=theirs.id)
+        if link.ids["object"][row["object_id"]] in object_ids
+    ]
+    link.copy("artifact", link.with_files(cell.dataset.id, rows, "file_id", "cams_id", elsewhere=joining))
+    images = rows_of(link.source, "artifact_image", artifact_id=[row["id"] for row in rows])
+    images = link.with_files(cell.dataset.id, images, "file_id", elsewhere=joining)
+    put(link.db, "artifact_image", [link.translate(image) for image in images])
 
 
 def _merge_imported(link: Link) -> None:

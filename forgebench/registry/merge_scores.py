@@ -2,73 +2,22 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from forgebench.protocol import GEOMETRY_METRICS, VIEW_METRICS
-from forgebench.registry.database import Db, find_or_insert, insert, put, update
-from forgebench.registry.files import overwrites, stamp_of
+from forgebench.registry.database import IN_LIST, as_list, insert, put, update
+from forgebench.registry.merge_link import Link, Row, rows_of
 
-Row: TypeAlias = dict[str, Any]
-
-_REFERENCES = {
-    **{f"{table}_id": table for table in ("dataset", "method", "cell", "object", "protocol", "provenance", "attempt")},
-    "view_id": "object_view",
+# A row of a value table without its score's id: the attempt, the view if it has one, and the values.
+# There are millions, so they stay tuples.
+_Values: TypeAlias = tuple[Any, ...]
+_VALUE_COLUMNS = {
+    "view_score": ("attempt_id", "view_id", *VIEW_METRICS),
+    "geometry_score": ("attempt_id", *GEOMETRY_METRICS, "f_curve"),
 }
+_METRICS = {*VIEW_METRICS, *GEOMETRY_METRICS}
 _SCORE_KEY = ("cell_id", "value_flags", "object_id", "revision", "prediction_sha256", "gt_sha256", "transform")
-_VALUE_TABLES = {"view_score": VIEW_METRICS, "geometry_score": GEOMETRY_METRICS}
-
-
-def rows_of(db: Db, table: str, **key: Any) -> list[Row]:
-    matches = " AND ".join(f"{column} = ?" for column in key) or "1"
-    cursor = db.execute(f"SELECT * FROM {table} WHERE {matches} ORDER BY 1", tuple(key.values()))
-    columns = [column[0] for column in cursor.description]
-    return [dict(zip(columns, row, strict=True)) for row in cursor]
-
-
-class Link:
-    """Both registries, and which row here stands for each of theirs."""
-
-    def __init__(self, db: Db, source: Db, name: str) -> None:
-        self.db, self.source, self.name = db, source, name
-        self.ids: dict[str, dict[int, int]] = defaultdict(dict)
-        self.notes: list[str] = []
-
-    def translate(self, row: Row) -> Row:
-        """Their row without its id, and with our ids for what it refers to."""
-        return {
-            column: self.ids[_REFERENCES[column]][value] if column in _REFERENCES and value is not None else value
-            for column, value in row.items()
-            if column != "id"
-        }
-
-    def copy(self, table: str, row: Row, *key: str) -> int:
-        """Insert their row, unless one here has the same `key` columns."""
-        values = self.translate(row)
-        match = {column: values.pop(column) for column in key}
-        row_id = find_or_insert(self.db, table, match, **values) if key else insert(self.db, table, **values)
-        self.ids[table][row["id"]] = row_id
-        return row_id
-
-    def file(self, their_id: int | None, elsewhere: bool = False) -> int | None:
-        """Their file keeps its path, unless that path means other bytes here or, with `elsewhere`, none at all.
-
-        It is then known as OTHER.db@HASH:PATH, which no look at our own disk can disturb.
-        """
-        if their_id is None:
-            return None
-        (row,) = rows_of(self.source, "file", id=their_id)
-        own = rows_of(self.db, "file", dataset_id=self.ids["dataset"][row["dataset_id"]], path=row["path"])
-        # Their score of a file that has been overwritten since must show as stale.
-        others = [
-            each for each in own if each["sha256"] != row["sha256"] and not overwrites(each["stamp"], row["stamp"])
-        ]
-        if others or (elsewhere and not stamp_of(row["path"])):
-            row["path"] = f"{self.name}@{(row['sha256'] or '')[:8]}:{row['path']}"
-        return self.copy("file", row, "dataset_id", "path")
-
-    def same_bytes(self, our_file: int | None, their_file: int | None) -> bool:
-        ours, theirs = rows_of(self.db, "file", id=our_file), rows_of(self.source, "file", id=their_file)
-        return [row["sha256"] for row in ours] == [row["sha256"] for row in theirs]
 
 
 class CellMerge:
@@ -90,106 +39,121 @@ class CellMerge:
         }
         self.scored_there: dict[tuple[int, str | None], float] = {}
         self._finished: dict[int, float] = {}  # by our attempt id
-        self._new: set[int] = set()  # their attempt ids
 
     def copy_rows(self) -> None:
         link = self.link
-        own = rows_of(self.db, "attempt", cell_id=self.cell_id)
-        self._finished = {row["id"]: row["finished"] for row in own}
-        known = {(row["token"], row["outcome"]) for row in own}
-        for row in rows_of(link.source, "attempt", cell_id=self.their_cell_id):
-            if (row["token"], row["outcome"]) not in known:
-                self._finished[link.copy("attempt", row)] = row["finished"]
-                self._new.add(row["id"])
-                for origin in rows_of(link.source, "origin", attempt_id=row["id"]) if row["step"] == "generate" else ():
-                    insert(self.db, "origin", **link.translate(origin))
+        new_attempts = self._copy_attempts()
         conflicts = rows_of(link.source, "merge_conflict", cell_id=self.their_cell_id)
         put(self.db, "merge_conflict", [link.translate(row) for row in conflicts])
-        if not self._new:
+        if not new_attempts:
             return
-        scores = rows_of(link.source, "score", cell_id=self.their_cell_id, retired=False)
-        self._copy_placements(scores)
-        for score in scores:
-            self._copy_score(score)
+        theirs = rows_of(link.source, "score", cell_id=self.their_cell_id, retired=False)
+        scores = {row["id"]: link.translate(row) for row in theirs}
+        own_scores = rows_of(self.db, "score", cell_id=self.cell_id, retired=False)
+        self._copy_placements(list(scores.values()), own_scores)
+        own_ids = {_key(row): row["id"] for row in own_scores}
+        for their_id, values in self._their_values(list(scores), new_attempts).items():
+            score = scores[their_id]
+            content = (score["object_id"], score["prediction_sha256"])
+            times = [self._finished[row[0]] for rows in values.values() for row in rows]
+            self.scored_there[content] = max(*times, self.scored_there.get(content, 0))
+            if score_id := own_ids.get(_key(score)):
+                self._reconcile(score, score_id, values)
+            else:
+                own_ids[_key(score)] = self._add_score(score | {"run_id": None}, values)
+            self.n_scores += 1
 
     def conflict(self, object_id: int, detail: str) -> None:
         put(self.db, "merge_conflict", [{"cell_id": self.cell_id, "object_id": object_id, "detail": detail}])
 
-    def _copy_placements(self, their_scores: list[Row]) -> None:
+    def _copy_attempts(self) -> list[int]:
+        """Returns their ids of those that were not here."""
+        link, new = self.link, []
+        query = "SELECT id, token, outcome FROM attempt WHERE cell_id = ?"
+        known = {row[1:]: row[0] for row in self.db.execute(query, (self.cell_id,))}
+        for row in link.source.execute(query, (self.their_cell_id,)):
+            if row[1:] in known:
+                link.ids["attempt"][row[0]] = known[row[1:]]
+            else:
+                new.append(row[0])
+        link.copy("attempt", rows_of(link.source, "attempt", id=new))
+        put(self.db, "origin", [link.translate(row) for row in rows_of(link.source, "origin", attempt_id=new)])
+        self._finished = dict(self.db.execute("SELECT id, finished FROM attempt WHERE cell_id = ?", (self.cell_id,)))
+        return new
+
+    def _copy_placements(self, their_scores: list[Row], own_scores: list[Row]) -> None:
         """Two devices may place one mesh a hair apart, and a score is current under its own transform alone."""
         complete_there = {(row["object_id"], row["transform"]) for row in their_scores}
-        own_scores = rows_of(self.db, "score", cell_id=self.cell_id, retired=False)
         complete_here = {(row["object_id"], row["transform"]) for row in own_scores}
-        for their_row in rows_of(self.link.source, "placement", cell_id=self.their_cell_id):
-            # Under the same token, an earlier merge may have met this placement before it had a score.
-            row = self.link.translate(their_row | {"attempt_id": None})
-            row["attempt_id"] = self._our_attempt(their_row["attempt_id"])
-            own = rows_of(self.db, "placement", cell_id=self.cell_id, object_id=row["object_id"], inputs=row["inputs"])
-            if not own:
-                insert(self.db, "placement", **row)
-            elif (
-                own[0]["transform"] != row["transform"] and (their_row["object_id"], row["transform"]) in complete_there
-            ):
-                contested = (row["object_id"], own[0]["transform"]) in complete_here
-                later = self._finished[row["attempt_id"]] > self._finished[own[0]["attempt_id"]]
+        known = {(row["object_id"], row["inputs"]): row for row in rows_of(self.db, "placement", cell_id=self.cell_id)}
+        new = []
+        # Not only those of new attempts: an earlier merge may have met a placement before it had a score.
+        for row in map(self.link.translate, rows_of(self.link.source, "placement", cell_id=self.their_cell_id)):
+            placed, own = (row["object_id"], row["transform"]), known.get((row["object_id"], row["inputs"]))
+            if own is None:
+                new.append(row)
+            elif own["transform"] != row["transform"] and placed in complete_there:
+                contested = (own["object_id"], own["transform"]) in complete_here
+                later = self._finished[row["attempt_id"]] > self._finished[own["attempt_id"]]
                 if later or not contested:
-                    update(self.db, "placement", own[0]["id"], **row)
-                if contested and (row["object_id"], row["transform"]) not in complete_here:
+                    update(self.db, "placement", own["id"], **row)
+                if contested and placed not in complete_here:
                     self.conflict(row["object_id"], f"placed differently in {self.link.name}; {self._kept(later)}")
+        put(self.db, "placement", new)
 
-    def _our_attempt(self, their_id: int) -> int:
-        (row,) = rows_of(self.link.source, "attempt", id=their_id)
-        return rows_of(self.db, "attempt", token=row["token"], outcome=row["outcome"])[0]["id"]
+    def _their_values(self, score_ids: list[int], attempt_ids: list[int]) -> dict[int, dict[str, list[_Values]]]:
+        """Their score's id → table → the rows that those attempts wrote, under our ids."""
+        attempts, views = self.link.ids["attempt"], self.link.ids["object_view"]
+        found: dict[int, dict[str, list[_Values]]] = defaultdict(lambda: defaultdict(list))
+        for table, columns in _VALUE_COLUMNS.items():
+            query = (
+                f"SELECT score_id, {', '.join(columns)} FROM {table} WHERE score_id {IN_LIST} AND +attempt_id {IN_LIST}"
+            )
+            of_views = "view_id" in columns
+            for row in self.link.source.execute(query, (as_list(score_ids), as_list(attempt_ids))):
+                ids = (attempts[row[1]], views[row[2]] if of_views else row[2])
+                found[row[0]][table].append(ids + row[3:])
+        return found
 
-    def _copy_score(self, their_score: Row) -> None:
-        link = self.link
-        values = {
-            table: [
-                link.translate(row)
-                for row in rows_of(link.source, table, score_id=their_score["id"])
-                if row["attempt_id"] in self._new
-            ]
-            for table in _VALUE_TABLES
-        }
-        times = [self._finished[row["attempt_id"]] for rows in values.values() for row in rows]
-        if not times:
-            return
-        score = link.translate(their_score)
-        content = (score["object_id"], score["prediction_sha256"])
-        self.scored_there[content] = max(*times, self.scored_there.get(content, 0))
-        key = {column: score[column] for column in _SCORE_KEY}
-        score_id = find_or_insert(self.db, "score", key | {"retired": False}, flags=score["flags"])
-        losers: dict[str, list[Row]] = {table: [] for table in values}
-        gaps = []
+    def _reconcile(self, score: Row, score_id: int, values: dict[str, list[_Values]]) -> None:
+        """Of two rows for the same inputs the later stands. If they differ, the other is kept as history."""
+        losers, gaps = defaultdict(list), []
         for table, rows in values.items():
+            columns, winners = _VALUE_COLUMNS[table], []
             own = {row.get("view_id"): row for row in rows_of(self.db, table, score_id=score_id)}
-            winners = []
             for row in rows:
-                old = own.get(row.get("view_id"))
-                later = old is None or self._finished[row["attempt_id"]] > self._finished[old["attempt_id"]]
-                differences = (
-                    [(_gap(old[name], row[name]), name, later) for name in _VALUE_TABLES[table]] if old else []
-                )
-                if old and any(gap for gap, _, _ in differences):
-                    gaps += differences
-                    losers[table].append(old if later else row)
+                new = dict(zip(columns, row, strict=True))
+                old = own.get(new.get("view_id"))
+                later = old is None or self._finished[new["attempt_id"]] > self._finished[old["attempt_id"]]
                 if later:
                     winners.append(row)
+                if old and (differing := [name for name in columns if name in _METRICS and old[name] != new[name]]):
+                    gaps += [(_gap(old[name], new[name]), name, later) for name in differing]
+                    losers[table].append(tuple(old[name] for name in columns) if later else row)
             self._write(table, score_id, winners)
         if gaps:
-            history_id = insert(self.db, "score", **key, retired=True)
-            for table, rows in losers.items():
-                self._write(table, history_id, rows)
+            self._add_score({column: score[column] for column in _SCORE_KEY} | {"retired": True}, losers)
             gap, metric, later = max(gaps)
-            self.conflict(score["object_id"], f"{metric} differs by {gap:.3g} in {link.name}; {self._kept(later)}")
-        self.n_scores += 1
+            self.conflict(score["object_id"], f"{metric} differs by {gap:.3g} in {self.link.name}; {self._kept(later)}")
 
-    def _write(self, table: str, score_id: int, rows: list[Row]) -> None:
-        put(self.db, table, [row | {"score_id": score_id} for row in rows])
+    def _add_score(self, score: Row, values: dict[str, list[_Values]]) -> int:
+        score_id = insert(self.db, "score", **score)
+        for table, rows in values.items():
+            self._write(table, score_id, rows)
+        return score_id
+
+    def _write(self, table: str, score_id: int, rows: Sequence[_Values]) -> None:
+        columns = _VALUE_COLUMNS[table]
+        query = f"REPLACE INTO {table} (score_id, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
+        self.db.executemany(query, [(score_id, *row) for row in rows])
 
     def _kept(self, theirs: bool) -> str:
         return f"kept the later row, from {self.link.name if theirs else 'this registry'}"
 
 
+def _key(score: Row) -> tuple[Any, ...]:
+    return tuple(score[column] for column in _SCORE_KEY)
+
+
 def _gap(ours: float | None, theirs: float | None) -> float:
-    return 0.0 if ours == theirs else math.inf if ours is None or theirs is None else abs(ours - theirs)
+    return math.inf if ours is None or theirs is None else abs(ours - theirs)
