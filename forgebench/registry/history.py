@@ -1,8 +1,10 @@
 """Where a score came from."""
 
 import json
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from forgebench.jobs import ScoreJob
@@ -36,18 +38,28 @@ def cell_conflicts(registry: Registry, cell: Cell) -> list[dict[str, str]]:
 
 def object_record(registry: Registry, state: CellState, name: str) -> dict[str, Any]:
     """All that is known of one object in one cell, but for its numbers and views, as JSON data."""
+    return records_by_name(registry, state, [name])[name]
+
+
+def records_by_name(registry: Registry, state: CellState, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """`object_record` of many objects, in as few queries as of one."""
+    chosen = [state.objects[name] for name in names]
+    scope = (state.cell.id, as_list(each.row.id for each in chosen))
     with registry.reading() as db:
-        each = state.objects[name]
-        return {
+        origins, placements, attempts = _origins(db, scope), _placements(db, state.cell, chosen), _attempts(db, scope)
+    return {
+        each.row.name: {
             "state": each.state,
             "detail": each.detail,
             "flags": each.flags,
             "exclusion": each.exclusion,
-            "prediction": _prediction(db, state.cell, each),
+            "prediction": _prediction(each, origins),
             "gt": {"path": each.row.gt_path, "sha256": each.row.gt_sha256} if each.row.gt_path else None,
-            "placement": _placement(db, state.cell, each),
-            "attempts": _attempts(db, state.cell, each),
+            "placement": placements.get(each.placement_id),
+            "attempts": attempts[each.row.id],
         }
+        for each in chosen
+    }
 
 
 def object_views(registry: Registry, state: CellState, name: str) -> dict[str, dict[str, Any]]:
@@ -78,40 +90,51 @@ def score_jobs(registry: Registry, state: CellState, names: Iterable[str] | None
     }
 
 
-def _prediction(db: Db, cell: Cell, each: ObjectState) -> dict[str, Any] | None:
+def _prediction(each: ObjectState, origins: dict[tuple[int, str | None], Any]) -> dict[str, Any] | None:
     if (artifact := each.artifact) is None:
         return None
-    origin = db.execute(
-        """SELECT record FROM attempt JOIN origin ON attempt_id = id
-           WHERE cell_id = ? AND object_id = ? AND sha256 = ? ORDER BY finished DESC""",
-        (cell.id, each.row.id, artifact.sha256),
-    ).fetchone()
-    known = {"path": artifact.path, "sha256": artifact.sha256, "kind": artifact.kind}
-    return known | {"origin": json.loads(origin[0]) if origin else None}
+    origin = origins.get((each.row.id, artifact.sha256))
+    return {"path": artifact.path, "sha256": artifact.sha256, "kind": artifact.kind, "origin": origin}
 
 
-def _placement(db: Db, cell: Cell, each: ObjectState) -> dict[str, Any] | None:
-    row = db.execute("SELECT transform, fit, flags FROM placement WHERE id = ?", (each.placement_id,)).fetchone()
-    if row is None or cell.run is None:
-        return None
-    transform, fit, flags = (json.loads(text or "{}") for text in row)
-    return {"name": cell.run.placement, "transform": transform, "fit": fit, "flags": flags}
+def _origins(db: Db, scope: tuple[int, str]) -> dict[tuple[int, str | None], Any]:
+    """The latest record of each object's mesh, by the object's id and the mesh's hash."""
+    query = f"""SELECT object_id, sha256, record FROM attempt JOIN origin ON attempt_id = id
+                WHERE cell_id = ? AND object_id {IN_LIST} ORDER BY finished"""
+    return {(object_id, sha256): json.loads(record) for object_id, sha256, record in db.execute(query, scope)}
 
 
-def _attempts(db: Db, cell: Cell, each: ObjectState) -> list[dict[str, Any]]:
-    keys = ("step", "outcome", "cause", "protocol", "host", "pid")
+def _placements(db: Db, cell: Cell, chosen: Sequence[ObjectState]) -> dict[int | None, dict[str, Any]]:
+    if cell.run is None:
+        return {}
+    query = f"SELECT id, transform, fit, flags FROM placement WHERE id {IN_LIST}"
+    return {
+        key: {
+            "name": cell.run.placement,
+            "transform": json.loads(transform),
+            "fit": json.loads(fit),
+            "flags": json.loads(flags) if flags else {},
+        }
+        for key, transform, fit, flags in db.execute(query, (as_list(each.placement_id for each in chosen),))
+    }
+
+
+def _attempts(db: Db, scope: tuple[int, str]) -> dict[int, list[dict[str, Any]]]:
+    """By object id, oldest first."""
+    keys = ("step", "outcome", "cause", "protocol", "host", "pid", "started", "finished", "provenance")
     rows = db.execute(
-        """SELECT step, outcome, cause, signature, host, pid, started, finished, record FROM attempt
-           LEFT JOIN protocol ON protocol.id = protocol_id LEFT JOIN provenance ON provenance.id = provenance_id
-           WHERE cell_id = ? AND object_id = ? ORDER BY finished""",
-        (cell.id, each.row.id),
+        f"""SELECT object_id, step, outcome, cause, signature, host, pid, started, finished, record FROM attempt
+            LEFT JOIN protocol ON protocol.id = protocol_id LEFT JOIN provenance ON provenance.id = provenance_id
+            WHERE cell_id = ? AND object_id {IN_LIST} ORDER BY finished""",
+        scope,
     )
-    return [
-        dict(zip(keys, values, strict=True))
-        | {"started": _iso(started), "finished": _iso(finished), "provenance": json.loads(record or "null")}
-        for *values, started, finished, record in rows
-    ]
+    # A batch of attempts shares its times and its provenance.
+    attempts, parse, iso = defaultdict(list), cache(json.loads), cache(_iso)
+    for object_id, *values, started, finished, record in rows:
+        values += iso(int(started)), iso(int(finished)), parse(record or "null")
+        attempts[object_id].append(dict(zip(keys, values, strict=True)))
+    return attempts
 
 
-def _iso(seconds: float) -> str:
+def _iso(seconds: int) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

@@ -94,7 +94,8 @@ def _no_values() -> Groups:
 
 
 def _present(names: Sequence[str], values: Sequence[Any]) -> Values:
-    return {name: value for name, value in zip(names, values, strict=True) if value is not None}
+    found = dict(zip(names, values, strict=True))
+    return {name: value for name, value in found.items() if value is not None} if None in values else found
 
 
 def _mean_of(rows: Sequence[Values]) -> Values:

@@ -6,19 +6,26 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from forgebench.errors import InputError
 from forgebench.jobs import F_CURVE_THRESHOLDS
 from forgebench.registry.cells import CellState, cell_states
 from forgebench.registry.database import Registry
-from forgebench.registry.history import object_record
+from forgebench.registry.history import records_by_name
 from forgebench.report.charts import threshold_position
 from forgebench.report.columns import METRIC_TITLES, number_format, spell
 from forgebench.report.export import write_files
 from forgebench.report.show import object_facts, state_text
-from forgebench.report.site_data import DISTANCE_RANGE, ERROR_RANGE, GALLERY_SIZE, Section, file_name
+from forgebench.report.site_data import (
+    DISTANCE_RANGE,
+    ERROR_RANGE,
+    GALLERY_SIZE,
+    ObjectViews,
+    Section,
+    file_name,
+    view_tags,
+)
 from forgebench.report.status import next_steps
 from forgebench.report.table_formats import table_grid
 from forgebench.report.text import command, set_options
@@ -26,6 +33,7 @@ from forgebench.report.text import command, set_options
 # All but index.html goes in this folder, which is ours alone, so that what is out of date there can be deleted.
 SITE_FOLDER = "forge-report"
 PICTURES_FOLDER = f"{SITE_FOLDER}/pictures"
+_PAGES_AT_ONCE = 50
 
 
 def read_sections(
@@ -66,9 +74,9 @@ def _template_text(name: str) -> str:
     return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
 
 
-def _figures(values: Mapping[str, float]) -> Markup:
-    """Not a macro, which is much slower over a large report's million numbers. No user's text passes through here."""
-    return Markup(_figures_format(tuple(values)).format(*values.values()))
+def _figures(values: Mapping[str, float]) -> str:
+    """HTML with no user's text in it. Not a macro, which is much slower over a large report's million numbers."""
+    return _figures_format(tuple(values)).format(*values.values())
 
 
 @cache
@@ -77,10 +85,12 @@ def _figures_format(metrics: tuple[str, ...]) -> str:
     return f'<p class="figures">{" ".join(spans)}</p>'
 
 
-def _view_figures(section: Section, name: str, part: str, tag: str) -> list[tuple[str, str]]:
+def _view_rows(section: Section, views: ObjectViews) -> list[tuple[str, str, list[str]]]:
+    """Each view's part and tag, and its `_figures` under each method."""
+    by_method = [views.get(method) for method in section.labels]
     return [
-        (method, _figures(results[name][part][tag]) if name in results else "")
-        for method, results in section.views.items()
+        (part, tag, [_figures(results[part][tag]) if results else "" for results in by_method])
+        for part, tag in view_tags(views)
     ]
 
 
@@ -101,7 +111,7 @@ def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[s
         colours={method: index for index, method in enumerate(methods)},
         made=datetime.now().astimezone().isoformat(" ", "minutes"),
         figures=_figures,
-        view_figures=_view_figures,
+        view_rows=_view_rows,
         gallery_size=GALLERY_SIZE,
         thresholds=[(threshold, threshold_position(threshold)) for threshold in F_CURVE_THRESHOLDS],
         error_range=ERROR_RANGE,
@@ -118,10 +128,18 @@ def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[s
     for section in sections:
         folder = f"{SITE_FOLDER}/{section.folder}"
         yield f"{folder}/index.html", templates.get_template("section.html").render(section=section)
-        names = section.pages
-        chain = [None, *names, None]
-        for before, name, after in zip(chain, names, chain[2:], strict=False):
-            records = [(state, object_record(registry, state, name)) for state in section.states]
-            neighbours = {"before": before, "after": after}
-            page = templates.get_template("object.html").render(neighbours, section=section, name=name, records=records)
+        for name, page in _object_pages(registry, section, templates.get_template("object.html")):
             yield f"{folder}/{file_name(name)}.html", page
+
+
+def _object_pages(registry: Registry, section: Section, template: Template) -> Iterator[tuple[str, str]]:
+    names = section.pages
+    chain = [None, *names, None]
+    for start in range(0, len(names), _PAGES_AT_ONCE):
+        some = names[start : start + _PAGES_AT_ONCE]
+        views = section.views(some)
+        records = [(state, records_by_name(registry, state, some)) for state in section.states]
+        for index, name in enumerate(some, start):
+            around = {"section": section, "before": chain[index], "after": chain[index + 2]}
+            own = [(state, found[name]) for state, found in records]
+            yield name, template.render(around, name=name, views=views[name], records=own)

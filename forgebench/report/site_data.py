@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 from forgebench.registry.cells import CellState
 from forgebench.registry.database import Registry
-from forgebench.registry.results import f_curves, view_results
+from forgebench.registry.results import Groups, f_curves, view_results
 from forgebench.report.charts import Distribution, distribution
 from forgebench.report.columns import VIEW_PARTS, Column, choose_columns, column_values, mean, scored_columns
 from forgebench.report.table import shown_means, tabulate
@@ -17,6 +17,8 @@ from forgebench.report.table import shown_means, tabulate
 # Where the colour scales end: in mean absolute RGB difference, and in GT-frame units.
 ERROR_RANGE, DISTANCE_RANGE = 0.5, 0.05
 GALLERY_SIZE = 12
+
+ObjectViews: TypeAlias = dict[str, Groups]  # one object's entry in results.json, by each method that has scored it
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ def file_name(*names: str) -> str:
     return f"{re.sub('[^A-Za-z0-9_]+', '-', '-'.join(names))[:60].strip('-')}-{digest}"
 
 
+def view_tags(views: ObjectViews) -> list[tuple[str, str]]:
+    """Each view's part and tag, which are the same under every method."""
+    results = next(iter(views.values()), {})
+    return [(part, tag) for part in VIEW_PARTS for tag in results.get(part, ())]
+
+
 class Section:
     """Cells that the gate withholds are in `states` and the table, and nowhere else."""
 
@@ -57,15 +65,14 @@ class Section:
         self.dataset, self.setting, self.protocol = first.cell.dataset.name, first.cell.setting, first.protocol
         self.folder = file_name(self.dataset, self.setting)
         self.columns = scored_columns(self.protocol)
-        self.means = shown_means(registry, states, partial)
-        self.table = tabulate(states, self.means, choose_columns(self.columns))
+        means = shown_means(registry, states, partial)
+        self.table = tabulate(states, means, choose_columns(self.columns))
         self.shown = [row.state for row in self.table.rows if row.status != "pending"]
         self.labels = {state.cell.method: state.cell.label + " †" * (not state.final) for state in self.shown}
         self.excluded = first.excluded
         self.values = {
             column: {
-                state.cell.method: column_values(self.means[state.cell.method], state.scored, column)
-                for state in self.shown
+                state.cell.method: column_values(means[state.cell.method], state.scored, column) for state in self.shown
             }
             for column in self.columns
         }
@@ -101,10 +108,13 @@ class Section:
     def pages(self) -> list[str]:
         return [*self.objects, *self.excluded]
 
-    @cached_property
-    def views(self) -> dict[str, dict[str, Any]]:
-        """Method → object → results.json's entry."""
-        return {state.cell.method: view_results(self._registry, state) for state in self.shown}
+    def views(self, names: Sequence[str]) -> dict[str, ObjectViews]:
+        """Read afresh, since all of a large study's would take gigabytes."""
+        found: dict[str, ObjectViews] = {name: {} for name in names}
+        for state in self.shown:
+            for name, results in view_results(self._registry, state, names).items():
+                found[name][state.cell.method] = results
+        return found
 
     def series(self, name: str) -> list[tuple[str, ...]]:
         """For the mean of the methods and then for each: the object's value in each column, as printed."""
@@ -127,17 +137,14 @@ class Section:
     def gallery(self) -> list[str]:
         return [name for name in self.objects if any(found.views for found in self.drawn(name))]
 
-    def tags(self, name: str) -> list[tuple[str, str]]:
-        found = [results[name] for results in self.views.values() if name in results]
-        return [(part, tag) for part in VIEW_PARTS for tag in found[0].get(part, ())] if found else []
-
     def worst_view(self, name: str) -> tuple[str, str]:
-        tags, column = self.tags(name), Column("nv", self.protocol.view_metrics[0])
+        views, column = self.views([name])[name], Column("nv", self.protocol.view_metrics[0])
 
         def badness(view: tuple[str, str]) -> float:
-            found = [results[name][view[0]][view[1]] for results in self.views.values() if name in results]
-            return sum(values.get(column.metric, 0) for values in found) * (1 if column.lower_is_better else -1)
+            total = sum(results[view[0]][view[1]].get(column.metric, 0) for results in views.values())
+            return total if column.lower_is_better else -total
 
+        tags = view_tags(views)
         return max([view for view in tags if view[0] == "nv"] or tags, key=badness)
 
     def distributions(self) -> list[tuple[Column, Distribution]]:
