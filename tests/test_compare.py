@@ -91,6 +91,13 @@ def test_an_import_under_no_setting_is_refused_and_a_replaced_shard_is_pointed_o
     assert "give all shards at once" in forge("import", "d", "4v", "good", "cup_1.csv").out
 
 
+def test_an_import_of_a_method_that_we_lack_does_not_advise_comparing_it(forge, tmp_path):
+    make_study(tmp_path, ["good"])
+    (tmp_path / "old.csv").write_text("obj,cd_l1\nmug,0.1\n")
+    assert "next: forge compare d 4v METHOD new@imported" in forge("import", "d", "4v", "new", "old.csv").out
+    assert "cannot name" in forge("import", "d", "4v", "good", "old.csv", "--evaluator", "", code=2).err
+
+
 def test_compare_finds_the_flag_that_closes_the_gap(forge, tmp_path):
     make_study(tmp_path, ["good"])
     (tmp_path / "old.csv").write_text("obj,IV PSNR\ncup_1,15\ncup_1_b,12\nmug,9\n")

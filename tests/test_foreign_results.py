@@ -74,6 +74,8 @@ def test_the_last_complete_row_wins_and_conflicts_are_listed(read):
     [
         {"a": {"nv": {"top": {"psnr": 20}, "top2": {"psnr": 23}}, "geometry": {"f01": 0.25}}},
         {"a": {"nv": {"psnr": 21.5, "std": {"psnr": 1.5}}, "f01": 0.25}},
+        {"a": {"nv": {"top": {"psnr": 20}, "top2": {"psnr": 23}, "StdDev": {"psnr": 1.5}}, "f01": 0.25}},
+        {"a": {"nv": {"top": {"psnr": 20}, "average": {"psnr": 21.5}}, "f01": 0.25}},
         {"a": {"nv": {"mean": {"psnr": 21.5}}, "f01": "0.25"}},
         {"results": [{"obj": "a", "nv_psnr": 21.5, "F@0.01": 0.25}], "means": {}},
         [{"name": "a", "nv": [{"tag": "top", "psnr": 20}, {"tag": "top2", "psnr": 23}], "f01": 0.25}],
@@ -96,9 +98,15 @@ def test_variants_of_geometry_are_not_averaged_as_views(read):
     assert means(read(data, mapping=["geometry.aligned.cd_l1=cd_l1"])) == {"a": {"cd_l1": 0.25}}
 
 
-def test_a_view_without_a_value_makes_its_object_incomplete(read):
-    whole, holed = ({"nv": {"top": {"psnr": 20}, "top2": {"psnr": value}}} for value in (22, math.nan))
-    assert means(read({"a": whole, "b": holed})) == {"a": {"nv_psnr": 21}}
+@pytest.mark.parametrize("hole", [{"psnr": math.nan, "ssim": 1}, {"ssim": 1}, {"error": "out of memory"}])
+def test_a_view_without_a_value_makes_its_object_incomplete(read, hole):
+    whole, holed = ({"nv": {"top": {"psnr": 20, "ssim": 1}, "top2": view}} for view in ({"psnr": 22, "ssim": 0}, hole))
+    assert means(read({"a": whole, "b": holed})) == {"a": {"nv_psnr": 21, "nv_ssim": 0.5}}
+
+
+@pytest.mark.parametrize("status", ["missing", "Skipped", "timeout"])
+def test_zeros_in_place_of_scores_are_not_read(read, status):
+    assert means(read(f"obj,status,cd\na,ok,0.5\nb,{status},0\n")) == {"a": {"cd_l1": 0.5}}
 
 
 def test_a_mapping_names_the_rest(read):
@@ -115,6 +123,7 @@ def test_a_mapping_names_the_rest(read):
         ("mesh,f01\na,0.1\n", [], "THEIRS=object"),
         ("obj,cd,cd_l1\na,0.1,0.2\n", [], "both read as cd_l1"),
         ("obj,f01\na,85.0\n", [], "line 2.*out of range"),
+        ("obj,cd\na,-1\n", [], "line 2.*out of range.*leave it empty"),
         ("obj,f01\na,good\n", [], "line 2.*not a number"),
         ("obj,view,nv_psnr\na,top,20\na,top2,21\n", [], "a row for each object"),
         ("obj,method,f01\na,x,0.1\na,y,0.2\n", [], "one method"),

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from forgebench.errors import InputError
 from forgebench.formats.files import canonical, read_json
 from forgebench.report.columns import COLUMN_BY_KEY, COLUMNS, Column, mean
-from forgebench.report.sheets import OBJECT_HEADINGS, object_column, plain, read_sheet
+from forgebench.report.sheets import OBJECT_HEADINGS, bare, object_column, read_sheet
 
 OBJECT = "object"
 _PART_SPELLINGS = {
@@ -35,17 +36,21 @@ _SPELLINGS = {
     spelling: column
     for column in COLUMNS
     for part, metric in product(
-        _PART_SPELLINGS[column.part], (plain(column.metric), *_METRIC_SPELLINGS.get(column.metric, ()))
+        _PART_SPELLINGS[column.part], (bare(column.metric), *_METRIC_SPELLINGS.get(column.metric, ()))
     )
     for spelling in (part + metric, metric + part)
 }
 # Without its punctuation, the F@0.1 that many papers report would read as f01, which is F@0.01.
 _TENTHS = re.compile(r"0[\W_][1-9]")
 _NO_VALUE = ("", "nan", "none", "null", "na", "n/a", "#n/a", "-", "–", "—")
+_SIGNED = ("psnr", "ssim", "clip", "normal_consistency")
 _UNBOUNDED = ("psnr", "lpips", "cd_l1", "cd_l1_rel")
 # A file with several values under one of these has more than a row an object, and "last wins" would hide that.
 _ONE_VALUE_ONLY = ("method", "setting", "dataset", "view", "tag")
-_NOT_VIEWS = ("std", "sem", "var", "median", "min", "max", "sum", "count")
+_NOT_VIEWS = re.compile(r"(std|sd|sem|var|median|min|max|sum|total|count)(dev|ev|err|iance|imum)?")
+_MEAN = re.compile("means?|avg|average")
+# Such a row may hold zeros in place of scores.
+_FAILED_STATUS = ("fail", "err", "miss", "skip", "timeout", "timed", "crash", "oom")
 
 
 @dataclass
@@ -74,7 +79,7 @@ def parse_mapping(pairs: Sequence[str]) -> dict[str, str]:
         theirs, equals, ours = (word.strip() for word in pair.rpartition("="))
         if not equals or ours not in ("", OBJECT, *COLUMN_BY_KEY):
             raise InputError(f"--map {pair}: expected THEIRS=OURS with OURS from object, {', '.join(COLUMN_BY_KEY)}")
-        mapping[plain(theirs)] = ours
+        mapping[bare(theirs)] = ours
     return mapping
 
 
@@ -88,7 +93,7 @@ def read_results(paths: Sequence[Path], mapping: Mapping[str, str], objects: Col
             f"{paths[0]} names none of the dataset's objects, such as {min(objects)!r}: {found}; "
             "--map THEIRS=object chooses the column of names"
         )
-    if unused := set(mapping) - set(map(plain, reader.headings)) - {key for key in mapping if mapping[key] == OBJECT}:
+    if unused := set(mapping) - set(map(bare, reader.headings)) - {key for key in mapping if mapping[key] == OBJECT}:
         raise InputError(f"--map: no column {', '.join(sorted(unused))}; there are {', '.join(reader.headings)}")
     wanted = {key for row in rows for key in row.means}
     if not wanted:
@@ -111,7 +116,7 @@ def read_results(paths: Sequence[Path], mapping: Mapping[str, str], objects: Col
             conflicts.append(f"{row.name}: {row.where} replaces {earlier.where}")
         kept[row.name] = row
     matched = {heading: column.key for heading, column in reader.headings.items() if column}
-    ignored = [name for name in reader.headings if name not in matched and plain(name) not in reader.object_headings]
+    ignored = [name for name in reader.headings if name not in matched and bare(name) not in reader.object_headings]
     return ForeignResults(kept, conflicts, incomplete, matched, ignored, list(dict.fromkeys(reader.strangers)))
 
 
@@ -123,6 +128,7 @@ class _Reader:
         self.object_headings = [theirs for theirs, ours in mapping.items() if ours == OBJECT] or OBJECT_HEADINGS
         self.headings: dict[str, Column | None] = {}
         self.only_values: dict[str, Any] = {}
+        self._meaning = cache(self._meaning_of)  # every row has the same fields
 
     def read(self, path: Path) -> Iterator[Row]:
         return self._json_rows(path) if path.suffix.lower() == ".json" else self._csv_rows(path)
@@ -165,44 +171,55 @@ class _Reader:
 
     def _row(self, name: str, where: str, fields: Sequence[tuple[tuple[str, ...], Any]]) -> Row:
         row = Row(name, where)
-        sources: dict[tuple[Column, str], str] = {}
+        sources: dict[tuple[str, str], str] = {}
         for keys, value in fields:
-            heading, tag = ".".join(keys), ""
-            if len(keys) > 2 and not self._column(heading) and keys[-2] not in _NOT_VIEWS:
-                # Geometry has no views: its "raw" and "aligned" are variants, and must not be averaged.
-                of_views = self._column(short := f"{keys[0]}.{keys[-1]}")
-                if of_views is None or of_views.part != "geometry":
-                    heading, tag = short, keys[-2]
-            column = self.headings[heading] = self._column(heading)
+            heading, tag, column = self._meaning(keys)
             if column is None:
-                self._check_remark(row, plain(heading), value)
+                self._check_remark(row, bare(heading), value)
+                row.broken |= bool(tag and keys[-1] == "error" and value)
                 continue
-            if (column, tag) in sources:
-                both = f"{sources[column, tag]} and {heading}"
-                raise InputError(f"{where}: {both} both read as {column.key}; leave one out with --map THEIRS=")
-            sources[column, tag] = heading
-            number = _number(value, column, f"{where}, {heading} of {name}")
+            if (key := column.key, tag) in sources:
+                both = f"{sources[key, tag]} and {heading}"
+                raise InputError(f"{where}: {both} both read as {key}; leave one out with --map THEIRS=")
+            sources[key, tag] = heading
+            try:
+                number = _number(value, column)
+            except InputError as error:
+                raise InputError(f"{where}, {heading} of {name}: {error}") from None
             if number is None:
                 row.broken |= bool(tag)
             elif tag:
-                row.views.setdefault(column.key, {})[tag] = number
+                row.views.setdefault(key, {})[tag] = number
             else:
-                row.means[column.key] = number
+                row.means[key] = number
+        tags = {(COLUMN_BY_KEY[key].part, frozenset(views)) for key, views in row.views.items()}
+        row.broken |= len(tags) > len(dict(tags))  # a view lacks a metric that the others of its part have
         row.means = {key: mean(views.values()) for key, views in row.views.items()} | row.means
         return row
 
+    def _meaning_of(self, keys: tuple[str, ...]) -> tuple[str, str, Column | None]:
+        """The heading of the field under these nested keys, its view if it has one, and our column."""
+        heading, tag = ".".join(keys), ""
+        if len(keys) > 2 and not self._column(heading) and not _NOT_VIEWS.fullmatch(bare(keys[-2])):
+            # Geometry has no views: its "raw" and "aligned" are variants, and must not be averaged.
+            of_views = self._column(short := f"{keys[0]}.{keys[-1]}")
+            if of_views is None or of_views.part != "geometry":
+                heading, tag = short, keys[-2]
+        column = self.headings[heading] = self._column(heading)
+        return heading, tag, column
+
     def _column(self, heading: str) -> Column | None:
-        spelling = plain(heading)
+        spelling = bare(heading)
         if spelling in self.mapping:
             return COLUMN_BY_KEY.get(self.mapping[spelling])
         if _TENTHS.search(heading):
             return None
-        return _SPELLINGS.get(spelling.replace("means", "").replace("mean", "").replace("avg", ""))
+        return _SPELLINGS.get(_MEAN.sub("", spelling))
 
     def _check_remark(self, row: Row, heading: str, value: Any) -> None:
         if heading in self.mapping:
             return
-        if heading == "status" and str(value).lower().startswith(("fail", "err")):
+        if heading == "status" and str(value).lower().startswith(_FAILED_STATUS):
             row.broken = True
         if heading in _ONE_VALUE_ONLY and value and self.only_values.setdefault(heading, value) != value:
             raise InputError(
@@ -221,7 +238,19 @@ def _leaves(data: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
         yield keys, data
 
 
-def _number(value: Any, column: Column, where: str) -> float | None:
+def _number(value: Any, column: Column) -> float | None:
+    number = value if isinstance(value, float) and not math.isnan(value) else _parse_number(value)
+    if number is None or (number == math.inf and column.metric == "psnr"):
+        return number
+    highest = 1000 if column.metric in _UNBOUNDED else 1.001
+    if not (-highest if column.metric in _SIGNED else -0.001) < number < highest:
+        is_percent = column.metric not in _UNBOUNDED and number > 0
+        remedy = "write 0.85 or 85%, not 85" if is_percent else "correct it or leave it empty"
+        raise InputError(f"{value} is out of range for {column.title()}; {remedy}")
+    return number
+
+
+def _parse_number(value: Any) -> float | None:
     text = str(value).strip().lower()
     if text in _NO_VALUE:
         return None
@@ -229,10 +258,5 @@ def _number(value: Any, column: Column, where: str) -> float | None:
         # No metric reaches a thousand, so a comma can only be the decimal mark.
         number = float(text.replace(",", ".").replace("−", "-").replace("∞", "inf").removesuffix("%"))
     except ValueError:
-        raise InputError(f"{where}: {value!r} is not a number; correct it or leave it empty") from None
-    number /= 100 if text.endswith("%") else 1
-    highest = 1000 if column.metric in _UNBOUNDED else 1.001
-    if not (-highest < number < highest or (number == math.inf and column.metric == "psnr")):
-        remedy = "correct it or leave it empty" if column.metric in _UNBOUNDED else "write 0.85 or 85%, not 85"
-        raise InputError(f"{where}: {value} is out of range for {column.title()}; {remedy}")
-    return number
+        raise InputError(f"{value!r} is not a number; correct it or leave it empty") from None
+    return number / 100 if text.endswith("%") else number

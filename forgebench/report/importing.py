@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import get_dataset, object_ids
+from forgebench.registry.catalog import get_dataset, list_cells, object_ids
 from forgebench.registry.database import Registry
 from forgebench.registry.imported import load_imported, store_imported
-from forgebench.registry.runs import check_setting
+from forgebench.registry.runs import check_name, check_setting
 from forgebench.report.columns import COLUMN_BY_KEY, by_part
 from forgebench.report.foreign import ForeignResults, Row, parse_mapping, read_results
 from forgebench.report.text import command
@@ -25,6 +25,8 @@ def import_results(
     """Replace what was imported under these names before. Returns an account of what was read."""
     registered = get_dataset(registry, dataset)
     check_setting(registered, setting)
+    check_name("method", method)
+    check_name("source of results", evaluator)
     with registry.reading() as db:
         objects = object_ids(db, registered)
     results = read_results(paths, parse_mapping(mapping), objects)
@@ -34,11 +36,13 @@ def import_results(
     lost = {name for old in load_imported(registry, dataset, setting, method, evaluator) for name in old.rows} - {*rows}
     store_imported(registry, dataset, setting, method, evaluator, rows, list(map(str, paths)), results.conflicts)
     name = f"{method}@{evaluator}"
+    is_ours = any((cell.setting, cell.method) == (setting, method) for cell in list_cells(registry, dataset))
     return [
         f"imported {len(rows)} of {len(objects)} objects as {name}",
         *_account(results),
         *([f"replaced an earlier import that had {len(lost)} other objects; give all shards at once"] if lost else []),
-        f"next: {command('compare', dataset, setting, method, name)}",
+        *([] if is_ours else [f"{dataset} {setting} has no method {method} of its own"]),
+        f"next: {command('compare', dataset, setting, method if is_ours else 'METHOD', name)}",
     ]
 
 

@@ -21,7 +21,7 @@ class Sheet:
     rows: list[tuple[int, list[str]]]  # line number, fields
 
 
-def plain(heading: str) -> str:
+def bare(heading: str) -> str:
     """A heading without case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", heading.lower())
 
@@ -43,7 +43,7 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | No
 
 
 def object_column(header: list[str], names: Iterable[str] = OBJECT_HEADINGS) -> int | None:
-    headings = [plain(heading) for heading in header]
+    headings = [bare(heading) for heading in header]
     return next((headings.index(name) for name in names if name in headings), None)
 
 
@@ -56,7 +56,7 @@ def read_groups(spec: str, objects: Collection[str]) -> tuple[str, dict[str, lis
         raise InputError(f"{path}: no header found; --by needs a CSV whose first row is like object,category")
     names = object_column(sheet.header) or 0
     others = [index for index, heading in enumerate(sheet.header) if heading and index != names]
-    chosen = [index for index in others if not attribute or plain(sheet.header[index]) == plain(attribute)]
+    chosen = [index for index in others if not attribute or bare(sheet.header[index]) == bare(attribute)]
     if len(chosen) != 1:
         headings = ", ".join(sheet.header[index] for index in others)
         raise InputError(f"{path}: say which attribute, as --by FILE:COLUMN; its columns are {headings}")
