@@ -102,6 +102,32 @@ def test_groups_drop_no_object_and_keep_the_gate(forge, tmp_path):
     assert "kind, room" in forge("table", "d", "4v", "--by", "kinds.csv", code=2).err
 
 
+def test_a_group_with_no_object_to_average_is_not_called_inapplicable(forge, tmp_path):
+    make_study(tmp_path, ["good", "half"])
+    (tmp_path / "kinds.csv").write_text("object,kind\nmug,mug\n")
+    out = forge("table", "d", "4v", "--by", "kinds.csv", "--common", "--md", "--metrics", "f01", code=1).out
+    assert "| mug | good | partial 0/1 | – |" in out
+    assert "n/a" not in out
+
+
+def test_each_row_has_its_own_interval(forge, tmp_path):
+    make_study(tmp_path, ["good", "half", "poor"], names=["a", "b"])
+    out = forge("table", "d", "4v", "--ci", "--partial", "--md", "--metrics", "cd_l1", code=1).out
+    # A quarter of the resamples of two objects draw the same one twice, so the interval runs from one to the other.
+    assert [line.split(" | ")[2] for line in out.splitlines()[2:5]] == [
+        "**0.1150** [0.1000, 0.1300]",
+        "0.0077†",
+        "_0.3150_ [0.3000, 0.3300]",
+    ]
+
+
+def test_the_cause_of_a_failure_comes_with_the_table(forge, tmp_path):
+    make_study(tmp_path, ["good"])
+    notes = forge("table", "d", "4v", "--set", "min_vis=0.95", code=1).err
+    assert "3 failed, such as cup_1: d has no novel (NV) views" in notes
+    assert "forge check d --set min_vis=0.95" in notes
+
+
 @pytest.mark.parametrize("style", FORMATS)
 def test_a_convention_is_named_on_the_columns(forge, tmp_path, style):
     make_study(tmp_path, ["good"])

@@ -43,6 +43,8 @@ def fail_if_unfinished(states: Sequence["CellState"], settings: Sequence[str] | 
     unfinished = [state for state in states if not state.final]
     for state in unfinished:
         say(f"{state.cell.words} is not final: {state.count}")
+        if state.failed:
+            say(f"  {len(state.failed)} failed, such as {state.failed[0]}: {state.causes[state.failed[0]]}")
         for step in next_steps(state, settings or ()):
             say(f"  {step}")
     if unfinished:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from forgebench.registry.catalog import counted
-from forgebench.report.text import command, plain
+from forgebench.report.text import command, excluded_note, plain
 
 if TYPE_CHECKING:
     from forgebench.registry.datasets import AddedDataset
@@ -14,7 +14,7 @@ _PROBLEMS_SHOWN = 20
 
 def dataset_line(added: "AddedDataset") -> str:
     summary, dataset = added.summary, added.dataset
-    excluded = f" (+{summary.n_excluded:,} excluded)" if summary.n_excluded else ""
+    excluded = excluded_note(summary.n_excluded)
     return (
         f"{dataset.name}: {counted(summary.n_objects - summary.n_excluded, 'object')}{excluded}, "
         f"{counted(summary.n_nv_views, 'NV view')}; {dataset.protocol.signature}; fingerprint {summary.fingerprint}"

@@ -6,7 +6,7 @@ from itertools import combinations
 from math import comb, fsum
 from typing import Any, TypeAlias
 
-from forgebench.protocol import LOWER_IS_BETTER, Protocol
+from forgebench.protocol import Protocol
 from forgebench.report.columns import Column, by_part
 
 Values: TypeAlias = dict[str, float]  # by metric
@@ -74,7 +74,7 @@ class Choices:
     def ranking(self, column: Column, choice: str | None = None) -> list[str]:
         """Best first."""
         values = self.varied[choice] if choice else self.baseline
-        return sorted(self.ranked, key=lambda name: values[name][column], reverse=column.metric not in LOWER_IS_BETTER)
+        return sorted(self.ranked, key=lambda name: values[name][column], reverse=not column.lower_is_better)
 
     def reordered(self, choice: str) -> list[Column]:
         """The columns in which one method overtakes another. Making or breaking a tie does not count."""

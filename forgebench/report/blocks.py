@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from forgebench.errors import InputError
@@ -18,11 +19,11 @@ def update_block(path: Path, name: str, content: str, *, check: bool = False) ->
     try:
         # Bytes, so that the line endings and any byte order mark stay as they are.
         old = path.read_bytes().decode("utf-8", "surrogateescape")
-        new = _with_block(old, name, content, path)
-        if new != old and not check:
-            _replace(path.resolve(), new.encode("utf-8", "surrogateescape"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; --into needs a file that holds\n{_markers(path, name)}") from None
+    new = _with_block(old, name, content, path)
+    if new != old and not check:
+        _replace(path.resolve(), new.encode("utf-8", "surrogateescape"))
     return new == old
 
 
@@ -58,5 +59,8 @@ def _replace(path: Path, data: bytes) -> None:
         draft.write_bytes(data)
         shutil.copymode(path, draft)
         draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot rewrite {path}: {error.strerror}; it is as it was") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()

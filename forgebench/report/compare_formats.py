@@ -8,7 +8,7 @@ from forgebench.report.columns import Column, convention_label
 from forgebench.report.compare import PSNR_CAP, Comparison, Difference
 from forgebench.report.grids import print_grid, print_lines, text_grid
 from forgebench.report.table import interval_note, signature_line
-from forgebench.report.text import command
+from forgebench.report.text import command, excluded_note
 
 _LEVEL = 0.05
 # Our guesses where the original's description is silent, by the metric that each moves.
@@ -82,7 +82,7 @@ def comparison_data(result: Comparison) -> dict[str, Any]:
 def _count(result: Comparison) -> str:
     context = result.context
     count = str(result.n) if result.status == "final" else f"{result.status} {result.n}/{len(context.expected)}"
-    return count + (f" (+{len(context.excluded)} excluded)" if context.excluded else "")
+    return count + excluded_note(len(context.excluded))
 
 
 def _fields(result: Comparison, column: Column, found: Difference) -> list[str]:
@@ -135,6 +135,6 @@ def _notes(result: Comparison) -> Iterator[str]:
         tried = {setting for settings in result.variants for setting in settings}
         apart = {column.metric for column, found in result.differences.items() if found.largest}
         for metric, guess in _GUESSES.items():
-            if metric in apart and guess not in tried:
+            if metric in apart and guess not in tried and cell.dataset.variant([guess]) != cell.dataset.protocol:
                 queue = command("rescore", cell.dataset.name, cell.setting, cell.method, "--set", guess)
                 yield f"{metric.upper()} differs; try `{queue} && forge claim`, and compare again."

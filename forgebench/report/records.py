@@ -56,7 +56,7 @@ class Results:
         partial: bool = False,
         common: bool = False,
         ci: bool = False,
-        by: str | None = None,
+        by: str | Path | None = None,
         settings: Sequence[str] = (),
     ) -> list[Record]:
         """The rows of `forge table --csv`. A pending row's numbers are None."""

@@ -1,7 +1,7 @@
 """Intervals and tests over objects. All are seeded, so the same scores always give the same figures."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +11,17 @@ RESAMPLES = 9999
 _SEED = 0
 _BATCH = 500
 
-Samples = Mapping[str, Sequence[float]]  # column → a value for each object
+Key = TypeVar("Key")
+Samples = Mapping[Key, Sequence[float]]  # column → a value for each object
 
 
-def bootstrap_intervals(samples: Samples) -> dict[str, tuple[float, float]]:
+def bootstrap_intervals(samples: Samples[Key]) -> dict[Key, tuple[float, float]]:
     """The 95% percentile interval of each mean. A single object, or an infinite value, gives none."""
     usable = {key: values for key, values in samples.items() if len(values) > 1 and np.isfinite(values).all()}
     return _for_each_size(usable, _intervals)
 
 
-def permutation_p_values(differences: Samples) -> dict[str, float]:
+def permutation_p_values(differences: Samples[Key]) -> dict[Key, float]:
     """Two-sided paired tests of a zero mean, by flipping signs; exact for up to 13 objects."""
     return _for_each_size(differences, _p_values)
 
@@ -33,9 +34,9 @@ def holm(p_values: Mapping[str, float]) -> dict[str, float]:
     return adjusted
 
 
-def _for_each_size(samples: Samples, compute: Callable[[NDArray[np.float64]], Sequence[Any]]) -> dict[str, Any]:
+def _for_each_size(samples: Samples[Key], compute: Callable[[NDArray[np.float64]], Sequence[Any]]) -> dict[Key, Any]:
     """Columns with equally many objects share their resamples, which is where the time goes."""
-    results: dict[str, Any] = {}
+    results: dict[Key, Any] = {}
     for size in {len(values) for values in samples.values()}:
         keys = [key for key, values in samples.items() if len(values) == size]
         results.update(zip(keys, compute(np.array([samples[key] for key in keys], dtype=float)), strict=True))

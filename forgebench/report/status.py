@@ -10,10 +10,10 @@ from rich.text import Text
 
 from forgebench.errors import InputError
 from forgebench.generators.command import require_defined
-from forgebench.generators.definitions import resolve
+from forgebench.generators.definitions import definition_of
 from forgebench.registry.catalog import Dataset, counted, listing
 from forgebench.registry.cells import STATES, CellState
-from forgebench.report.text import command, console, plain, set_options
+from forgebench.report.text import command, console, excluded_note, plain, set_options
 
 _STYLES = {"missing": "magenta", "pending": "yellow", "running": "cyan", "failed": "red", "stale": "yellow"}
 _NAMES_SHOWN, _CAUSES_SHOWN = 5, 5
@@ -116,9 +116,8 @@ def _dataset_lines(states: Sequence[CellState]) -> Iterator[str]:
     examples = {state.cell.dataset.id: state for state in states}
     for _, state in sorted(examples.items()):
         summary = state.dataset_summary
-        excluded = f" (+{summary.n_excluded} excluded)" if summary.n_excluded else ""
         yield ""
-        objects = counted(len(state.expected), "object") + excluded
+        objects = counted(len(state.expected), "object") + excluded_note(summary.n_excluded)
         yield f"{state.cell.dataset.name}: {objects}; {state.protocol.signature}; fingerprint {summary.fingerprint}"
         yield from (f"  {departure}" for departure in summary.departures)
 
@@ -158,16 +157,16 @@ def _unfinished(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
     if tried := [name for name in state.failed if state.objects[name].step]:
         yield Finding(f"{len(tried)} failed", f"forge retry {cell.words}", _details(state, tried))
     if refused := [name for name in state.failed if not state.objects[name].step]:
-        yield Finding(f"{len(refused)} failed", command("check", cell.dataset.name), _details(state, refused))
+        check = command("check", cell.dataset.name, *set_options(settings))
+        yield Finding(f"{len(refused)} failed", check, _details(state, refused))
 
 
 def _is_generated(state: CellState) -> bool:
     cell = state.cell
     if cell.run and (cell.run.driver or any(each.artifact for each in state.objects.values())):
         return cell.run.driver is not None
-    names = (cell.method, cell.dataset.name, cell.dataset.protocol.name, cell.setting)
     try:
-        require_defined(resolve(*names, cell.method_config, cell.config))
+        require_defined(definition_of(cell))
     except InputError:
         return False
     return True

@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from forgebench.errors import InputError
+from forgebench.registry.catalog import counted
 from forgebench.registry.cells import CellState, cell_states
 from forgebench.registry.database import Registry
 from forgebench.registry.results import Groups, means, object_means
 from forgebench.report.columns import Column, choose_columns, column_values, convention_label, scored_columns
 from forgebench.report.sheets import read_groups
-from forgebench.report.text import command
+from forgebench.report.text import command, excluded_note
 
 _FEW_OBJECTS = 20
 
@@ -27,6 +29,7 @@ class Row:
     n_expected: int
     n_excluded: int
     n_without_nv: int = 0
+    objects: Sequence[str] = ()  # those behind the numbers
     values: dict[str, float] = field(default_factory=dict)  # by column key, like the next two
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)  # 1 and 2 only
@@ -34,7 +37,7 @@ class Row:
     @property
     def count(self) -> str:
         done = str(self.n) if self.status == "final" else f"{self.status} {self.n}/{self.n_expected}"
-        return done + (f" (+{self.n_excluded} excluded)" if self.n_excluded else "")
+        return done + excluded_note(self.n_excluded)
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,8 @@ class Table:
             notes.append("The GT ceiling is not ranked.")
         nv_shown = any(column.part == "nv" for column in self.columns)
         if nv_shown and (lacking := self._objects_without_nv()):
-            notes.append(f"NV means leave out {lacking} object{'s' * (lacking > 1)} with no eligible novel view.")
-        if any(row.status != "pending" and len(row.values) < len(self.columns) for row in self.rows):
+            notes.append(f"NV means leave out {counted(lacking, 'object')} with no eligible novel view.")
+        if any(row.objects and len(row.values) < len(self.columns) for row in self.rows):
             notes.append("n/a: not applicable. Splats and images have no geometry, and NV needs a novel view.")
         if first.cell.dataset.is_nerf:
             notes.append("Geometry: not applicable (n/a), since these scenes have no GT mesh.")
@@ -115,7 +118,7 @@ def build_table(
     partial: bool = False,
     common: bool = False,
     ci: bool = False,
-    by: str | None = None,
+    by: str | Path | None = None,
 ) -> Table:
     states = table_states(registry, dataset, setting, settings)
     columns = choose_columns(scored_columns(states[0].protocol), metrics)
@@ -139,21 +142,23 @@ def tabulate(
     *,
     common: bool = False,
     ci: bool = False,
-    by: str | None = None,
+    by: str | Path | None = None,
 ) -> Table:
     everything = list(states[0].objects)
-    group_by, groups = read_groups(by, everything) if by else (None, {"": everything})
+    group_by, groups = read_groups(str(by), everything) if by else (None, {"": everything})
     usable = set(everything)
     if common:
         usable = usable.intersection(*(state.scored for state in states if state.cell.method in shown))
     rows = []
     for group, members in groups.items():
         peers = [
-            _row(state, shown.get(state.cell.method), columns, group or None, set(members), usable, ci)
+            _row(state, shown.get(state.cell.method), columns, group or None, set(members), usable)
             for state in sorted(states, key=lambda state: state.cell.is_ceiling)
         ]
         _rank([row for row in peers if row.status == "final" and not row.state.cell.is_ceiling], columns)
         rows += peers
+    if ci:
+        _add_intervals(rows, shown, columns)
     return Table(states, columns, rows, group_by, common, ci)
 
 
@@ -164,7 +169,6 @@ def _row(
     group: str | None,
     members: set[str],
     usable: set[str],
-    ci: bool,
 ) -> Row:
     scored = [name for name in state.scored if name in members]
     totals = len(members.intersection(state.expected)), len(members.intersection(state.excluded))
@@ -172,16 +176,26 @@ def _row(
     if per_object is None or (not names and not state.final):
         return Row(state, "pending", group, len(scored), *totals)
     final = state.final and usable.issuperset(state.expected)
-    row = Row(state, "final" if final else "partial", group, len(names), *totals)
+    row = Row(state, "final" if final else "partial", group, len(names), *totals, objects=names)
     row.n_without_nv = sum(not per_object[name]["nv"] for name in names)
     averages = means(per_object, names)
     row.values = {column.key: value for column in columns if (value := column.of(averages)) is not None}
-    if ci:
-        from forgebench.report.statistics import bootstrap_intervals  # scipy takes a second to load
-
-        samples = {column.key: list(column_values(per_object, names, column).values()) for column in columns}
-        row.intervals = bootstrap_intervals({key: samples[key] for key in row.values})
     return row
+
+
+def _add_intervals(rows: Sequence[Row], shown: Mapping[str, Mapping[str, Groups]], columns: Sequence[Column]) -> None:
+    """In one call, since rows with equally many objects share their resamples."""
+    from forgebench.report.statistics import bootstrap_intervals  # scipy takes a second to load
+
+    samples = {
+        (index, column.key): list(column_values(shown[row.state.cell.method], row.objects, column).values())
+        for index, row in enumerate(rows)
+        for column in columns
+        if column.key in row.values
+    }
+    intervals = bootstrap_intervals(samples)
+    for index, key in filter(intervals.__contains__, samples):
+        rows[index].intervals[key] = intervals[index, key]
 
 
 def _rank(rows: Sequence[Row], columns: Sequence[Column]) -> None:

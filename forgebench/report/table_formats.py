@@ -28,7 +28,7 @@ def table_grid(table: Table) -> Grid:
 
 def _number(row: Row, column: Column) -> Field:
     if column.key not in row.values:
-        return Field("–" if row.status == "pending" else "n/a")
+        return Field("n/a" if row.objects else "–")
     bounds = row.intervals.get(column.key)
     return Field(
         column.spell(row.values[column.key]) + "†" * (row.status == "partial"),
@@ -77,7 +77,7 @@ def table_records(table: Table, not_applicable: str | None = None) -> list[dict[
         numbers: dict[str, Any] = {}
         for column in table.columns:
             key = column.key + (f"[{table.convention}]" if table.convention and column.part != "geometry" else "")
-            numbers[key] = row.values.get(column.key, None if row.status == "pending" else not_applicable)
+            numbers[key] = row.values.get(column.key, not_applicable if row.objects else None)
             if table.ci:
                 numbers[f"{key}_low"], numbers[f"{key}_high"] = row.intervals.get(column.key, (None, None))
         records.append(_row_facts(row) | numbers | about)

@@ -15,7 +15,7 @@ from forgebench.registry.database import Registry, open_registry
 from forgebench.registry.folders import read_folder
 from forgebench.registry.history import score_jobs
 from forgebench.registry.runs import ALPHAS
-from forgebench.report.text import command, set_options
+from forgebench.report.text import command, excluded_note, set_options
 from forgebench.workflows.audit_plan import Plan, Request, make_plan
 
 _USAGE = "give SCENE_DIR PRED [PRED2], or DATASET SETTING [METHOD [METHOD2]]"
@@ -139,7 +139,7 @@ def _cell_subjects(plan: Plan, registry: Registry, dataset: str, setting: str, m
         raise Incomplete("\n".join([f"{dataset} {setting} has no method to audit", *notes]))
     first = next(iter(states.values()))[0]
     notes += [f"Note: {text}" for text in first.dataset_summary.departures]
-    counts = f"n = {len(first.expected)}" + (f" (+{len(first.excluded)} excluded)" if first.excluded else "")
+    counts = f"n = {len(first.expected)}" + excluded_note(len(first.excluded))
     footer = (
         f"Protocol: {plan.base.signature}; dataset {dataset} {setting}, {counts}, "
         f"fingerprint {first.dataset_summary.fingerprint}"
