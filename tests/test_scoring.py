@@ -1,13 +1,11 @@
 """The evaluator on plain jobs: what is shared, what fails alone, and what must never move."""
 
 import json
-import os
 import sys
 from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
-import psutil
 import pytest
 import torch
 import trimesh
@@ -15,7 +13,6 @@ from PIL import Image
 
 from forgebench.errors import InputError, WorkerStopped
 from forgebench.evaluator import scoring
-from forgebench.evaluator.reader_process import ReaderProcess
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.evaluator.sheets import GPU_SHEET_HEIGHT
 from forgebench.formats.hashing import sha256_file
@@ -121,18 +118,6 @@ def test_a_colourless_gt_is_flagged_where_its_render_is_the_reference(evaluator,
     photos = replace(job, gt=Source(str(tmp_path / "bare.stl")))
     outcomes = evaluator.evaluate([photos, replace(photos, views=(View("orbit00"),))])
     assert [list(scores.flags) for scores in outcomes] == [[], ["gt_no_colour"]]
-
-
-def test_a_reader_process_follows_the_working_folder_and_is_replaced_when_it_dies(tmp_path, monkeypatch):
-    reader = ReaderProcess()
-    np.testing.assert_array_equal(reader.call(np.arange, 1_000_001), np.arange(1_000_001))
-    monkeypatch.chdir(tmp_path)
-    assert reader.call(os.getcwd) == str(tmp_path)
-    with pytest.raises(RuntimeError, match="exit 3"):
-        reader.call(os._exit, 3)
-    assert psutil.pid_exists(pid := reader.call(os.getpid))
-    del reader
-    assert not psutil.pid_exists(pid)
 
 
 def raise_from_run(monkeypatch, error, when):

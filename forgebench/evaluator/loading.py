@@ -1,6 +1,5 @@
 """Decoding one object's files in the background, while the device works on earlier ones."""
 
-import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,12 +13,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from forgebench.children import HAS_HELPERS, Helper
 from forgebench.errors import InputError
 from forgebench.evaluator.cameras import orbit_cameras, window_size
 from forgebench.evaluator.device import is_gpu, staging
 from forgebench.evaluator.device_mesh import DeviceMesh, stage_mesh
 from forgebench.evaluator.pixel_metrics import WINDOW
-from forgebench.evaluator.reader_process import ReaderProcess
 from forgebench.evaluator.reading import PhotoFacts, checked, read_photos
 from forgebench.evaluator.sheets import Sheet, pack
 from forgebench.formats.meshes import read_mesh
@@ -46,7 +45,7 @@ class Decoders:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         # A CPU has no core to spare, and its own work holds the GIL far less.
-        self.in_processes = is_gpu(device) and os.name == "posix"
+        self.in_processes = is_gpu(device) and HAS_HELPERS
         self._readers = threading.local()
         process = psutil.Process()
         cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
@@ -59,7 +58,7 @@ class Decoders:
         """From a thread of `files`: run a function of `reading`, in that thread's own process where it has one."""
         if not self.in_processes:
             return function(*arguments)
-        return vars(self._readers).setdefault("process", ReaderProcess()).call(function, *arguments)
+        return vars(self._readers).setdefault("process", Helper()).call(function, *arguments)
 
     def staged_mesh(self, source: Source, transform: Matrix | None) -> tuple[DeviceMesh, dict[str, str]]:
         mesh = self.read(checked, source, read_mesh)

@@ -1,4 +1,4 @@
-"""Reading a job's files and checking their hashes. This runs in reader processes too, so it must not load torch."""
+"""Reading a job's files and checking their hashes. This runs in helper processes too, so it must not load torch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -4,7 +4,6 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import threading
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,28 +11,19 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any
 
+from forgebench.children import start_child
 from forgebench.workflows.worker import MakeEvaluator, Worker, WorkerDied, answer
 
 
 class ProcessLink:
     """Calls go down the child's stdin, and answers come back up its stdout.
 
-    multiprocessing would run the caller's script again in the child, and its pools can neither be killed nor say why a
-    child died.
+    A process pool can neither be killed nor say why a child died.
     """
 
     def __init__(self, device: int | str, make_evaluator: MakeEvaluator | None, gpu: str | None = None) -> None:
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        if gpu is not None:
-            environment["CUDA_VISIBLE_DEVICES"] = gpu
-        # In its own session, the child gets no Ctrl-C: the driver decides when it ends.
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,
-        )
+        environment = {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
+        self._child = start_child(serve, environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         # A thread for each direction, so that a busy or stopped child never blocks the driver.
         self._sender, self._receiver = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._sender.submit(_send, self._child.stdin, pickle.dumps((device, make_evaluator)))
@@ -70,9 +60,6 @@ def _send(pipe: IO[bytes] | None, message: bytes) -> None:
 
 def serve() -> None:
     """The child's side: answer calls until the driver is gone."""
-    # Slurm signals every process of a job. Dying of that would look like a mesh's fault.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
     calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the answers
     inbox: SimpleQueue[Any] = SimpleQueue()
