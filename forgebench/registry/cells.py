@@ -1,11 +1,11 @@
 """Where each cell stands. A cell is final only if every expected object is scored, under one protocol."""
 
 import gc
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 from forgebench.protocol import Protocol
@@ -13,7 +13,7 @@ from forgebench.registry.catalog import Cell, list_cells, read_cells
 from forgebench.registry.database import Registry
 from forgebench.registry.gate import Gate, ObjectState
 from forgebench.registry.recovery import live_workers
-from forgebench.registry.refresh import notice_changes
+from forgebench.registry.refresh import notice_changes, read_current
 from forgebench.registry.views import DatasetSummary, summarise
 
 STATES = ("scored", "missing", "pending", "running", "failed", "stale")
@@ -103,17 +103,23 @@ def cell_states(
     settings: Sequence[str] = (),
 ) -> list[CellState]:
     """In row order, after a look at every file behind them."""
-    cells, states = current_cells(registry, dataset, setting, method, settings), {}
-    for group in by_dataset(cells):
-        protocol = group[0].dataset.variant(settings)
-        with registry.reading() as db:
-            gate, live = Gate(db, group[0], protocol), live_workers(db)
-            summary = summarise(group[0].dataset, protocol, gate.objects.values())
-            for cell in read_cells(db, [cell.id for cell in group]):
-                objects = gate.assess(cell)
-                gate.show_jobs(cell, objects, live)
-                states[cell.id] = CellState(cell, protocol, summary, {each.row.name: each for each in objects.values()})
+    cells = _named_cells(registry, dataset, setting, method, settings)
+    groups = [(group, group[0].dataset.variant(settings)) for group in by_dataset(cells)]
+    states = ChainMap(*read_current(registry, groups, partial(_assess, registry)))
     return [states[cell.id] for cell in cells]
+
+
+def _assess(registry: Registry, cells: Sequence[Cell], protocol: Protocol) -> dict[int, CellState]:
+    """One dataset's cells, by id."""
+    states = {}
+    with registry.reading() as db:
+        gate, live = Gate(db, cells[0], protocol), live_workers(db)
+        summary = summarise(cells[0].dataset, protocol, gate.objects.values())
+        for cell in read_cells(db, [cell.id for cell in cells]):
+            objects = gate.assess(cell)
+            gate.show_jobs(cell, objects, live)
+            states[cell.id] = CellState(cell, protocol, summary, {each.row.name: each for each in objects.values()})
+    return states
 
 
 def cell_state(registry: Registry, dataset: str, setting: str, method: str, settings: Sequence[str] = ()) -> CellState:
@@ -140,12 +146,18 @@ def current_cells(
     settings: Sequence[str] = (),
 ) -> list[Cell]:
     """The named cells, once any changed files behind them have been registered."""
-    registry.catch_up()
-    Protocol().with_settings(settings)  # a mistyped flag is an error even where there is no cell
-    cells = list_cells(registry, dataset, setting, method)
+    cells = _named_cells(registry, dataset, setting, method, settings)
     for group in by_dataset(cells):
         notice_changes(registry, group[0].dataset, group, group[0].dataset.variant(settings))
     return cells
+
+
+def _named_cells(
+    registry: Registry, dataset: str | None, setting: str | None, method: str | None, settings: Sequence[str]
+) -> list[Cell]:
+    registry.catch_up()
+    Protocol().with_settings(settings)  # a mistyped flag is an error even where there is no cell
+    return list_cells(registry, dataset, setting, method)
 
 
 def by_dataset(cells: Iterable[Cell]) -> list[list[Cell]]:

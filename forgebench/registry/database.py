@@ -71,6 +71,7 @@ class Registry:
         self._mark: Path | None = None
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         self._private = True  # `_db` is not the file
+        self._inode: int | None = None  # of the file that `_db` opened
 
     def __enter__(self) -> "Registry":
         return self
@@ -92,15 +93,21 @@ class Registry:
         """All or nothing. A reader that may not write, or would have to wait, goes on in a private copy."""
         return self._transaction(self._begin_writing)
 
+    @property
+    def same_to_others(self) -> bool:
+        """Whether another process that opened `path` now would read what this one does."""
+        return not (self._private or self._db.in_transaction or self._was_replaced())
+
     def catch_up(self) -> None:
         """Leave any private copy, and see the file as it is now."""
         with self._lock, self._explained():
-            if not self._private:
+            if not self._private and not (self.mode == "read" and self._was_replaced()):
                 return
             if self.mode == "read" and not self._locks_trusted:
                 self._use_copy(self._copy_without_locks)
             else:
                 self._use(_connect(f"{self.path.as_uri()}?mode={'rwc' if self.mode == 'create' else 'rw'}"), False)
+                self._inode = self.path.stat().st_ino
             self._migrate()
 
     def copy_into(self, target: Db) -> None:
@@ -121,6 +128,13 @@ class Registry:
             target.unlink()
             raise
         return target
+
+    def _was_replaced(self) -> bool:
+        """As rsync and `mv` do. SQLite would go on reading the old file."""
+        try:
+            return self.path.stat().st_ino != self._inode
+        except OSError:
+            return True
 
     def _unused_name(self, label: str) -> Path:
         target, number = self.path.with_name(f"{self.path.stem}.{label}.db"), 1

@@ -27,11 +27,10 @@ class _ScoreRow(NamedTuple):
     object_id: int
     id: int
     run_id: int | None
-    revision: int
-    retired: bool
+    is_live: bool  # of this revision, and not retired
     flags: str | None
     has_geometry: bool
-    view_ids: str | None  # joined by commas
+    view_ids: str  # JSON; read only where it is live
     prediction_sha256: str
     gt_sha256: str
     transform: str
@@ -87,7 +86,7 @@ class Gate:
         self._problem = no_novel_views(cell.dataset, protocol) if lacks_nv else None
         # Every method has the same views, and nearly always the same ones scored.
         self._wanted: dict[tuple[int, str], Wanted] = {}
-        self._lacking: dict[tuple[int, str, str | None], list[ViewRow]] = {}
+        self._lacking: dict[tuple[int, str, str], list[ViewRow]] = {}
 
     def assess(self, cell: Cell, object_ids: Collection[int] | None = None) -> dict[int, ObjectState]:
         """Any step that is due shows as pending or stale here; `show_jobs` adds what the queue knows."""
@@ -170,7 +169,7 @@ class Gate:
         state.lacking = state.views
         state.lacks_geometry = self._scores_geometry and artifact.kind == "mesh" and row.gt_path is not None
         for score in scores:
-            if score[-3:] == content and score.revision == self.revision and not score.retired:
+            if score.is_live and score[-3:] == content:
                 state.score_id, state.lacking = score.id, self._lacking_views(state, cell.setting, score.view_ids)
                 state.lacks_geometry = state.lacks_geometry and not score.has_geometry
                 if score.flags:
@@ -182,10 +181,10 @@ class Gate:
         else:
             state.state = "scored"
 
-    def _lacking_views(self, state: ObjectState, setting: str, view_ids: str | None) -> list[ViewRow]:
+    def _lacking_views(self, state: ObjectState, setting: str, view_ids: str) -> list[ViewRow]:
         key = (state.row.id, setting, view_ids)
         if (lacking := self._lacking.get(key)) is None:
-            scored = _id_set(view_ids)
+            scored = set(json.loads(view_ids))
             lacking = self._lacking[key] = [view for view in state.views if view.id not in scored]
         return lacking
 
@@ -196,11 +195,11 @@ class Gate:
         for score in reversed(scores):
             same_files = (score.prediction_sha256, score.gt_sha256) == content
             if score.id == state.score_id:
-                if not replaced & _id_set(score.view_ids):
+                if replaced.isdisjoint(json.loads(score.view_ids)):
                     state.state, state.detail = "pending", None
                     return
                 detail = "a photo or camera changed"
-            elif same_files and (score.retired or score.revision != self.revision):
+            elif same_files and not score.is_live:
                 detail = "pending rescore"
             elif score.run_id != run.id and score.prediction_sha256 != content[0]:
                 continue
@@ -217,12 +216,12 @@ class Gate:
 
     def _scores(self, cell: Cell, scope: str, values: tuple[str, ...]) -> dict[int, list[_ScoreRow]]:
         rows = self.db.execute(
-            f"""SELECT object_id, id, run_id, revision, retired, flags,
-                       EXISTS (SELECT 1 FROM geometry_score WHERE score_id = id),
-                       (SELECT group_concat(view_id) FROM view_score WHERE score_id = id),
-                       prediction_sha256, gt_sha256, transform
-                FROM score WHERE cell_id = ? AND value_flags = ? {scope} ORDER BY object_id, id""",
-            (cell.id, self.value_flags, *values),
+            f"""SELECT object_id, id, run_id, is_live, flags, EXISTS (SELECT 1 FROM geometry_score WHERE score_id = id),
+                       CASE WHEN is_live THEN (SELECT json_group_array(view_id) FROM view_score WHERE score_id = id)
+                       END, prediction_sha256, gt_sha256, transform
+                FROM (SELECT *, revision = ? AND NOT retired AS is_live FROM score)
+                WHERE cell_id = ? AND value_flags = ? {scope} ORDER BY object_id, id""",
+            (self.revision, cell.id, self.value_flags, *values),
         )
         scores = defaultdict(list)
         for score in map(_ScoreRow._make, rows):
@@ -249,7 +248,3 @@ def _image_artifact(db: Db, run: Run, artifact_id: int) -> ArtifactRow:
     sha256 = digest(run.premultiplied, *[(tag, sha256) for tag, _, sha256 in rows])
     images = tuple((tag, Source(path, sha256)) for tag, path, sha256 in rows)
     return ArtifactRow(artifact_id, "images", run.folders[0], sha256, images=images)
-
-
-def _id_set(joined: str | None) -> set[int]:
-    return set(map(int, joined.split(","))) if joined else set()

@@ -1,11 +1,14 @@
 """Noticing that a registered file has changed on disk."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import TypeVar
 
+from forgebench.children import HAS_HELPERS, Helper
 from forgebench.protocol import Protocol
 from forgebench.registry.artifacts import drop_leftovers
 from forgebench.registry.catalog import Cell, Dataset, object_ids, read_cells
-from forgebench.registry.database import Db, Registry, as_list
+from forgebench.registry.database import IN_LIST, Registry, as_list
 from forgebench.registry.files import (
     FileRecord,
     changed_paths,
@@ -18,42 +21,44 @@ from forgebench.registry.files import (
 from forgebench.registry.planning import plan
 from forgebench.registry.view_import import read_views, store_views, stored_views
 from forgebench.registry.views import view_kinds
+from forgebench.registry.watched import Watched, look_for_changes
 
-# The files behind the scores of some runs and of some kinds of view, among the objects that {objects} chooses.
-# A view that was decoded from other bytes than its file is now known to hold gives a stamp that matches nothing.
-_VIEW_FILES = """
-    SELECT photo.path, CASE WHEN photo.sha256 IS photo_sha256 THEN photo.stamp ELSE '' END,
-           camera.path, CASE WHEN camera.sha256 IS camera_sha256 THEN camera.stamp ELSE '' END
-    FROM object JOIN object_view ON object_id = object.id
-    JOIN file AS photo ON photo.id = photo_id JOIN file AS camera ON camera.id = camera_id
-    WHERE {objects} AND is_current AND object_view.kind IN (SELECT value FROM json_each(:kinds))
-"""
-_FILES = """
-    SELECT path, stamp, side_files FROM object JOIN file ON file.id = gt_id WHERE {objects}
-    UNION ALL
-    SELECT path, stamp, side_files FROM artifact JOIN file ON file.id = file_id WHERE {artifacts}
-    UNION ALL
-    SELECT path, stamp, NULL FROM artifact JOIN file ON file.id = cams_id WHERE {artifacts}
-    UNION ALL
-    SELECT path, stamp, NULL
-    FROM artifact JOIN artifact_image ON artifact_id = artifact.id JOIN file ON file.id = artifact_image.file_id
-    WHERE {artifacts} AND artifact.file_id IS NULL
-"""
-_RUNS = "run_id IN (SELECT value FROM json_each(:runs))"
+T = TypeVar("T")
+MANY_FILES = 40_000  # looking at these takes twice as long as starting a helper
 _PHOTOGRAPHED = ("input", "saved", "heldout", "train", "val", "test")
 
 
 def notice_changes(registry: Registry, dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None) -> None:
     """Register anew whichever files behind these cells were written to. With no protocol, every view is looked at."""
-    scope = {
-        "dataset": dataset.id,
-        "kinds": as_list(kind for kind in _PHOTOGRAPHED if protocol is None or kind in view_kinds(protocol)),
-        "runs": as_list(cell.run.id for cell in cells if cell.run),
-    }
     with registry.reading() as db:
-        rows = _files(db, scope, objects="object.dataset_id = :dataset", artifacts=_RUNS)
-    if changed := changed_paths(rows):
+        files = _watched(dataset, cells, protocol).files(db)
+    if changed := changed_paths(files):
         _register(registry, dataset, changed, trust_stamps=True)
+
+
+def read_current(
+    registry: Registry, groups: Sequence[tuple[Sequence[Cell], Protocol]], read: Callable[[Sequence[Cell], Protocol], T]
+) -> list[T]:
+    """What `read` gives for each dataset's cells after `notice_changes`.
+
+    Where there are many files, a helper looks at them meanwhile, and `read` runs again only if it finds a change.
+    """
+    if not _worth_a_helper(registry, [cells[0].dataset for cells, _ in groups]):
+        for cells, protocol in groups:
+            notice_changes(registry, cells[0].dataset, cells, protocol)
+        return [read(*group) for group in groups]
+    with closing(Helper()) as helper:
+        watched = [_watched(cells[0].dataset, cells, protocol) for cells, protocol in groups]
+        helper.begin(look_for_changes, registry.path, watched)
+        # The helper's rows must be no newer than ours. A change that another process registered in between would be
+        # missing from ours, and look like no change to the helper.
+        helper.result()
+        results = [read(*group) for group in groups]
+        for number, (cells, protocol) in enumerate(groups):
+            if changed := helper.result():
+                _register(registry, cells[0].dataset, changed, trust_stamps=True)
+                results[number] = read(cells, protocol)
+    return results
 
 
 def notice_side_files(registry: Registry, dataset: Dataset) -> None:
@@ -72,21 +77,23 @@ def notice_side_files(registry: Registry, dataset: Dataset) -> None:
 
 def reexamine(registry: Registry, cell: Cell, object_id: int) -> None:
     """A worker read other bytes than the registered ones, so hash the object's files whatever their stamps say."""
-    assert cell.run
-    scope = {"object": object_id, "kinds": as_list(_PHOTOGRAPHED), "runs": as_list([cell.run.id])}
     with registry.reading() as db:
-        rows = _files(db, scope, objects="object.id = :object", artifacts=f"{_RUNS} AND object_id = :object")
+        rows = _watched(cell.dataset, [cell], None).files(db, object_id)
     # Files are mostly overwritten by the folder, and one pass over them all saves a wasted job for each.
     notice_changes(registry, cell.dataset, [cell], None)
     _register(registry, cell.dataset, {row[0] for row in rows}, trust_stamps=False)
 
 
-def _files(db: Db, scope: Mapping[str, object], **choices: str) -> list[tuple[str, str, str | None]]:
-    """Path, stamp and side files."""
-    rows = db.execute(_FILES.format(**choices), scope).fetchall()
-    for photo, photo_stamp, camera, camera_stamp in db.execute(_VIEW_FILES.format(**choices), scope):
-        rows += (photo, photo_stamp, None), (camera, camera_stamp, None)
-    return rows
+def _watched(dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None) -> Watched:
+    kinds = (kind for kind in _PHOTOGRAPHED if protocol is None or kind in view_kinds(protocol))
+    return Watched(dataset.id, as_list(kinds), as_list(cell.run.id for cell in cells if cell.run))
+
+
+def _worth_a_helper(registry: Registry, datasets: Sequence[Dataset]) -> bool:
+    with registry.reading() as db:
+        query = f"SELECT count(*) FROM file WHERE dataset_id {IN_LIST}"
+        (count,) = db.execute(query, (as_list(dataset.id for dataset in datasets),)).fetchone()
+    return count >= MANY_FILES and HAS_HELPERS and registry.same_to_others
 
 
 def _register(registry: Registry, dataset: Dataset, paths: set[str], trust_stamps: bool) -> None:
