@@ -80,14 +80,22 @@ def score_jobs(registry: Registry, state: CellState, names: Iterable[str] | None
     """The whole job of each object whose prediction is in the GT frame, whatever has been scored already."""
     chosen = state.objects.values() if names is None else [state.objects[name] for name in names]
     ready = [each for each in chosen if each.state == "scored" or each.step == "score"]
+    jobs = _whole_jobs(registry, [(state, each) for each in ready])
+    return {job.object_name: job for job in jobs}
+
+
+def object_jobs(registry: Registry, states: Sequence[CellState], name: str) -> list[ScoreJob]:
+    """The whole job of one object in each of these cells, all of which have scored it."""
+    return _whole_jobs(registry, [(state, state.objects[name]) for state in states])
+
+
+def _whole_jobs(registry: Registry, wanted: Sequence[tuple[CellState, ObjectState]]) -> list[ScoreJob]:
     with registry.reading() as db:
-        views = job_views(db, [view.id for each in ready for view in each.views])
-    return {
-        each.row.name: score_job(
-            state.cell, state.protocol, each, each.views, scores_geometry(state.protocol, each), views
-        )
-        for each in ready
-    }
+        views = job_views(db, {view.id for _, each in wanted for view in each.views})
+    return [
+        score_job(state.cell, state.protocol, each, each.views, scores_geometry(state.protocol, each), views)
+        for state, each in wanted
+    ]
 
 
 def _prediction(each: ObjectState, origins: dict[tuple[int, str | None], Any]) -> dict[str, Any] | None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,12 +14,12 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from forgebench.errors import InputError
-from forgebench.jobs import Failed, ScoreJob
+from forgebench.jobs import Failed, ScoreJob, Source, View
 from forgebench.protocol import INPUT_TAGS
 from forgebench.registry.catalog import unknown
 from forgebench.registry.cells import CellState
 from forgebench.registry.database import Registry
-from forgebench.registry.history import score_jobs
+from forgebench.registry.history import object_jobs
 from forgebench.registry.results import view_results
 from forgebench.report.columns import METRIC_TITLES, spell
 from forgebench.report.site import PICTURES_FOLDER, claim_folder, read_sections, write_site
@@ -84,7 +84,7 @@ def write_strip(
     states = [state for state in states if state.objects[name].state == "scored"]
     if not states:
         raise InputError(f"{name} is not scored, so there is nothing to draw; `forge status` says why")
-    jobs = [score_jobs(registry, state, [name])[name] for state in states]
+    jobs = object_jobs(registry, states, name)
     views = {view.tag: view for view in jobs[0].views}
     if not views:
         raise InputError(f"{name} has no scored view under {states[0].protocol.signature}; --png needs one")
@@ -150,9 +150,8 @@ class _Painter:
 
     def _reuse(self, section: Section, name: str) -> dict[str, ScoreJob]:
         """Give the object the pictures that exist, and return the jobs of the other methods."""
-        plans, todo = section.pictures.setdefault(name, {}), {}
-        for state in section.scored_in(name):
-            job = score_jobs(self.registry, state, [name])[name]
+        plans, todo, states = section.pictures.setdefault(name, {}), {}, section.scored_in(name)
+        for state, job in zip(states, object_jobs(self.registry, states, name), strict=True):
             if self.saved and (plan := _plan(job)).files <= self.saved:
                 plans[state.cell.method] = plan
             else:
@@ -197,11 +196,16 @@ class _Painter:
 
 
 def _plan(job: ScoreJob) -> Pictures:
-    tags = [view.tag for view in job.views]
-    reference = _digest(job.protocol.key, job.gt, job.views, _TILE_SIDE, ERROR_RANGE, DISTANCE_RANGE)
+    reference, reference_tiles = _reference(job.protocol.key, job.gt, job.views)
     own = _digest(reference, job.prediction)
     geometry = [Tile(f"{own}-geometry.webp", index, 2) for index in range(2)] if job.geometry else []
-    return Pictures(_tiles(reference, tags), _tiles(own, tags), geometry)
+    return Pictures(reference_tiles, _tiles(own, list(reference_tiles)), geometry)
+
+
+@lru_cache(maxsize=1)  # an object's methods come one after another, and share it
+def _reference(protocol_key: str, gt: Source | None, views: tuple[View, ...]) -> tuple[str, dict[str, Tile]]:
+    stem = _digest(protocol_key, gt, views, _TILE_SIDE, ERROR_RANGE, DISTANCE_RANGE)
+    return stem, _tiles(stem, [view.tag for view in views])
 
 
 def _tiles(stem: str, tags: Sequence[str]) -> dict[str, Tile]:
