@@ -82,6 +82,10 @@ def test_the_python_api_gives_records_behind_the_same_gate(tmp_path):
     with forgebench.open_registry(tmp_path / "forge.db") as results:
         assert [(cell["final"], cell["n_missing"]) for cell in results.status()] == [(True, 0), (False, 1)]
         assert [row["nv_psnr"] for row in results.table("d", "4v")] == [pytest.approx(15), None]
+        assert list(results.compare("d", "4v", "good", "good", metrics=["f01", "nv_psnr"])["metrics"]) == [
+            "f01",
+            "nv_psnr",
+        ]
         assert results.cell("d", "4v", "half")["means"] is None
         assert results.compare("d", "4v", "good", "half")["metrics"] is None
         assert [row["object"] for row in results.objects("d", "4v", "good")] == list(NAMES)

@@ -52,7 +52,7 @@ class Results:
         dataset: str,
         setting: str,
         *,
-        metrics: str = "all",
+        metrics: str | Sequence[str] = "all",
         partial: bool = False,
         common: bool = False,
         ci: bool = False,
@@ -60,8 +60,11 @@ class Results:
         settings: Sequence[str] = (),
     ) -> list[Record]:
         """The rows of `forge table --csv`. A pending row's numbers are None."""
-        options = {"partial": partial, "common": common, "ci": ci}
-        return table_records(build_table(self._registry, dataset, setting, settings, metrics=metrics, by=by, **options))
+        table = build_table(
+            self._registry, dataset, setting, settings,
+            metrics=_joined(metrics), partial=partial, common=common, ci=ci, by=by,
+        )  # fmt: skip
+        return table_records(table)
 
     def cell(
         self, dataset: str, setting: str, method: str, *, partial: bool = False, settings: Sequence[str] = ()
@@ -98,7 +101,7 @@ class Results:
         a: str,
         b: str,
         *,
-        metrics: str = "all",
+        metrics: str | Sequence[str] = "all",
         common: bool = False,
         settings: Sequence[str] = (),
     ) -> Record:
@@ -107,7 +110,8 @@ class Results:
         from forgebench.report.compare import compare_methods
         from forgebench.report.compare_formats import comparison_data
 
-        result = compare_methods(self._registry, dataset, setting, a, b, settings, metrics=metrics, common=common)
+        names = _joined(metrics)
+        result = compare_methods(self._registry, dataset, setting, a, b, settings, metrics=names, common=common)
         return comparison_data(result)
 
     def _gated(self, dataset: str, setting: str, method: str, partial: bool, settings: Sequence[str]) -> CellState:
@@ -120,6 +124,10 @@ class Results:
 def open_registry(path: str | os.PathLike[str] | None = None) -> Results:
     """Open an existing registry: `path`, else `$FORGE_DB`, else ./forge.db."""
     return Results(database.open_registry(Path(path or os.environ.get("FORGE_DB") or "forge.db"), "read"))
+
+
+def _joined(metrics: str | Sequence[str]) -> str:
+    return metrics if isinstance(metrics, str) else ",".join(metrics)
 
 
 def _names(state: CellState) -> Record:
