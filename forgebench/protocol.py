@@ -98,9 +98,12 @@ class Protocol:
     @property
     def settings(self) -> list[str]:
         """The shortest settings for which `Protocol.named(self.name, settings) == self`."""
-        preset = PROTOCOLS[self.name]
-        convention = [] if self.convention == preset.convention else [f"convention={self.convention}"]
-        return convention + self._departures(preset._under(self.convention), FLAGS)
+        return self.settings_from(PROTOCOLS[self.name])
+
+    def settings_from(self, base: "Protocol") -> list[str]:
+        """The shortest settings that turn `base`, a protocol of the same name, into this one."""
+        convention = [] if self.convention == base.convention else [f"convention={self.convention}"]
+        return convention + self._departures(base.with_settings(convention), FLAGS)
 
     @property
     def key(self) -> str:
