@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from forgebench.evaluator.appearance import Networks, Reference
+from forgebench.evaluator.clip_queue import ClipQueue
+from forgebench.evaluator.crew import Crew
 from forgebench.evaluator.sheets import pack
 from forgebench.formats.photos import read_photo
 from forgebench.protocol import Protocol
@@ -34,8 +36,8 @@ def scores(networks: Networks, fixtures: Path) -> Tensor:
             sheet.tiles[0].of(image).copy_(torch.tensor(crop).permute(2, 0, 1))
         render = render / 255
         render[:3] *= render[3:]
-        values = Reference(networks, PROTOCOL, sheet, photo).compare(render)
-        networks.flush()
+        values = Reference(networks, clip_queue := ClipQueue(), PROTOCOL, sheet, photo).compare(render)
+        clip_queue.flush(Crew(networks.device))
         rows.append([values["lpips"].item(), values["clip"].item()])
     return torch.tensor(rows)
 

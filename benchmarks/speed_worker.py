@@ -56,7 +56,8 @@ def _write_weights(folder: Path) -> None:
 def stage_milliseconds(jobs: list[ScoreJob], device: str) -> dict[str, float]:
     """For each scoring: the CPU time of background decoding, then the device's time in each stage."""
     evaluator = measured_evaluator(device)
-    evaluator._decoders.in_processes = False  # so that this process's clock sees the decoding
+    # This process's clock must see the decoding, and the profiler sees only this thread.
+    evaluator._decoders.in_processes, evaluator._crew.size = False, 1
     evaluator.evaluate(jobs[: 1 if device == "cpu" else None])
     began = time.process_time()
     batch = evaluator.prefetch(jobs)

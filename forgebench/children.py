@@ -16,13 +16,15 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 HAS_HELPERS = os.name == "posix"  # elsewhere a socket cannot be a child's stdin
 _ALIGNMENT = 64
+# glibc would hand each large array back to the system, and fault its pages in again for the next.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
 def start_child(main: Callable[[], None], environment: Mapping[str, str], **streams: Any) -> subprocess.Popen[bytes]:
     """Run `main`, a function at the top of a module. The parent alone decides when the child ends."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, main.__module__, main.__name__],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
+        env={**_KEEP_FREED_MEMORY, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
         start_new_session=True,
         **streams,
     )

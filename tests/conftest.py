@@ -29,6 +29,16 @@ def shared():
 
 
 @pytest.fixture
+def torch_cores():
+    """Call it to give torch that many cores until the test ends."""
+    import torch
+
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def forge(tmp_path, monkeypatch, capsys):
     """Run `forge ARGS...` in this process, from a fresh folder. Returns stdout, stderr and the exit code."""
     from types import SimpleNamespace

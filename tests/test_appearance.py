@@ -11,6 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from forgebench.errors import WeightsUnavailable
 from forgebench.evaluator.appearance import Networks, Reference
+from forgebench.evaluator.clip_queue import ClipQueue
 from forgebench.evaluator.sheets import GPU_SHEET_HEIGHT, pack
 from forgebench.protocol import Protocol
 from tests.shapes import DEVICE
@@ -26,7 +27,7 @@ def scored(protocol, height):
         photo = torch.randint(256, (4, sheet.height, sheet.width), generator=generator, dtype=torch.uint8)
         photo[3] = 255
         render = (photo + photo.roll(1, 2).float()) / 510 * 0.8
-        values = Reference(networks, protocol, sheet, photo.to(DEVICE)).compare(render.to(DEVICE))
+        values = Reference(networks, ClipQueue(), protocol, sheet, photo.to(DEVICE)).compare(render.to(DEVICE))
         for number, tile in enumerate(sheet.tiles):
             ours = {metric: value[number].item() for metric, value in values.items()}
             rows.append((tile.of(render[:3] + 0.2), tile.of(photo[:3] / 255), ours))

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -70,6 +71,23 @@ def test_a_training_loop_s_autocast_changes_nothing(evaluator, job):
     (expected,) = evaluator.evaluate([job])
     with torch.autocast(torch.device(DEVICE).type):
         assert evaluator.evaluate([job]) == [expected]
+
+
+@pytest.mark.parametrize("mode", [nullcontext, torch.inference_mode])
+def test_several_cores_give_the_numbers_of_one_and_the_same_each_time(shared, job, torch_cores, mode, caplog):
+    whole = replace(job, protocol=Protocol.named("fb150"), geometry=True)
+    jobs = [whole, replace(whole, prediction=Prediction(job.gt))]
+    torch_cores(1)
+    alone = Evaluator("cpu").evaluate(jobs)
+    torch_cores(3)
+    with mode():
+        evaluator = Evaluator("cpu")
+        together = evaluator.evaluate(jobs)
+        assert evaluator.evaluate(jobs) == together
+    for got, expected in zip(together, alone, strict=True):
+        assert got.views == {tag: pytest.approx(row, abs=1e-5) for tag, row in expected.views.items()}
+        assert got.geometry == pytest.approx(expected.geometry, abs=1e-9)
+    assert not caplog.records, "the batch fell back to single jobs"
 
 
 def test_a_photo_larger_than_its_window_is_rendered_at_its_own_size(evaluator, job, tmp_path):

@@ -6,6 +6,7 @@ from torch.profiler import record_function as stage
 
 from forgebench.evaluator import pixel_metrics
 from forgebench.evaluator.clip_net import Clip
+from forgebench.evaluator.clip_queue import ClipQueue
 from forgebench.evaluator.lpips_net import Lpips, LpipsOnSheet
 from forgebench.evaluator.pairs import prediction_image, reference_image, visible
 from forgebench.evaluator.sheets import Regions, Sheet
@@ -35,15 +36,6 @@ class Networks:
         lpips = self.lpips(protocol).digests if "lpips" in protocol.metrics else {}
         return lpips | (self.clip(protocol).digests if "clip" in protocol.metrics else {})
 
-    def flush(self) -> None:
-        """Fill in the CLIP values handed out so far."""
-        for clip in self._clip.values():
-            clip.flush()
-
-    def discard(self) -> None:
-        for clip in self._clip.values():
-            clip.discard()
-
 
 class Reference:
     """What a sheet's predictions are compared with: a (4, H, W) uint8 photo, or the GT's render."""
@@ -51,6 +43,7 @@ class Reference:
     def __init__(
         self,
         networks: Networks,
+        clip_queue: ClipQueue,
         protocol: Protocol,
         sheet: Sheet,
         photo: Tensor | None,
@@ -63,11 +56,11 @@ class Reference:
             with stage("forge: lpips"):
                 self._lpips = LpipsOnSheet(networks.lpips(protocol), sheet, protocol.lpips_range, self.image)
         if "clip" in protocol.metrics:
-            self._clip = networks.clip(protocol)
-            self._embeddings = self._clip.embed(self.image, sheet)
+            self._clip, self._clip_queue = networks.clip(protocol), clip_queue
+            self._embeddings = self._embed(self.image)
 
     def compare(self, render: Tensor) -> dict[str, Tensor]:
-        """Each metric's (T,) values for a premultiplied (4, H, W) render. CLIP's wait for `Networks.flush`."""
+        """Each metric's (T,) values for a premultiplied (4, H, W) render. CLIP's wait for their queue."""
         protocol, image = self._protocol, prediction_image(render, self._photo, self._protocol)
         values = {}
         if "lpips" in protocol.metrics:
@@ -79,9 +72,12 @@ class Reference:
         if "psnr" in protocol.metrics:
             values["psnr"] = pixel_metrics.psnr(image, self.image, self._crops, protocol.psnr_pool, protocol.psnr_cap)
         if "clip" in protocol.metrics:
-            values["clip"] = self._clip.cosines(self._clip.embed(image, self._sheet), self._embeddings)
+            values["clip"] = self._clip_queue.cosines(self._embed(image), self._embeddings)
         if self._photo is not None:  # whatever the metrics, since it shows a prediction in another frame
             mask = visible(self._photo)
             covered, masked = self._crops.means(torch.stack([mask & (render[3] > 0.5), mask]))
             values["coverage"] = covered / masked
         return values
+
+    def _embed(self, image: Tensor) -> Tensor:
+        return self._clip_queue.embeddings(self._clip, self._clip.crops(image, self._sheet))

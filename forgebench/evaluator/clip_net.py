@@ -1,4 +1,4 @@
-"""CLIP similarity, with the crops of many objects gathered into each pass of the network."""
+"""CLIP's image embeddings."""
 
 from typing import TYPE_CHECKING
 
@@ -55,54 +55,30 @@ def load_tower(tag: str) -> tuple["VisionTransformer", dict[str, str]]:
 
 
 class Clip:
-    """Results are tensors that hold their values only after `flush`."""
-
     def __init__(self, tag: str, device: torch.device) -> None:
         from open_clip import OPENAI_DATASET_MEAN, OPENAI_DATASET_STD
 
         tower, self.digests = load_tower(tag)
         # docs/performance.md has the measurement that allows half precision.
-        self._dtype, self._batch = (torch.float16, 256) if is_gpu(device) else (torch.float32, 24)
+        self._dtype, self.batch = (torch.float16, 256) if is_gpu(device) else (torch.float32, 12)
+        self.width = tower.output_dim
         self._tower = tower.requires_grad_(False).eval().to(device, self._dtype)
         self._mean, self._std = torch.tensor(
             [OPENAI_DATASET_MEAN, OPENAI_DATASET_STD], dtype=torch.float32, device=device
         )[..., None, None]
-        self._waiting: list[tuple[Tensor, Tensor]] = []
-        self._comparisons: list[tuple[Tensor, Tensor, Tensor]] = []
 
-    def embed(self, image: Tensor, sheet: Sheet) -> Tensor:
-        """(T, D) unit embeddings of the tiles of a (3, H, W) sheet."""
+    def crops(self, image: Tensor, sheet: Sheet) -> Tensor:
+        """The tiles of a (3, H, W) sheet as the network's (T, 3, 224, 224) inputs."""
         with stage("forge: clip resize"):
             batch = image[None]
             crops = [
                 F.interpolate(tile.of(batch), (_SIDE, _SIDE), mode="bicubic", antialias=True) for tile in sheet.tiles
             ]
-            inputs = torch.cat(crops).clamp_(0, 1).sub_(self._mean).div_(self._std).to(self._dtype)
-        embeddings = image.new_empty(len(inputs), self._tower.output_dim)
-        if sum(len(earlier) for earlier, _ in self._waiting) + len(inputs) > self._batch:
-            self.flush()
-        self._waiting.append((inputs, embeddings))
-        return embeddings
+            return torch.cat(crops).clamp_(0, 1).sub_(self._mean).div_(self._std).to(self._dtype)
 
-    def cosines(self, first: Tensor, second: Tensor) -> Tensor:
-        self._comparisons.append((first, second, cosines := first.new_empty(len(first))))
-        return cosines
-
-    def discard(self) -> None:
-        self._waiting, self._comparisons = [], []
-
-    def flush(self) -> None:
-        waiting, comparisons = self._waiting, self._comparisons
-        self.discard()
-        if waiting:
-            inputs, outputs = zip(*waiting, strict=True)
-            counts = [len(piece) for piece in inputs]
-            batch = torch.cat(inputs)
-            if batch.is_cuda:  # cuDNN plans anew for each batch size
-                batch = F.pad(batch, (0,) * 7 + (-len(batch) % 32,))
-            with stage("forge: clip"):
-                embeddings = F.normalize(self._tower(batch)[: sum(counts)].float(), dim=1)
-            for output, piece in zip(outputs, embeddings.split(counts), strict=True):
-                output.copy_(piece)
-        for first, second, cosines in comparisons:
-            torch.sum(first * second, dim=1, out=cosines)
+    def embed(self, crops: Tensor) -> Tensor:
+        """(T, width) unit vectors."""
+        with stage("forge: clip"):
+            # cuDNN plans anew for each batch size.
+            batch = F.pad(crops, (0,) * 7 + (-len(crops) % 32,)) if crops.is_cuda else crops
+            return F.normalize(self._tower(batch)[: len(crops)].float(), dim=1)

@@ -45,7 +45,7 @@ class ObjectScene:
     """A job whose inputs are bad drops out, with its error in `errors`."""
 
     def __init__(self, inputs: ObjectInputs, device: torch.device) -> None:
-        self._inputs, self._device = inputs, device
+        self._inputs, self.device = inputs, device
         self._resident: dict[object, DeviceMesh | DeviceSplats] = {}
         self.errors: dict[ScoreJob, InputError] = {}
 
@@ -73,7 +73,7 @@ class ObjectScene:
     def mesh(self, prediction: Prediction) -> DeviceMesh:
         staged, _ = self._inputs.staged(prediction.source, prediction.transform).result()
         if staged not in self._resident:
-            self._resident[staged] = staged.to(self._device)
+            self._resident[staged] = staged.to(self.device)
         mesh = self._resident[staged]
         assert isinstance(mesh, DeviceMesh)
         return mesh
@@ -92,36 +92,42 @@ class ObjectScene:
             flags |= remarks | (frame_flags(pred, self._inputs.staged(job.gt).result()[0]) if job.gt else {})
         return flags
 
+    def pages(self) -> list[SheetOfViews]:
+        return self._inputs.sheets()
+
     def draw(self, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
+        for page in self.pages():
+            yield from self.draw_page(page, jobs)
+
+    def draw_page(self, page: SheetOfViews, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
         by_protocol: dict[str, list[ScoreJob]] = {}
         for job in jobs:
             if job.protocol.view_metrics:
                 by_protocol.setdefault(job.protocol.key, []).append(job)
-        for page in self._inputs.sheets():
-            numbers = {view: number for number, view in enumerate(page.views)}
-            viewports = Viewports.of(page.sheet, page.cameras, self._device)
-            for alike in by_protocol.values():
-                backdrop = None
-                for job in alike:
-                    tiles = {view.tag: numbers[view] for view in job.views if view in numbers}
-                    if not tiles or job in self.errors:
-                        continue
-                    backdrop = backdrop or self._backdrop(job, page, viewports)
-                    try:
-                        yield Drawn(job, backdrop, tiles, self._render(job, page, viewports, tiles))
-                    except InputError as error:
-                        self.errors[job] = error
+        numbers = {view: number for number, view in enumerate(page.views)}
+        viewports = Viewports.of(page.sheet, page.cameras, self.device)
+        for alike in by_protocol.values():
+            backdrop = None
+            for job in alike:
+                tiles = {view.tag: numbers[view] for view in job.views if view in numbers}
+                if not tiles or job in self.errors:
+                    continue
+                backdrop = backdrop or self._backdrop(job, page, viewports)
+                try:
+                    yield Drawn(job, backdrop, tiles, self._render(job, page, viewports, tiles))
+                except InputError as error:
+                    self.errors[job] = error
 
     def _backdrop(self, job: ScoreJob, page: SheetOfViews, viewports: Viewports) -> Backdrop:
         photo, gt_render = None, None
         if page.photo is not None:
-            photo = page.photo.to(self._device, non_blocking=True).permute(2, 0, 1).contiguous()
+            photo = page.photo.to(self.device, non_blocking=True).permute(2, 0, 1).contiguous()
         if compares_with_gt_render(page.views[0], job.protocol):
             gt_render = self._render_mesh(self.gt(job.gt), viewports, job.protocol)
         return Backdrop(job.protocol, page.sheet, photo, gt_render)
 
     def _render_mesh(self, mesh: DeviceMesh, viewports: Viewports, protocol: Protocol) -> Tensor:
-        return render_sheet(mesh, viewports, protocol.antialias, engine_for(protocol, self._device).draw)
+        return render_sheet(mesh, viewports, protocol.antialias, engine_for(protocol, self.device).draw)
 
     def _render(self, job: ScoreJob, page: SheetOfViews, viewports: Viewports, tiles: dict[str, int]) -> Tensor:
         prediction, sheet = job.prediction, page.sheet
@@ -135,7 +141,7 @@ class ObjectScene:
             )
         else:
             crops = self._images(prediction, sizes)
-        image = torch.zeros(4, sheet.height, sheet.width, dtype=torch.float32, device=self._device)
+        image = torch.zeros(4, sheet.height, sheet.width, dtype=torch.float32, device=self.device)
         for number, crop in zip(tiles.values(), crops, strict=True):
             sheet.tiles[number].of(image).copy_(crop.permute(2, 0, 1))
         return image
@@ -143,7 +149,7 @@ class ObjectScene:
     def _splats(self, prediction: Prediction) -> DeviceSplats:
         if prediction not in self._resident:
             splats = self._inputs.decoded(prediction.source, read_splats).result()
-            self._resident[prediction] = upload_splats(splats, self._device, prediction.transform)
+            self._resident[prediction] = upload_splats(splats, self.device, prediction.transform)
         resident = self._resident[prediction]
         assert isinstance(resident, DeviceSplats)
         return resident
@@ -156,7 +162,7 @@ class ObjectScene:
                     f"{files[tag].path}: is {pixels.shape[1]}×{pixels.shape[0]} px, but view {tag} is "
                     f"{size[1]}×{size[0]}; render it at the photo's size"
                 )
-            image = upload(pixels, self._device)
+            image = upload(pixels, self.device)
             if not prediction.premultiplied:
                 image[..., :3] *= image[..., 3:]
             yield image

@@ -98,7 +98,7 @@ class ObjectInputs:
         return self._start(self._decoders.staged_mesh, source, transform)
 
     def decoded(self, source: Source, read: Callable[[str], T]) -> Future[T]:
-        return self._start(checked, source, read)
+        return self._start(self._decoders.read, checked, source, read)
 
     def images(self, sources: Sequence[Source]) -> list[NDArray[np.float32]]:
         """Predicted images are large, so they are decoded a sheet at a time."""

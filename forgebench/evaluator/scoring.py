@@ -10,18 +10,19 @@ from torch.profiler import record_function as stage
 
 from forgebench.errors import ForgeError, InputError, WorkerStopped
 from forgebench.evaluator.appearance import Networks, Reference
+from forgebench.evaluator.clip_queue import ClipQueue
+from forgebench.evaluator.crew import Crew
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.drawing import Drawn, ObjectScene
 from forgebench.evaluator.engines import engine_for
-from forgebench.evaluator.geometry import Surface, surface_metrics
 from forgebench.evaluator.loading import Decoders, ObjectInputs
+from forgebench.evaluator.object_scoring import score_object
 from forgebench.evaluator.pictures import Pictures, object_pictures
 from forgebench.evaluator.placement import place
 from forgebench.evaluator.provenance import provenance
 from forgebench.evaluator.reading import FileChanged
 from forgebench.evaluator.sheets import pack, sheet_height
 from forgebench.evaluator.tally import Tally, read_back
-from forgebench.evaluator.volume import volume_iou
 from forgebench.formats.meshes import read_mesh
 from forgebench.formats.photos import read_photo
 from forgebench.formats.splats import is_splat_ply
@@ -39,7 +40,7 @@ class Batch:
 
 
 class Evaluator:
-    """Holds the networks and the decoding threads of one device. Call it from one thread."""
+    """Holds the networks and the threads of one device. Call it from one thread."""
 
     def __init__(self, device: str) -> None:
         self.device = torch.device(device)
@@ -47,6 +48,7 @@ class Evaluator:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self.networks = Networks(self.device)
         self._decoders = Decoders(self.device)
+        self._crew = Crew(self.device)
 
     def require(self, protocol: Protocol) -> Provenance:
         """Load all that `protocol` needs, or raise."""
@@ -117,44 +119,19 @@ class Evaluator:
     def _run(self, batch: Batch) -> list[Outcome]:
         outcomes: dict[Job, Outcome] = {}
         tallies: list[Tally] = []
+        clip_queue = ClipQueue()
         with self.computing():
             for inputs in batch.objects:
                 outcomes |= {job: self._place(job, inputs) for job in inputs.jobs if isinstance(job, PlaceJob)}
                 scene = ObjectScene(inputs, self.device)
-                scored = [tally for lot in scene.rounds() for tally in self._score(scene, lot)]
-                tallies += [tally for tally in scored if tally.job not in scene.errors]
+                for lot in scene.rounds():
+                    scored = score_object(scene, lot, self.networks, self._crew, clip_queue)
+                    tallies += [tally for tally in scored if tally.job not in scene.errors]
                 outcomes.update((job, _failure(error)) for job, error in scene.errors.items())
-            self.networks.flush()
+            clip_queue.flush(self._crew)
             with stage("forge: read back"):
                 outcomes.update(read_back(tallies).items())
         return [outcomes[job] for job in batch.jobs]
-
-    def _score(self, scene: ObjectScene, jobs: list[ScoreJob]) -> list[Tally]:
-        tallies = {job: Tally(job) for job in jobs}
-        backdrop = reference = None
-        for drawn in scene.draw(jobs):
-            if reference is None or drawn.backdrop is not backdrop:
-                backdrop, reference = drawn.backdrop, None  # free the last sheet's features first
-                reference = Reference(
-                    self.networks, backdrop.protocol, backdrop.sheet, backdrop.photo, backdrop.gt_render
-                )
-            tallies[drawn.job].views.append((drawn.tiles, reference.compare(drawn.render)))
-        gt_surfaces: dict[str, Surface] = {}
-        for job, tally in tallies.items():
-            tally.flags |= scene.flags(job)
-            if not job.geometry:
-                continue
-            pred, gt, protocol = scene.mesh(job.prediction), scene.gt(job.gt), job.protocol
-            if protocol.samples_surfaces:
-                with stage("forge: surface"):
-                    engine = engine_for(protocol, self.device)
-                    if protocol.engine not in gt_surfaces:
-                        gt_surfaces[protocol.engine] = Surface.of(gt, engine)
-                    tally.geometry |= surface_metrics(Surface.of(pred, engine), gt_surfaces[protocol.engine], engine)
-            if "vol_iou" in protocol.metrics:
-                with stage("forge: volume"):
-                    tally.geometry["vol_iou"] = volume_iou(pred, gt)
-        return list(tallies.values())
 
     def _place(self, job: PlaceJob, inputs: ObjectInputs) -> Outcome:
         if is_splat_ply(job.mesh.path):
@@ -187,7 +164,6 @@ class Evaluator:
         except OSError as error:
             raise WorkerStopped(f"{error}; mend that and claim again") from error
         except Exception as error:
-            self.networks.discard()
             return f"{type(error).__name__}: {error}"
 
     def _check_machine(self, protocol: Protocol) -> None:
@@ -197,8 +173,8 @@ class Evaluator:
                 torch.empty(_ROOM_BYTES, dtype=torch.uint8, device=self.device)
                 (sheet,) = pack([(64, 64)], 0)
                 blank = torch.ones(4, sheet.height, sheet.width, dtype=torch.float32, device=self.device)
-                Reference(self.networks, protocol, sheet, None, blank).compare(blank)
-                self.networks.flush()
+                Reference(self.networks, clip_queue := ClipQueue(), protocol, sheet, None, blank).compare(blank)
+                clip_queue.flush(self._crew)
                 blank.sum().item()
         except Exception as error:
             raise WorkerStopped(f"{self.device} is full or has stopped working ({error}); claim again") from error

@@ -1,0 +1,43 @@
+"""Independent tasks, side by side on a CPU's cores.
+
+torch shares out each operation instead. One view's operations are too small to gain from that, and its threads spin
+while they wait for each other, which costs several times the work itself on a busy machine.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from forgebench.evaluator.device import is_gpu
+
+T = TypeVar("T")
+# More would wait for the GIL, and each holds a view's tensors. Further cores go to each one's operations.
+_MOST_THREADS = 4
+
+
+class Crew:
+    """A GPU's crew is the calling thread alone."""
+
+    def __init__(self, device: torch.device) -> None:
+        cores = torch.get_num_threads()
+        # Only under OpenMP does each thread have its own number of cores.
+        self.size = 1 if is_gpu(device) or not torch.backends.openmp.is_available() else min(cores, _MOST_THREADS)
+        self._threads = ThreadPoolExecutor(self.size, "forge-crew", _take_cores, (cores // self.size,))
+
+    def run(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        """The results, in order. A task alone has every core."""
+        if self.size == 1 or len(tasks) < 2:
+            return [task() for task in tasks]
+        cores = torch.get_num_threads()
+        try:
+            return list(self._threads.map(lambda task: task(), tasks))
+        finally:
+            torch.set_num_threads(cores)  # `_take_cores` also sets what the program's future threads start with
+
+
+def _take_cores(count: int) -> None:
+    torch.get_num_threads()  # a thread's first call resets it to the program's number
+    torch.set_num_threads(count)
+    torch.set_grad_enabled(False)

@@ -1,0 +1,86 @@
+"""The metrics of jobs that share an object, as tasks for a crew."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from torch.profiler import record_function as stage
+
+from forgebench.evaluator.appearance import Networks, Reference
+from forgebench.evaluator.clip_queue import ClipQueue
+from forgebench.evaluator.crew import Crew
+from forgebench.evaluator.drawing import ObjectScene
+from forgebench.evaluator.engines import engine_for
+from forgebench.evaluator.geometry import Surface, surface_metrics
+from forgebench.evaluator.loading import SheetOfViews
+from forgebench.evaluator.tally import Tally
+from forgebench.evaluator.volume import volume_iou
+from forgebench.jobs import ScoreJob
+
+# Past these, torch shares out each operation well enough, and several tasks at once would multiply a large memory.
+_SMALL_SHEET_PIXELS, _SMALL_MESH_FACES = 1 << 20, 2_000_000
+_TASKS_AT_ONCE = 32  # their crops wait in memory for CLIP
+
+
+def score_object(
+    scene: ObjectScene, jobs: Sequence[ScoreJob], networks: Networks, crew: Crew, clip_queue: ClipQueue
+) -> list[Tally]:
+    """`jobs` is one of the scene's rounds. The tallies' CLIP values wait for `clip_queue.flush`."""
+    tallies = {job: Tally(job, flags=scene.flags(job)) for job in jobs}
+    for job in jobs:
+        if job.views:
+            networks.digests(job.protocol)  # loaded here, so that no two tasks do it
+    with_geometry = [tally for tally in tallies.values() if tally.job.geometry]
+    light = crew.size > 1 and all(_is_light(scene, job) for job in jobs)
+    together: list[Callable[[], ClipQueue | None]] = []
+    alone: list[Callable[[], ClipQueue | None]] = []
+    for measure in (_surfaces, _volumes) if with_geometry else ():
+        (together if light else alone).append(partial(measure, scene, with_geometry))
+    for page in scene.pages():
+        small = light and page.sheet.height * page.sheet.width <= _SMALL_SHEET_PIXELS
+        (together if small else alone).append(partial(_appearance, scene, page, tallies, networks))
+    lots = [together[start : start + _TASKS_AT_ONCE] for start in range(0, len(together), _TASKS_AT_ONCE)]
+    for lot in [[task] for task in alone] + lots:
+        for waiting in filter(None, crew.run(lot)):
+            clip_queue.take(waiting, crew)
+    return list(tallies.values())
+
+
+def _is_light(scene: ObjectScene, job: ScoreJob) -> bool:
+    if job.prediction.kind != "mesh":
+        return False
+    meshes = [scene.mesh(job.prediction), *([scene.gt(job.gt)] if job.gt else [])]
+    return all(len(mesh.faces) <= _SMALL_MESH_FACES for mesh in meshes)
+
+
+def _appearance(
+    scene: ObjectScene, page: SheetOfViews, tallies: dict[ScoreJob, Tally], networks: Networks
+) -> ClipQueue:
+    """Each sheet has its own queue, so that CLIP's batches do not depend on which task ends first."""
+    waiting = ClipQueue()
+    backdrop = reference = None
+    for drawn in scene.draw_page(page, list(tallies)):
+        if reference is None or drawn.backdrop is not backdrop:
+            backdrop, reference = drawn.backdrop, None  # free the last protocol's features first
+            reference = Reference(networks, waiting, backdrop.protocol, page.sheet, backdrop.photo, backdrop.gt_render)
+        tallies[drawn.job].views.append((drawn.tiles, reference.compare(drawn.render)))
+    return waiting
+
+
+def _surfaces(scene: ObjectScene, tallies: Sequence[Tally]) -> None:
+    gt_surfaces: dict[str, Surface] = {}
+    for tally in tallies:
+        job, protocol = tally.job, tally.job.protocol
+        if protocol.samples_surfaces:
+            with stage("forge: surface"):
+                engine = engine_for(protocol, scene.device)
+                if protocol.engine not in gt_surfaces:
+                    gt_surfaces[protocol.engine] = Surface.of(scene.gt(job.gt), engine)
+                pred = Surface.of(scene.mesh(job.prediction), engine)
+                tally.geometry.update(surface_metrics(pred, gt_surfaces[protocol.engine], engine))
+
+
+def _volumes(scene: ObjectScene, tallies: Sequence[Tally]) -> None:
+    for tally in tallies:
+        if "vol_iou" in tally.job.protocol.metrics:
+            with stage("forge: volume"):
+                tally.geometry["vol_iou"] = volume_iou(scene.mesh(tally.job.prediction), scene.gt(tally.job.gt))
