@@ -1,6 +1,8 @@
 """Cameras in the FORGE3D layout's .npz files."""
 
+import math
 import zlib
+from io import BytesIO
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -14,6 +16,7 @@ from forgebench.jobs import Camera, Matrix
 _KEYS = ("fx", "fy", "cx", "cy", "c2w_cv", "bbox", "res")
 # Admits a rotation written with four decimals.
 _RIGID_TOLERANCE = 1e-3
+_MOST_VALUES, _MOST_BYTES = 1024, 2**16  # in one array
 
 
 def read_camera(path: PathLike, frame: tuple[int, int] | None = None) -> Camera:
@@ -60,19 +63,20 @@ def _read_arrays(path: PathLike, required: tuple[str, ...]) -> dict[str, np.ndar
     arrays = {}
     try:
         with open_file(path) as stream, ZipFile(stream) as archive:
-            present = [key for key in _KEYS if f"{key}.npy" in archive.namelist()]
+            members = archive.namelist()
+            present = [key for key in _KEYS if f"{key}.npy" in members]
             if absent := [key for key in required if key not in present]:
                 raise InputError(f"has no {', '.join(absent)}; a camera file holds {', '.join(required)}")
             for key in present:
                 with naming(key), archive.open(f"{key}.npy") as member:
-                    arrays[key] = read_npy(member, max_values=1024).astype(np.float64)
+                    arrays[key] = read_npy(BytesIO(member.read(_MOST_BYTES)), _MOST_VALUES).astype(np.float64)
     except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"is truncated, or is not an .npz file ({error})") from None
     return arrays
 
 
 def _scalar(values: np.ndarray, key: str) -> float:
-    if values.size != 1 or not np.isfinite(values).all():
+    if values.size != 1 or not math.isfinite(values.item()):
         raise InputError(f"{key} must be one finite number, not {values.tolist()}")
     return float(values.item())
 
@@ -85,9 +89,10 @@ def _res(values: np.ndarray) -> int:
 
 
 def _bbox(values: np.ndarray) -> tuple[int, int, int, int]:
-    if values.size != 4 or not np.isfinite(values).all() or (values % 1).any():
+    corners = values.ravel().tolist()
+    if len(corners) != 4 or not all(corner.is_integer() for corner in corners):
         raise InputError(f"bbox must be four whole numbers (y0, y1, x0, x1), not {values.tolist()}")
-    y0, y1, x0, x1 = map(int, values.ravel())
+    y0, y1, x0, x1 = map(int, corners)
     if y1 <= y0 or x1 <= x0:
         raise InputError(f"bbox {(y0, y1, x0, x1)} is empty; its order is (y0, y1, x0, x1)")
     limits.within_limit((y1 - y0) * (x1 - x0), limits.WINDOW_PIXELS, "pixels in bbox")

@@ -30,11 +30,11 @@ def naming(subject: PathLike) -> Iterator[None]:
 
 def open_file(path: PathLike) -> BinaryIO:
     """Open a regular file of allowed size. Use it inside `naming`."""
-    status = Path(path).stat()
+    status = os.stat(path)  # noqa: PTH116 (building a Path costs more than either call)
     if not stat.S_ISREG(status.st_mode):
         raise InputError("is not a regular file")
     limits.within_limit(status.st_size, limits.FILE_BYTES, "bytes")
-    return Path(path).open("rb")
+    return open(path, "rb")  # noqa: PTH123
 
 
 def read_bytes(path: PathLike) -> bytes:

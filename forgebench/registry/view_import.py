@@ -109,7 +109,7 @@ def _decode(
     from forgebench.formats.cameras import read_camera
     from forgebench.formats.photos import read_photo
 
-    photo_path, camera_path = map(Path, view.paths)
+    photo_path, camera_path = view.paths
     old, problems = stored.get(view[:2]), []
     try:
         if old and old.mask_px is not None and old.photo_sha256 == view.photo_sha256:
@@ -120,9 +120,9 @@ def _decode(
     except InputError as error:
         problems.append(str(error))
     try:
-        if camera_path.suffix != ".json":
+        if not camera_path.endswith(".json"):
             view = view._replace(camera=camera_to_json(read_camera(camera_path)))
-        elif isinstance(cameras := scene_cameras(camera_path.parent), str):
+        elif isinstance(cameras := scene_cameras(Path(camera_path).parent), str):
             problems.append(cameras)
         elif view.tag in cameras:
             view = view._replace(camera=camera_to_json(cameras[view.tag]))
