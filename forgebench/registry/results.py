@@ -57,6 +57,15 @@ def means(per_object: Mapping[str, Groups], names: Iterable[str]) -> Groups:
 
 def view_results(registry: Registry, state: CellState, names: Iterable[str] | None = None) -> dict[str, Groups]:
     """Every selected view's numbers, in the shape of results.json."""
+    metrics, results = state.protocol.view_metrics, view_tuples(registry, state, names)
+    for groups in results.values():
+        for group in ("iv", "nv"):
+            groups[group] = {tag: _present(metrics, values) for tag, values in groups[group].items()}
+    return results
+
+
+def view_tuples(registry: Registry, state: CellState, names: Iterable[str] | None = None) -> dict[str, Groups]:
+    """As `view_results`, but quicker: a view has a tuple in the order of `view_metrics`, with None for a gap."""
     scored = scored_objects(state, names)
     results = {key: _no_values() for key in scored}
     metrics = state.protocol.view_metrics
@@ -68,7 +77,7 @@ def view_results(registry: Registry, state: CellState, names: Iterable[str] | No
         _add_geometry(db, state, scored, results)
     for key, each in scored.items() if metrics else ():
         for group, views in (("iv", each.row.input_views(state.cell.setting)), ("nv", each.row.novel)):
-            results[key][group] = {view.tag: _present(metrics, values[key][view.id]) for view in views}
+            results[key][group] = {view.tag: values[key][view.id] for view in views}
     return {scored[key].row.name: groups for key, groups in results.items()}
 
 
@@ -94,8 +103,7 @@ def _no_values() -> Groups:
 
 
 def _present(names: Sequence[str], values: Sequence[Any]) -> Values:
-    found = dict(zip(names, values, strict=True))
-    return {name: value for name, value in found.items() if value is not None} if None in values else found
+    return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
 
 def _mean_of(rows: Sequence[Values]) -> Values:

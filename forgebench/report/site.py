@@ -1,10 +1,11 @@
 """`forge report`: a static site that opens from disk and fetches nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from types import NoneType
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
@@ -74,22 +75,26 @@ def _template_text(name: str) -> str:
     return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
 
 
-def _figures(values: Mapping[str, float]) -> str:
+def _figures(metrics: tuple[str, ...], values: Collection[float | None]) -> str:
     """HTML with no user's text in it. Not a macro, which is much slower over a large report's million numbers."""
-    return _figures_format(tuple(values)).format(*values.values())
+    return _figures_format(metrics, *map(type, values)).format(*values)
 
 
 @cache
-def _figures_format(metrics: tuple[str, ...]) -> str:
-    spans = (f"<span>{METRIC_TITLES[metric]} <b>{{:{number_format(metric)}}}</b></span>" for metric in metrics)
+def _figures_format(metrics: tuple[str, ...], *types: type) -> str:
+    spans = (
+        f"<span>{METRIC_TITLES[metric]} <b>{{{index}:{number_format(metric)}}}</b></span>"
+        for index, metric in enumerate(metrics)
+        if types[index] is not NoneType
+    )
     return f'<p class="figures">{" ".join(spans)}</p>'
 
 
 def _view_rows(section: Section, views: ObjectViews) -> list[tuple[str, str, list[str]]]:
     """Each view's part and tag, and its `_figures` under each method."""
-    by_method = [views.get(method) for method in section.labels]
+    by_method, metrics = [views.get(method) for method in section.labels], section.protocol.view_metrics
     return [
-        (part, tag, [_figures(results[part][tag]) if results else "" for results in by_method])
+        (part, tag, [_figures(metrics, results[part][tag]) if results else "" for results in by_method])
         for part, tag in view_tags(views)
     ]
 
@@ -110,7 +115,7 @@ def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[s
         methods=methods,
         colours={method: index for index, method in enumerate(methods)},
         made=datetime.now().astimezone().isoformat(" ", "minutes"),
-        figures=_figures,
+        figures=lambda values: _figures(tuple(values), values.values()),
         view_rows=_view_rows,
         gallery_size=GALLERY_SIZE,
         thresholds=[(threshold, threshold_position(threshold)) for threshold in F_CURVE_THRESHOLDS],

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from forgebench.registry.cells import CellState
 from forgebench.registry.database import Registry
-from forgebench.registry.results import Groups, f_curves, view_results
+from forgebench.registry.results import Groups, f_curves, view_tuples
 from forgebench.report.charts import Distribution, distribution
 from forgebench.report.columns import VIEW_PARTS, Column, choose_columns, column_values, mean, scored_columns
 from forgebench.report.table import shown_means, tabulate
@@ -18,7 +18,7 @@ from forgebench.report.table import shown_means, tabulate
 ERROR_RANGE, DISTANCE_RANGE = 0.5, 0.05
 GALLERY_SIZE = 12
 
-ObjectViews: TypeAlias = dict[str, Groups]  # one object's entry in results.json, by each method that has scored it
+ObjectViews: TypeAlias = dict[str, Groups]  # one object's `view_tuples`, by each method that has scored it
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Section:
         """Read afresh, since all of a large study's would take gigabytes."""
         found: dict[str, ObjectViews] = {name: {} for name in names}
         for state in self.shown:
-            for name, results in view_results(self._registry, state, names).items():
+            for name, results in view_tuples(self._registry, state, names).items():
                 found[name][state.cell.method] = results
         return found
 
@@ -141,7 +141,7 @@ class Section:
         views, column = self.views([name])[name], Column("nv", self.protocol.view_metrics[0])
 
         def badness(view: tuple[str, str]) -> float:
-            total = sum(results[view[0]][view[1]].get(column.metric, 0) for results in views.values())
+            total = sum(results[view[0]][view[1]][0] or 0 for results in views.values())
             return total if column.lower_is_better else -total
 
         tags = view_tags(views)
