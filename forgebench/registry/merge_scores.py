@@ -2,12 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from forgebench.protocol import GEOMETRY_METRICS, VIEW_METRICS
 from forgebench.registry.database import IN_LIST, as_list, insert, put, update
-from forgebench.registry.merge_link import Link, Row, rows_of
+from forgebench.registry.merge_link import Link, Row, insert_tuples, rows_of
 
 # A row of a value table without its score's id: the attempt, the view if it has one, and the values.
 # There are millions, so they stay tuples.
@@ -126,11 +125,11 @@ class CellMerge:
                 old = own.get(new.get("view_id"))
                 later = old is None or self._finished[new["attempt_id"]] > self._finished[old["attempt_id"]]
                 if later:
-                    winners.append(row)
+                    winners.append(new | {"score_id": score_id})
                 if old and (differing := [name for name in columns if name in _METRICS and old[name] != new[name]]):
                     gaps += [(_gap(old[name], new[name]), name, later) for name in differing]
                     losers[table].append(tuple(old[name] for name in columns) if later else row)
-            self._write(table, score_id, winners)
+            put(self.db, table, winners)
         if gaps:
             self._add_score({column: score[column] for column in _SCORE_KEY} | {"retired": True}, losers)
             gap, metric, later = max(gaps)
@@ -139,13 +138,8 @@ class CellMerge:
     def _add_score(self, score: Row, values: dict[str, list[_Values]]) -> int:
         score_id = insert(self.db, "score", **score)
         for table, rows in values.items():
-            self._write(table, score_id, rows)
+            insert_tuples(self.db, table, ("score_id", *_VALUE_COLUMNS[table]), [(score_id, *row) for row in rows])
         return score_id
-
-    def _write(self, table: str, score_id: int, rows: Sequence[_Values]) -> None:
-        columns = _VALUE_COLUMNS[table]
-        query = f"REPLACE INTO {table} (score_id, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
-        self.db.executemany(query, [(score_id, *row) for row in rows])
 
     def _kept(self, theirs: bool) -> str:
         return f"kept the later row, from {self.link.name if theirs else 'this registry'}"
