@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,9 @@ from forgebench.registry.database import Registry, put
 
 @dataclass(frozen=True)
 class Imported:
-    dataset: str
-    setting: str
     method: str
     evaluator: str
     rows: dict[str, Any]  # by object name
-    sources: Any
-    conflicts: Any
-    created: float
 
 
 def store_imported(
@@ -28,8 +23,8 @@ def store_imported(
     method: str,
     evaluator: str,
     rows: Mapping[str, Any],
-    sources: Any,
-    conflicts: Any = (),
+    sources: Sequence[str],
+    conflicts: Sequence[str] = (),
 ) -> None:
     """Replaces any earlier import under the same four names."""
     names = {"dataset": dataset, "setting": setting, "method": method, "evaluator": evaluator}
@@ -47,9 +42,9 @@ def load_imported(
 ) -> list[Imported]:
     with registry.reading() as db:
         rows = db.execute(
-            """SELECT dataset, setting, method, evaluator, results, sources, conflicts, created FROM imported
+            """SELECT method, evaluator, results FROM imported
                WHERE dataset = coalesce(?, dataset) AND setting = coalesce(?, setting)
                  AND method = coalesce(?, method) AND evaluator = coalesce(?, evaluator) ORDER BY created""",
             (dataset, setting, method, evaluator),
         )
-        return [Imported(*row[:4], *map(json.loads, row[4:7]), row[7]) for row in rows]  # type: ignore[call-arg]
+        return [Imported(name, source, json.loads(results)) for name, source, results in rows]
