@@ -1,6 +1,7 @@
 """The evaluator on plain jobs: what is shared, what fails alone, and what must never move."""
 
 import json
+import shutil
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
@@ -65,6 +66,20 @@ def test_a_score_does_not_depend_on_its_batch_or_sheet(evaluator, job, monkeypat
     assert list(alone[0].views) == ["front"]
     assert alone[1].views != alone[3].views
     assert not caplog.records, "the batch fell back to single jobs"
+
+
+def test_a_gt_s_texture_is_drawn_whatever_else_shares_its_batch(evaluator, job, tmp_path):
+    ball = trimesh.creation.icosphere(2, 0.45)
+    white = trimesh.visual.material.PBRMaterial(baseColorTexture=Image.new("RGB", (4, 4), "white"))
+    ball.visual = trimesh.visual.TextureVisuals(ball.vertices[:, :2], material=white)
+    ball.export(tmp_path / "white.glb")
+    shape_only = replace(job, gt=Source(str(tmp_path / "white.glb")))
+    shutil.copy(tmp_path / "white.glb", tmp_path / "copy.glb")
+    drawn = replace(shape_only, prediction=Prediction(Source(str(tmp_path / "copy.glb"))), views=(View("orbit00"),))
+    ceiling = replace(shape_only, prediction=Prediction(shape_only.gt))
+    assert evaluator.evaluate([shape_only, drawn])[1].views["orbit00"]["psnr"] == np.inf
+    copy = replace(ceiling, prediction=drawn.prediction)
+    assert evaluator.evaluate([shape_only, ceiling])[1].views == evaluator.evaluate([copy])[0].views
 
 
 def test_a_training_loop_s_autocast_changes_nothing(evaluator, job):

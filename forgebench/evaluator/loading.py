@@ -21,7 +21,7 @@ from forgebench.evaluator.device_mesh import DeviceMesh, stage_mesh
 from forgebench.evaluator.pixel_metrics import WINDOW
 from forgebench.evaluator.reading import PhotoFacts, checked, read_photos
 from forgebench.evaluator.sheets import Sheet, pack
-from forgebench.formats.meshes import read_mesh
+from forgebench.formats.meshes import read_mesh, read_shape
 from forgebench.formats.photos import Photo, read_photo, read_rendered
 from forgebench.formats.splats import read_splats
 from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
@@ -60,8 +60,8 @@ class Decoders:
             return function(*arguments)
         return vars(self._readers).setdefault("process", Helper()).call(function, *arguments)
 
-    def staged_mesh(self, source: Source, transform: Matrix | None) -> tuple[DeviceMesh, dict[str, str]]:
-        mesh = self.read(checked, source, read_mesh)
+    def staged_mesh(self, source: Source, transform: Matrix | None, drawn: bool) -> tuple[DeviceMesh, dict[str, str]]:
+        mesh = self.read(checked, source, read_mesh if drawn else read_shape)
         return stage_mesh(mesh, self.device, transform), mesh.flags
 
 
@@ -72,6 +72,7 @@ class ObjectInputs:
         self.jobs, self._decoders = jobs, decoders
         self._started: dict[Hashable, Future] = {}
         scoring = [job for job in jobs if isinstance(job, ScoreJob)]
+        self._drawn = {job.prediction.source for job in scoring} | {job.gt for job in scoring if uses_gt_render(job)}
         views = list(dict.fromkeys(view for job in scoring if job.protocol.view_metrics for view in job.views))
         self._photo_views = {view: view.photo for view in views if view.photo}
         sources = list(self._photo_views.values())
@@ -95,7 +96,7 @@ class ObjectInputs:
         return self._sheets.result()[0]
 
     def staged(self, source: Source, transform: Matrix | None = None) -> Future[tuple[DeviceMesh, dict[str, str]]]:
-        return self._start(self._decoders.staged_mesh, source, transform)
+        return self._start(self._decoders.staged_mesh, source, transform, source in self._drawn)
 
     def decoded(self, source: Source, read: Callable[[str], T]) -> Future[T]:
         return self._start(self._decoders.read, checked, source, read)

@@ -23,11 +23,11 @@ _KNOWN_EXTENSIONS = (
 )  # fmt: skip
 
 
-def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
+def read_parts(data: bytes, side_files: SideFiles, images: TextureImages) -> list[Part]:
     try:
         # NaN and overflow are caught in the finished vertices.
         with np.errstate(all="ignore"):
-            parts = _read_scene(Document(data, side_files))
+            parts = _read_scene(Document(data, side_files), images)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"malformed glTF ({type(error).__name__}: {error}); export it again") from None
     if not any(part.has_colour for part in parts):
@@ -36,7 +36,7 @@ def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
     return [part if part.has_colour else replace(part, factor=(1.0, 1.0, 1.0)) for part in parts]
 
 
-def _read_scene(document: Document) -> list[Part]:
+def _read_scene(document: Document, images: TextureImages) -> list[Part]:
     version = str(document.json.get("asset", {}).get("version", "2.0"))
     if version.partition(".")[0] != "2":
         raise InputError(f"not a mesh in glTF 2.0 but in glTF {version}; export it as glTF 2.0")
@@ -50,7 +50,6 @@ def _read_scene(document: Document) -> list[Part]:
         drawn += [(node, world, item) for item in primitives if _face_count(document, item)]
     face_count = sum(_face_count(document, item) * _copy_count(document, node) for node, _, item in drawn)
     limits.within_limit(face_count, limits.FACES, "faces")
-    images = TextureImages()
     parts = [_read_primitive(document, node, world, item, images) for node, world, item in drawn]
     if parts and all(is_lit_by_emission_alone(document, item.get("material")) for _, _, item in drawn):
         raise InputError("its colour is only in an emissive texture, which is not drawn; export it as the base colour")

@@ -13,13 +13,18 @@ from forgebench.formats.side_files import SideFiles
 if TYPE_CHECKING:
     from forgebench.formats.mesh import Mesh
 
-# Each module has `read_parts(data, side_files)`. They load on demand, so that listing files needs no NumPy.
+# Each module has `read_parts`. They load on demand, so that listing files needs no NumPy.
 _READERS = {".glb": "gltf", ".gltf": "gltf", ".obj": "obj", ".ply": "ply_mesh", ".stl": "stl"}
 MESH_SUFFIXES = tuple(_READERS)
 
 
-def read_mesh(path: PathLike) -> "Mesh":
-    from forgebench.formats.parts import assemble
+def read_shape(path: PathLike) -> "Mesh":
+    """A mesh that will not be drawn. Its textures, which take most of the time, are hashed and left blank."""
+    return read_mesh(path, blank_textures=True)
+
+
+def read_mesh(path: PathLike, blank_textures: bool = False) -> "Mesh":
+    from forgebench.formats.parts import TextureImages, assemble
 
     path = Path(path)
     data = read_bytes(path)
@@ -33,7 +38,8 @@ def read_mesh(path: PathLike) -> "Mesh":
         side_files = SideFiles(path)
         contents = [data, *map(side_files.read, side_files.listed(BytesIO(data)))]
         reader = import_module(f"forgebench.formats.{_READERS[path.suffix.lower()]}")
-        return assemble(reader.read_parts(data, side_files), bundle_sha256([sha256_bytes(item) for item in contents]))
+        parts = reader.read_parts(data, side_files, TextureImages(blank_textures))
+        return assemble(parts, bundle_sha256([sha256_bytes(item) for item in contents]))
 
 
 def mesh_files(path: PathLike) -> list[Path]:

@@ -30,7 +30,7 @@ class _Colour:
     uv_offset: tuple[float, float] = (0, 0)
 
 
-def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
+def read_parts(data: bytes, side_files: SideFiles, images: TextureImages) -> list[Part]:
     if b"\\" in data:
         data = _CONTINUED.sub(lambda match: re.sub(rb"[\\\r\n]", b" ", match[0]), data)
     lines = Lines(data)
@@ -51,7 +51,7 @@ def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
     _require_whole(data, corner_vertices, len(vertices))
     triangles, polygons = triangulate(vertices, corner_vertices, lengths)
 
-    materials = _Materials(data, side_files)
+    materials = _Materials(data, side_files, images)
     names, labels = _material_labels(lines, f)
     parts = []
     for label, rows in groups(labels[polygons]):
@@ -109,8 +109,8 @@ def _material_labels(lines: Lines, f: Statements) -> tuple[list[str | None], np.
 
 
 class _Materials:
-    def __init__(self, data: bytes, side_files: SideFiles) -> None:
-        self._side_files, self._images = side_files, TextureImages()
+    def __init__(self, data: bytes, side_files: SideFiles, images: TextureImages) -> None:
+        self._side_files, self._images = side_files, images
         self._defined: dict[str, tuple[Material, Path]] = {}
         for line in library_names(data):
             libraries = side_files.find_libraries(line)

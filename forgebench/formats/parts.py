@@ -17,9 +17,10 @@ _GREY_TOLERANCE = 1e-6
 
 
 class TextureImages:
-    """Decodes each of a mesh's images once, within one limit for them all."""
+    """Decodes each of a mesh's images once, within one limit for them all. With `blank`, each is one black texel."""
 
-    def __init__(self) -> None:
+    def __init__(self, blank: bool) -> None:
+        self._blank = blank
         self._decoded: dict[Hashable, NDArray[np.uint8]] = {}
         self._pixel_count = 0
 
@@ -30,7 +31,7 @@ class TextureImages:
                 image = open_image(BytesIO(data))
                 self._pixel_count += image.width * image.height
                 limits.within_limit(self._pixel_count, limits.TEXTURE_PIXELS, "texture pixels in all")
-                self._decoded[key] = rgba_pixels(image)
+                self._decoded[key] = np.zeros((1, 1, 4), np.uint8) if self._blank else rgba_pixels(image)
         return self._decoded[key]
 
 

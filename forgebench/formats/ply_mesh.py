@@ -14,7 +14,7 @@ _OTHER_COLOUR_NAMES = ("red", "rgb", "rgba", "color", "colour")
 _UV_NAMES = ("s t", "u v", "texture_u texture_v", "texture_s texture_t")
 
 
-def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
+def read_parts(data: bytes, side_files: SideFiles, images: TextureImages) -> list[Part]:
     header, elements = read_ply(data)
     vertex, face = elements.get("vertex", {}), elements.get("face", {})
     polygons = face.get("vertex_indices", face.get("vertex_index"))
@@ -33,7 +33,7 @@ def read_parts(data: bytes, side_files: SideFiles) -> list[Part]:
     vertex_colours, face_colours = _choose_colours(elements)
     vertex_uv, corner_uv = _stacked(vertex, *_UV_NAMES), _corner_uv(face, polygons)
 
-    parts, images = [], TextureImages()
+    parts = []
     for number, rows in groups(_texture_numbers(face, len(header.texture_files), len(polygons.lengths))[owners]):
         texture = None if number < 0 else _texture(header.texture_files[number], side_files, images)
         faces, source = all_faces[rows], np.s_[:]
