@@ -21,6 +21,7 @@ from forgebench.evaluator.device_mesh import DeviceMesh, stage_mesh
 from forgebench.evaluator.pixel_metrics import WINDOW
 from forgebench.evaluator.reading import PhotoFacts, checked, read_photos
 from forgebench.evaluator.sheets import Sheet, pack
+from forgebench.formats.mesh import Mesh
 from forgebench.formats.meshes import read_mesh, read_shape
 from forgebench.formats.photos import Photo, read_photo, read_rendered
 from forgebench.formats.splats import read_splats
@@ -98,6 +99,11 @@ class ObjectInputs:
     def staged(self, source: Source, transform: Matrix | None = None) -> Future[tuple[DeviceMesh, dict[str, str]]]:
         return self._start(self._decoders.staged_mesh, source, transform, source in self._drawn)
 
+    def for_placing(self, job: PlaceJob) -> tuple[Future[Mesh], Future[Mesh] | None, dict[str, Future[Photo]]]:
+        """The mesh, the GT's shape, and the input photos by tag."""
+        photos = {view.tag: self.decoded(view.photo, read_photo) for view in job.views if view.photo}
+        return self.decoded(job.mesh, read_mesh), self.decoded(job.gt, read_shape) if job.gt else None, photos
+
     def decoded(self, source: Source, read: Callable[[str], T]) -> Future[T]:
         return self._start(self._decoders.read, checked, source, read)
 
@@ -113,8 +119,8 @@ class ObjectInputs:
 
     def _futures(self, job: Job) -> list[Future]:
         if isinstance(job, PlaceJob):
-            meshes: list[Future] = [self.decoded(source, read_mesh) for source in (job.mesh, job.gt) if source]
-            return meshes + [self.decoded(view.photo, read_photo) for view in job.views if view.photo]
+            mesh, gt, photos = self.for_placing(job)
+            return [mesh, *([gt] if gt else []), *photos.values()]
         futures: list[Future] = [self.staged(job.gt)] if job.gt else []
         if job.prediction.kind == "mesh":
             futures.append(self.staged(job.prediction.source, job.prediction.transform))

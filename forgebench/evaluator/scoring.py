@@ -23,8 +23,6 @@ from forgebench.evaluator.provenance import provenance
 from forgebench.evaluator.reading import FileChanged
 from forgebench.evaluator.sheets import pack, sheet_height
 from forgebench.evaluator.tally import Tally, read_back
-from forgebench.formats.meshes import read_mesh
-from forgebench.formats.photos import read_photo
 from forgebench.formats.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Outcome, PlaceJob, Provenance, ScoreJob
 from forgebench.protocol import Protocol
@@ -139,11 +137,10 @@ class Evaluator:
                 f"{job.mesh.path}: holds splats, which cannot be placed; put them in the GT frame, "
                 "and add them again with --placed-by NAME or --place none"
             )
+        mesh, gt, photos = inputs.for_placing(job)
         try:
-            mesh = inputs.decoded(job.mesh, read_mesh).result()
-            gt = inputs.decoded(job.gt, read_mesh).result() if job.gt else None
-            photos = {view.tag: inputs.decoded(view.photo, read_photo).result() for view in job.views if view.photo}
-            return place(job, mesh, gt, photos, self.device)
+            shapes = mesh.result(), gt.result() if gt else None
+            return place(job, *shapes, {tag: photo.result() for tag, photo in photos.items()}, self.device)
         except InputError as error:
             return _failure(error)
 
