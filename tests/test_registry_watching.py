@@ -1,6 +1,8 @@
-"""With many files, a helper looks for changes while the gate reads. The answers must be the same."""
+"""Looking at many files: with a helper or in threads, the answers must be the same."""
 
 import shutil
+import threading
+import time
 from hashlib import sha256
 
 import pytest
@@ -11,6 +13,7 @@ from forgebench.registry.catalog import list_cells
 from forgebench.registry.cells import cell_states
 from forgebench.registry.database import open_registry
 from forgebench.registry.datasets import add_dataset
+from forgebench.registry.files import in_threads
 from forgebench.registry.runs import add_meshes
 from tests.registry_kit import (
     drain,
@@ -77,3 +80,13 @@ def test_an_open_registry_follows_a_file_that_was_copied_over_it(registry, tmp_p
         drain(registry)
         registry.backup(tmp_path / "arriving.db").replace(laptop)
         assert state_of(reader).final
+
+
+def test_results_keep_their_order_when_threads_take_over():
+    def slow_at_first(number):
+        time.sleep(0.15 * (number == 3))
+        return number, threading.current_thread()
+
+    numbers, threads = zip(*in_threads(slow_at_first, range(40)), strict=True)
+    assert numbers == tuple(range(40))
+    assert threads[0] is threading.current_thread() is not threads[-1]

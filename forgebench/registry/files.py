@@ -21,6 +21,8 @@ Result = TypeVar("Result")
 # File times advance in ticks: a few ms on most file systems, and up to 2 s on those that store whole seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _CHUNK = 500
+# Items count as slow once they have fallen this far behind a pace of one a millisecond.
+_QUICK_SECONDS, _SLACK_SECONDS = 0.001, 0.1
 _SELF_CONTAINED = (".glb", ".stl")
 
 
@@ -33,12 +35,15 @@ class FileRecord(NamedTuple):
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """File access, hashing and image decoding all release the GIL."""
-    if len(items) < 2:
-        return [function(item) for item in items]
+    """Threads take over once items prove slow. Large files and file servers leave the GIL free; small files do not."""
+    results: list[Result] = []
+    deadline = time.monotonic() + _SLACK_SECONDS
+    while len(results) < len(items) and (now := time.monotonic()) < deadline:
+        deadline = min(deadline, now + _SLACK_SECONDS) + _QUICK_SECONDS
+        results.append(function(items[len(results)]))
     pool = ThreadPoolExecutor(min(16, 2 * (os.cpu_count() or 1)))
     try:
-        return list(pool.map(function, items))
+        return results + list(pool.map(function, items[len(results) :]))
     finally:
         pool.shutdown(cancel_futures=True)
 
