@@ -112,6 +112,18 @@ def test_compare_finds_the_flag_that_closes_the_gap(forge, tmp_path):
     assert "mean |A − B| under" in forge("compare", "d", "4v", "good", "good@original").out
 
 
+def test_a_variant_may_undo_the_datasets_own_flag(forge, tmp_path):
+    make_study(tmp_path, ["good"])
+    forge("add", "dataset", "d", "--exp", "data/exp", "--set", "antialias=off")
+    score_study(tmp_path)
+    (tmp_path / "old.csv").write_text("obj,IV PSNR\ncup_1,20\ncup_1_b,17\nmug,14\n")
+    forge("import", "d", "4v", "good", "old.csv")
+    found = compare(forge, "good", "good@imported")
+    gaps = {" ".join(variant["settings"]): variant["mean_abs_difference"]["iv_psnr"] for variant in found["variants"]}
+    assert gaps == pytest.approx({"": 5, "antialias=on": 0})
+    assert "--set antialias=off" not in " ".join(found["notes"])
+
+
 def test_an_import_on_other_views_or_fewer_objects_says_so(forge, tmp_path):
     make_study(tmp_path, ["good"])
     (tmp_path / "old.json").write_text(json.dumps({"mug": {"nv": {"cam01": {"psnr": 9}}}}))

@@ -177,9 +177,9 @@ def _variants(
         protocols = read_protocols(db).values()
     gaps = {}
     for protocol in dict.fromkeys([default, *protocols]):
-        settings = tuple(setting for setting in protocol.settings if setting not in default.settings)
-        if default.with_settings(settings) != protocol:
+        if protocol.name != default.name:
             continue
+        settings = tuple(protocol.settings_from(default))
         state = cell_state(registry, cell.dataset.name, cell.setting, cell.method, settings)
         if set(names) <= set(state.scored):
             variant = Side(cell.method, object_means(registry, state), state)
