@@ -126,9 +126,7 @@ def backup(target: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = No
 
 
 @app.command()
-def merge(
-    other: Annotated[Path, typer.Argument(metavar="OTHER.db", exists=True, dir_okay=False)], db: Db = None
-) -> None:
+def merge(other: Annotated[Path, typer.Argument(metavar="OTHER.db")], db: Db = None) -> None:
     """Take in another registry's cells and scores, matched by content hash, and list any conflicts.
 
     Example: forge merge server2.db
@@ -137,6 +135,8 @@ def merge(
     from forgebench.registry.merge import merge_registry
     from forgebench.report.text import plain
 
+    if not other.expanduser().is_file():
+        raise InputError(f"{other}: no such file; name the other registry's .db file")
     with open_db(other) as theirs, open_db(db, "create") as ours:
         merged = merge_registry(ours, theirs)
     print(f"{counted(merged.n_scores, 'object score')} merged, {counted(len(merged.conflicts), 'conflict')}")
