@@ -29,15 +29,15 @@ def score_object(
     for job in jobs:
         if job.views:
             networks.digests(job.protocol)  # loaded here, so that no two tasks do it
-    with_geometry = [tally for tally in tallies.values() if tally.job.geometry]
     light = crew.size > 1 and all(_is_light(scene, job) for job in jobs)
     together: list[Callable[[], ClipQueue | None]] = []
     alone: list[Callable[[], ClipQueue | None]] = []
-    for measure in (_surfaces, _volumes) if with_geometry else ():
-        (together if light else alone).append(partial(measure, scene, with_geometry))
+    # The longest go first and the shortest last, so that the cores finish together.
+    (together if light else alone).append(partial(_surfaces, scene, tallies))
     for page in scene.pages():
         small = light and page.sheet.height * page.sheet.width <= _SMALL_SHEET_PIXELS
         (together if small else alone).append(partial(_appearance, scene, page, tallies, networks))
+    (together if light else alone).append(partial(_volumes, scene, tallies))
     lots = [together[start : start + _TASKS_AT_ONCE] for start in range(0, len(together), _TASKS_AT_ONCE)]
     for lot in [[task] for task in alone] + lots:
         for waiting in filter(None, crew.run(lot)):
@@ -66,21 +66,20 @@ def _appearance(
     return waiting
 
 
-def _surfaces(scene: ObjectScene, tallies: Sequence[Tally]) -> None:
+def _surfaces(scene: ObjectScene, tallies: dict[ScoreJob, Tally]) -> None:
     gt_surfaces: dict[str, Surface] = {}
-    for tally in tallies:
-        job, protocol = tally.job, tally.job.protocol
-        if protocol.samples_surfaces:
+    for job, tally in tallies.items():
+        if job.geometry and job.protocol.samples_surfaces:
             with stage("forge: surface"):
-                engine = engine_for(protocol, scene.device)
-                if protocol.engine not in gt_surfaces:
-                    gt_surfaces[protocol.engine] = Surface.of(scene.gt(job.gt), engine)
+                name, engine = job.protocol.engine, engine_for(job.protocol, scene.device)
+                if name not in gt_surfaces:
+                    gt_surfaces[name] = Surface.of(scene.gt(job.gt), engine)
                 pred = Surface.of(scene.mesh(job.prediction), engine)
-                tally.geometry.update(surface_metrics(pred, gt_surfaces[protocol.engine], engine))
+                tally.geometry.update(surface_metrics(pred, gt_surfaces[name], engine))
 
 
-def _volumes(scene: ObjectScene, tallies: Sequence[Tally]) -> None:
-    for tally in tallies:
-        if "vol_iou" in tally.job.protocol.metrics:
+def _volumes(scene: ObjectScene, tallies: dict[ScoreJob, Tally]) -> None:
+    for job, tally in tallies.items():
+        if job.geometry and "vol_iou" in job.protocol.metrics:
             with stage("forge: volume"):
-                tally.geometry["vol_iou"] = volume_iou(scene.mesh(tally.job.prediction), scene.gt(tally.job.gt))
+                tally.geometry["vol_iou"] = volume_iou(scene.mesh(job.prediction), scene.gt(job.gt))
