@@ -87,6 +87,8 @@ class Protocol:
 
     def with_settings(self, settings: Iterable[str]) -> "Protocol":
         """Apply `KEY=VALUE` settings. A convention goes first, so single flags refine it in any order."""
+        if isinstance(settings, str) and settings:
+            raise InputError(f"settings must be a list, such as [{settings!r}]")
         changes = dict(_parse_setting(setting) for setting in settings)
         base = self._under(changes.pop("convention")) if "convention" in changes else self
         return replace(base, **changes)

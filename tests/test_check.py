@@ -180,3 +180,8 @@ def test_omni300s_ceiling_is_of_every_fifth_object_without_the_excluded():
     ]
     names = [each.name for each in published_subset(objects[::-1], Protocol.named("omni300"))]
     assert (names[:3], len(names)) == (["o000", "o010", "o015"], 59)
+
+
+def test_a_variant_that_selects_no_novel_view_is_not_called_clean(forge, shared):
+    add(forge, shared / "fixtures/fb")
+    assert "no novel (NV) views" in forge("check", "fb", "--cpu", "--set", "min_vis=1", code=2).err

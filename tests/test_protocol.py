@@ -41,3 +41,8 @@ def test_a_flag_refines_a_convention_in_either_order():
 def test_a_bad_setting_is_refused_by_name(setting):
     with pytest.raises(InputError, match=setting.partition("=")[0]):
         Protocol.named("fb150", [setting])
+
+
+def test_one_setting_outside_a_list_is_named_whole():
+    with pytest.raises(InputError, match=r"\['antialias=off'\]"):
+        Protocol.named("fb150", "antialias=off")

@@ -140,6 +140,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def excluded_note(count: int) -> str:
+    """What follows a number of objects."""
+    return f" (+{count} excluded)" if count else ""
+
+
 def listing(names: Sequence[str], limit: int = 10) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

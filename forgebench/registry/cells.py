@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from itertools import product
 
 from forgebench.protocol import Protocol
-from forgebench.registry.catalog import Cell, list_cells, read_cells
+from forgebench.registry.catalog import Cell, excluded_note, list_cells, read_cells
 from forgebench.registry.database import Registry
 from forgebench.registry.gate import Gate, ObjectState
 from forgebench.registry.recovery import live_workers
@@ -75,7 +75,7 @@ class CellState:
     def count(self) -> str:
         """What a table prints for n."""
         count = str(len(self.expected)) if self.final else f"pending {len(self.scored)}/{len(self.expected)}"
-        return f"{count} (+{len(self.excluded)} excluded)" if self.excluded else count
+        return count + excluded_note(len(self.excluded))
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from forgebench.registry.files import FileRecord, examine, known_files, store_fi
 from forgebench.registry.planning import plan
 from forgebench.registry.runs import check_name
 from forgebench.registry.view_import import ViewRecord, read_views, stays_behind, store_views, stored_views
-from forgebench.registry.views import DatasetSummary, ObjectRow, no_novel_views, select_views, summarise
+from forgebench.registry.views import DatasetSummary, ObjectRow, lack_of_novel_views, select_views, summarise
 
 _ORBIT_POSITION = 1_000_000  # after any photographed view
 
@@ -107,8 +107,8 @@ def add_dataset(
         store_views(db, object_ids(db, dataset), file_ids, views)
         exclude_objects(registry, name, exclusions)
         rows = select_views(db, dataset, chosen).values()
-        if chosen.view_metrics and not any(row.novel for row in rows):
-            raise InputError(no_novel_views(dataset, chosen))
+        if problem := lack_of_novel_views(dataset, chosen, rows):
+            raise InputError(problem)
         _replan(db, dataset, old)
     selected = {(row.name, view.tag) for row in rows for view in row.novel}
     if lost := [

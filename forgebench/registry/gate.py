@@ -10,7 +10,7 @@ from forgebench.jobs import Source
 from forgebench.protocol import Protocol
 from forgebench.registry.catalog import Cell, Run, known_protocol_id, score_key
 from forgebench.registry.database import IN_LIST, Db, as_list
-from forgebench.registry.views import ObjectRow, ViewRow, digest, no_novel_views, replaced_views, select_views
+from forgebench.registry.views import ObjectRow, ViewRow, digest, lack_of_novel_views, replaced_views, select_views
 
 
 class ArtifactRow(NamedTuple):
@@ -82,8 +82,7 @@ class Gate:
         self.objects = select_views(db, cell.dataset, protocol, object_ids)
         self.revision, self.value_flags = score_key(protocol)
         self._scores_views, self._scores_geometry = bool(protocol.view_metrics), bool(protocol.geometry_metrics)
-        lacks_nv = self.whole and self._scores_views and not any(row.novel for row in self.objects.values())
-        self._problem = no_novel_views(cell.dataset, protocol) if lacks_nv else None
+        self._problem = lack_of_novel_views(cell.dataset, protocol, self.objects.values()) if self.whole else None
         # Every method has the same views, and nearly always the same ones scored.
         self._wanted: dict[tuple[int, str], Wanted] = {}
         self._lacking: dict[tuple[int, str, str], list[ViewRow]] = {}

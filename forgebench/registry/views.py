@@ -107,7 +107,10 @@ def select_views(
     return objects
 
 
-def no_novel_views(dataset: Dataset, protocol: Protocol) -> str:
+def lack_of_novel_views(dataset: Dataset, protocol: Protocol, objects: Iterable[ObjectRow]) -> str | None:
+    """What to say if the protocol scores views, and selects no novel one in the whole dataset."""
+    if not protocol.view_metrics or any(row.novel for row in objects):
+        return None
     if dataset.is_nerf:
         return f"{dataset.name} has no views in split {protocol.split}; choose another with --set split=..."
     return (

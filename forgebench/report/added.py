@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from forgebench.registry.catalog import counted
-from forgebench.report.text import command, excluded_note, plain
+from forgebench.registry.catalog import counted, excluded_note
+from forgebench.report.text import command, plain
 
 if TYPE_CHECKING:
     from forgebench.registry.datasets import AddedDataset

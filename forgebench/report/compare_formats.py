@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from forgebench.registry.catalog import excluded_note
 from forgebench.report.columns import Column, convention_label
 from forgebench.report.compare import PSNR_CAP, Comparison, Difference
 from forgebench.report.grids import print_grid, print_lines, text_grid
 from forgebench.report.table import interval_note, signature_line
-from forgebench.report.text import command, excluded_note
+from forgebench.report.text import command
 
 _LEVEL = 0.05
 # Our guesses where the original's description is silent, by the metric that each moves.

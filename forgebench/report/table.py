@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import counted
+from forgebench.registry.catalog import counted, excluded_note
 from forgebench.registry.cells import CellState, cell_states
 from forgebench.registry.database import Registry
 from forgebench.registry.results import Groups, means, object_means
 from forgebench.report.columns import Column, choose_columns, column_values, convention_label, scored_columns
 from forgebench.report.sheets import read_groups
-from forgebench.report.text import command, excluded_note
+from forgebench.report.text import command
 
 _FEW_OBJECTS = 20
 

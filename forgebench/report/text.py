@@ -29,10 +29,5 @@ def command(*words: object) -> str:
     return shlex.join(["forge", *map(str, words)])
 
 
-def excluded_note(count: int) -> str:
-    """What follows a number of objects."""
-    return f" (+{count} excluded)" if count else ""
-
-
 def set_options(settings: Iterable[str]) -> list[str]:
     return [word for setting in settings for word in ("--set", setting)]

@@ -9,13 +9,13 @@ from forgebench.formats.nerf import SPLITS, Scene, is_scene, read_scene
 from forgebench.formats.splats import is_splat_ply
 from forgebench.jobs import Prediction, ScoreJob, Source, View
 from forgebench.protocol import INPUT_TAGS, Protocol
-from forgebench.registry.catalog import get_cell, get_dataset, list_cells, listing
+from forgebench.registry.catalog import excluded_note, get_cell, get_dataset, list_cells, listing
 from forgebench.registry.cells import CellState, cell_states
 from forgebench.registry.database import Registry, open_registry
 from forgebench.registry.folders import read_folder
 from forgebench.registry.history import score_jobs
 from forgebench.registry.runs import ALPHAS
-from forgebench.report.text import command, excluded_note, set_options
+from forgebench.report.text import command, set_options
 from forgebench.workflows.audit_plan import Plan, Request, make_plan
 
 _USAGE = "give SCENE_DIR PRED [PRED2], or DATASET SETTING [METHOD [METHOD2]]"

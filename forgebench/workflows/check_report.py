@@ -7,11 +7,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from forgebench.errors import InputError
 from forgebench.evaluator.device import pick_device
 from forgebench.formats.lists import exclusion_line
 from forgebench.registry.catalog import get_dataset, listing
 from forgebench.registry.database import open_registry
 from forgebench.registry.inputs import dataset_inputs
+from forgebench.registry.views import lack_of_novel_views, select_views
 from forgebench.report.text import plain
 from forgebench.workflows.check import CheckedObject, Finding, check_objects
 from forgebench.workflows.check_published import METRICS, Ceiling, published_figures, score_ceiling
@@ -83,8 +85,11 @@ def check_dataset(
     say: Callable[[str], None],
 ) -> CheckReport:
     with open_registry(db) as registry:
-        protocol = get_dataset(registry, name).variant(settings)
-        objects = dataset_inputs(registry, name, settings)
+        dataset, objects = get_dataset(registry, name), dataset_inputs(registry, name, settings)
+        protocol = dataset.variant(settings)
+        with registry.reading() as rows:
+            if problem := lack_of_novel_views(dataset, protocol, select_views(rows, dataset, protocol).values()):
+                raise InputError(problem)
     if published:
         published_figures(protocol)  # Refuse before the long part.
     device, checked, progress = pick_device(gpu, cpu), [], _progress("checked", say)
