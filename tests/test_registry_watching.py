@@ -65,6 +65,21 @@ def test_a_change_that_another_process_registers_meanwhile_is_not_lost(registry,
     assert len(helpers) == 1
 
 
+@pytest.mark.parametrize("trouble", ["the working folder is gone", "killed"])
+def test_changes_are_found_without_a_helper_that_fails(registry, tmp_path, helpers, monkeypatch, trouble):
+    drain(registry)
+    (tmp_path / "a/mug.glb").write_text("other")
+    if trouble == "killed":
+        result = Helper.result
+        monkeypatch.setattr(Helper, "result", lambda self: self._child.kill() or result(self))
+    else:
+        (gone := tmp_path / "gone").mkdir()
+        monkeypatch.chdir(gone)
+        gone.rmdir()
+    assert state_of(registry).stale == ["mug"]
+    assert len(helpers) == 1
+
+
 def test_no_helper_reads_the_file_in_place_of_uncommitted_rows(registry, tmp_path, helpers):
     drain(registry)
     (tmp_path / "a/mug.glb").write_text("other")

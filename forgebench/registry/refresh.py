@@ -1,7 +1,7 @@
 """Noticing that a registered file has changed on disk."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from forgebench.children import HAS_HELPERS, Helper
@@ -43,10 +43,18 @@ def read_current(
 
     Where there are many files, a helper looks at them meanwhile, and `read` runs again only if it finds a change.
     """
-    if not _worth_a_helper(registry, [cells[0].dataset for cells, _ in groups]):
-        for cells, protocol in groups:
-            notice_changes(registry, cells[0].dataset, cells, protocol)
-        return [read(*group) for group in groups]
+    if _worth_a_helper(registry, [cells[0].dataset for cells, _ in groups]):
+        # A helper only saves time, and may not start or may be killed. Any other such error comes again below.
+        with suppress(OSError, RuntimeError):
+            return _read_beside_a_helper(registry, groups, read)
+    for cells, protocol in groups:
+        notice_changes(registry, cells[0].dataset, cells, protocol)
+    return [read(*group) for group in groups]
+
+
+def _read_beside_a_helper(
+    registry: Registry, groups: Sequence[tuple[Sequence[Cell], Protocol]], read: Callable[[Sequence[Cell], Protocol], T]
+) -> list[T]:
     with closing(Helper()) as helper:
         watched = [_watched(cells[0].dataset, cells, protocol) for cells, protocol in groups]
         helper.begin(look_for_changes, registry.path, watched)
