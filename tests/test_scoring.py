@@ -105,6 +105,32 @@ def test_several_cores_give_the_numbers_of_one_and_the_same_each_time(shared, jo
     assert not caplog.records, "the batch fell back to single jobs"
 
 
+def test_crops_wait_for_about_one_pass_of_clip_however_many_jobs_share_a_sheet(job, torch_cores, monkeypatch):
+    backlog = [0]
+
+    def crops(image, sheet):
+        backlog.append(backlog[-1] + len(sheet.tiles))
+        return torch.stack([tile.of(image).mean((1, 2)) for tile in sheet.tiles])
+
+    def embed(crops):
+        backlog.append(backlog[-1] - len(crops))
+        return torch.nn.functional.normalize(crops)
+
+    torch_cores(1)
+    monkeypatch.setattr(scoring, "sheet_height", lambda device: GPU_SHEET_HEIGHT)
+    monkeypatch.setattr(
+        scoring.Networks, "clip", lambda *_: Mock(batch=4, width=3, crops=crops, embed=embed, digests={})
+    )
+    evaluator, job = Evaluator(DEVICE), replace(job, protocol=PIXELS_ONLY.with_settings(["metrics=clip"]))
+    moves = [tuple(map(tuple, trimesh.transformations.translation_matrix((0, 0, z / 20)))) for z in range(10)]
+    jobs = [replace(job, prediction=replace(job.prediction, transform=move)) for move in moves]
+    together = evaluator.evaluate(jobs)
+    assert max(backlog) <= 4 + len(job.views)
+    for scores, each in zip(together, jobs, strict=True):
+        (alone,) = evaluator.evaluate([each])
+        assert scores.views == {tag: pytest.approx(row, abs=1e-6) for tag, row in alone.views.items()}
+
+
 def test_a_photo_larger_than_its_window_is_rendered_at_its_own_size(evaluator, job, tmp_path):
     view, photo = job.views[0], write_photo(tmp_path / "large.png", (80, 96))
     doubled = {name: 2 * getattr(view.camera, name) for name in ("fx", "fy", "cx", "cy")}

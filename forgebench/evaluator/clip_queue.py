@@ -26,12 +26,13 @@ class ClipQueue:
         return cosines
 
     def take(self, other: "ClipQueue", crew: Crew) -> None:
-        """What waits here is flushed first, where the two together would overfill a pass."""
+        """Empty `other` into this queue, which is flushed first where the two together would overfill a pass."""
         if any(self._count(clip) + other._count(clip) > clip.batch * crew.size for clip in other._crops):
             self.flush(crew)
         for clip, waiting in other._crops.items():
             self._crops.setdefault(clip, []).extend(waiting)
         self._comparisons += other._comparisons
+        other._crops, other._comparisons = {}, []
 
     def flush(self, crew: Crew) -> None:
         for clip, waiting in self._crops.items():

@@ -35,8 +35,11 @@ def score_object(
     # The longest go first and the shortest last, so that the cores finish together.
     (together if light else alone).append(partial(_surfaces, scene, tallies))
     for page in scene.pages():
-        small = light and page.sheet.height * page.sheet.width <= _SMALL_SHEET_PIXELS
-        (together if small else alone).append(partial(_appearance, scene, page, tallies, networks))
+        appearance = partial(_appearance, scene, page, tallies, networks)
+        if light and page.sheet.height * page.sheet.width <= _SMALL_SHEET_PIXELS:
+            together.append(appearance)
+        else:
+            alone.append(partial(appearance, hand_over=partial(clip_queue.take, crew=crew)))
     (together if light else alone).append(partial(_volumes, scene, tallies))
     lots = [together[start : start + _TASKS_AT_ONCE] for start in range(0, len(together), _TASKS_AT_ONCE)]
     for lot in [[task] for task in alone] + lots:
@@ -53,9 +56,16 @@ def _is_light(scene: ObjectScene, job: ScoreJob) -> bool:
 
 
 def _appearance(
-    scene: ObjectScene, page: SheetOfViews, tallies: dict[ScoreJob, Tally], networks: Networks
+    scene: ObjectScene,
+    page: SheetOfViews,
+    tallies: dict[ScoreJob, Tally],
+    networks: Networks,
+    hand_over: Callable[[ClipQueue], None] | None = None,
 ) -> ClipQueue:
-    """Each sheet has its own queue, so that CLIP's batches do not depend on which task ends first."""
+    """Each sheet has its own queue, so that CLIP's batches do not depend on which task ends first.
+
+    A task that runs alone hands its crops over job by job: a GPU's sheet may hold hundreds for each.
+    """
     waiting = ClipQueue()
     backdrop = reference = None
     for drawn in scene.draw_page(page, list(tallies)):
@@ -63,6 +73,8 @@ def _appearance(
             backdrop, reference = drawn.backdrop, None  # free the last protocol's features first
             reference = Reference(networks, waiting, backdrop.protocol, page.sheet, backdrop.photo, backdrop.gt_render)
         tallies[drawn.job].views.append((drawn.tiles, reference.compare(drawn.render)))
+        if hand_over:
+            hand_over(waiting)
     return waiting
 
 
