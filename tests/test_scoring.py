@@ -82,6 +82,22 @@ def test_a_gt_s_texture_is_drawn_whatever_else_shares_its_batch(evaluator, job, 
     assert evaluator.evaluate([shape_only, ceiling])[1].views == evaluator.evaluate([copy])[0].views
 
 
+def test_a_gt_s_damaged_texture_fails_only_the_jobs_that_draw_it(evaluator, job, tmp_path):
+    ball, noise = trimesh.creation.icosphere(2, 0.45), np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    material = trimesh.visual.material.PBRMaterial(baseColorTexture=Image.fromarray(noise))
+    ball.visual = trimesh.visual.TextureVisuals(ball.vertices[:, :2], material=material)
+    data = bytearray(ball.export(file_type="glb"))
+    start = data.index(b"IDAT") + 4
+    data[start : start + 64] = bytes(64)
+    (tmp_path / "damaged.glb").write_bytes(data)
+    shape_only = replace(job, gt=Source(str(tmp_path / "damaged.glb")))
+    ceiling, orbit = (
+        replace(shape_only, prediction=Prediction(shape_only.gt)),
+        replace(shape_only, views=(View("orbit00"),)),
+    )
+    assert list(map(type, evaluator.evaluate([shape_only, ceiling, orbit]))) == [Scores, Failed, Failed]
+
+
 def test_a_training_loop_s_autocast_changes_nothing(evaluator, job):
     (expected,) = evaluator.evaluate([job])
     with torch.autocast(torch.device(DEVICE).type):

@@ -17,7 +17,7 @@ from forgebench.evaluator.sheets import Sheet
 from forgebench.evaluator.splats.render import DeviceSplats, render_splats, upload_splats
 from forgebench.evaluator.tally import frame_flags
 from forgebench.formats.splats import read_splats
-from forgebench.jobs import Prediction, ScoreJob, Source
+from forgebench.jobs import Prediction, ScoreJob
 from forgebench.protocol import Protocol
 
 _RESIDENT_BYTES = 512 << 20
@@ -71,25 +71,19 @@ class ObjectScene:
             yield lot
 
     def mesh(self, prediction: Prediction) -> DeviceMesh:
-        staged, _ = self._inputs.staged(prediction.source, prediction.transform).result()
-        if staged not in self._resident:
-            self._resident[staged] = staged.to(self.device)
-        mesh = self._resident[staged]
-        assert isinstance(mesh, DeviceMesh)
-        return mesh
+        return self._on_device(self._inputs.staged(prediction).result()[0])
 
-    def gt(self, source: Source | None) -> DeviceMesh:
-        assert source is not None
-        return self.mesh(Prediction(source))
+    def gt(self, job: ScoreJob) -> DeviceMesh:
+        return self._on_device(self._inputs.staged_gt(job).result()[0])
 
     def flags(self, job: ScoreJob) -> dict[str, str]:
         """What the meshes alone give reason to remark on."""
         flags: dict[str, str] = {}
-        if job.gt and uses_gt_render(job) and "no_colour" in self._inputs.staged(job.gt).result()[1]:
+        if job.gt and uses_gt_render(job) and "no_colour" in self._inputs.staged_gt(job).result()[1]:
             flags["gt_no_colour"] = "compared with a render of a GT that has no colour"
         if job.prediction.kind == "mesh":
-            pred, remarks = self._inputs.staged(job.prediction.source, job.prediction.transform).result()
-            flags |= remarks | (frame_flags(pred, self._inputs.staged(job.gt).result()[0]) if job.gt else {})
+            pred, remarks = self._inputs.staged(job.prediction).result()
+            flags |= remarks | (frame_flags(pred, self._inputs.staged_gt(job).result()[0]) if job.gt else {})
         return flags
 
     def pages(self) -> list[SheetOfViews]:
@@ -118,12 +112,19 @@ class ObjectScene:
                 except InputError as error:
                     self.errors[job] = error
 
+    def _on_device(self, staged: DeviceMesh) -> DeviceMesh:
+        if staged not in self._resident:
+            self._resident[staged] = staged.to(self.device)
+        mesh = self._resident[staged]
+        assert isinstance(mesh, DeviceMesh)
+        return mesh
+
     def _backdrop(self, job: ScoreJob, page: SheetOfViews, viewports: Viewports) -> Backdrop:
         photo, gt_render = None, None
         if page.photo is not None:
             photo = page.photo.to(self.device, non_blocking=True).permute(2, 0, 1).contiguous()
         if compares_with_gt_render(page.views[0], job.protocol):
-            gt_render = self._render_mesh(self.gt(job.gt), viewports, job.protocol)
+            gt_render = self._render_mesh(self.gt(job), viewports, job.protocol)
         return Backdrop(job.protocol, page.sheet, photo, gt_render)
 
     def _render_mesh(self, mesh: DeviceMesh, viewports: Viewports, protocol: Protocol) -> Tensor:

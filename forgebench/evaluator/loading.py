@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import psutil
@@ -25,10 +25,11 @@ from forgebench.formats.mesh import Mesh
 from forgebench.formats.meshes import read_mesh, read_shape
 from forgebench.formats.photos import Photo, read_photo, read_rendered
 from forgebench.formats.splats import read_splats
-from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
+from forgebench.jobs import Camera, Job, Matrix, PlaceJob, Prediction, ScoreJob, Source, View
 from forgebench.protocol import Protocol
 
 T = TypeVar("T")
+Staged: TypeAlias = tuple[DeviceMesh, dict[str, str]]  # on the host, with its flags
 _PHOTOS_A_TASK = 12
 
 
@@ -61,8 +62,8 @@ class Decoders:
             return function(*arguments)
         return vars(self._readers).setdefault("process", Helper()).call(function, *arguments)
 
-    def staged_mesh(self, source: Source, transform: Matrix | None, drawn: bool) -> tuple[DeviceMesh, dict[str, str]]:
-        mesh = self.read(checked, source, read_mesh if drawn else read_shape)
+    def staged_mesh(self, source: Source, transform: Matrix | None, read: Callable[[str], Mesh]) -> Staged:
+        mesh = self.read(checked, source, read)
         return stage_mesh(mesh, self.device, transform), mesh.flags
 
 
@@ -73,7 +74,6 @@ class ObjectInputs:
         self.jobs, self._decoders = jobs, decoders
         self._started: dict[Hashable, Future] = {}
         scoring = [job for job in jobs if isinstance(job, ScoreJob)]
-        self._drawn = {job.prediction.source for job in scoring} | {job.gt for job in scoring if uses_gt_render(job)}
         views = list(dict.fromkeys(view for job in scoring if job.protocol.view_metrics for view in job.views))
         self._photo_views = {view: view.photo for view in views if view.photo}
         sources = list(self._photo_views.values())
@@ -96,8 +96,12 @@ class ObjectInputs:
     def sheets(self) -> list[SheetOfViews]:
         return self._sheets.result()[0]
 
-    def staged(self, source: Source, transform: Matrix | None = None) -> Future[tuple[DeviceMesh, dict[str, str]]]:
-        return self._start(self._decoders.staged_mesh, source, transform, source in self._drawn)
+    def staged(self, prediction: Prediction) -> Future[Staged]:
+        return self._start(self._decoders.staged_mesh, prediction.source, prediction.transform, read_mesh)
+
+    def staged_gt(self, job: ScoreJob) -> Future[Staged]:
+        """With its textures only if this job draws it."""
+        return self._start(self._decoders.staged_mesh, job.gt, None, read_mesh if uses_gt_render(job) else read_shape)
 
     def for_placing(self, job: PlaceJob) -> tuple[Future[Mesh], Future[Mesh] | None, dict[str, Future[Photo]]]:
         """The mesh, the GT's shape, and the input photos by tag."""
@@ -121,9 +125,9 @@ class ObjectInputs:
         if isinstance(job, PlaceJob):
             mesh, gt, photos = self.for_placing(job)
             return [mesh, *([gt] if gt else []), *photos.values()]
-        futures: list[Future] = [self.staged(job.gt)] if job.gt else []
+        futures: list[Future] = [self.staged_gt(job)] if job.gt else []
         if job.prediction.kind == "mesh":
-            futures.append(self.staged(job.prediction.source, job.prediction.transform))
+            futures.append(self.staged(job.prediction))
         elif job.prediction.kind == "splats":
             futures.append(self.decoded(job.prediction.source, read_splats))
         return futures

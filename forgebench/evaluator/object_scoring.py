@@ -49,9 +49,10 @@ def score_object(
 
 
 def _is_light(scene: ObjectScene, job: ScoreJob) -> bool:
-    if job.prediction.kind != "mesh":
+    # VGG's features are some thirty times the size of AlexNet's.
+    if job.prediction.kind != "mesh" or job.protocol.lpips_net == "vgg":
         return False
-    meshes = [scene.mesh(job.prediction), *([scene.gt(job.gt)] if job.gt else [])]
+    meshes = [scene.mesh(job.prediction), *([scene.gt(job)] if job.gt else [])]
     return all(len(mesh.faces) <= _SMALL_MESH_FACES for mesh in meshes)
 
 
@@ -85,7 +86,7 @@ def _surfaces(scene: ObjectScene, tallies: dict[ScoreJob, Tally]) -> None:
             with stage("forge: surface"):
                 name, engine = job.protocol.engine, engine_for(job.protocol, scene.device)
                 if name not in gt_surfaces:
-                    gt_surfaces[name] = Surface.of(scene.gt(job.gt), engine)
+                    gt_surfaces[name] = Surface.of(scene.gt(job), engine)
                 pred = Surface.of(scene.mesh(job.prediction), engine)
                 tally.geometry.update(surface_metrics(pred, gt_surfaces[name], engine))
 
@@ -94,4 +95,4 @@ def _volumes(scene: ObjectScene, tallies: dict[ScoreJob, Tally]) -> None:
     for job, tally in tallies.items():
         if job.geometry and "vol_iou" in job.protocol.metrics:
             with stage("forge: volume"):
-                tally.geometry["vol_iou"] = volume_iou(scene.mesh(job.prediction), scene.gt(job.gt))
+                tally.geometry["vol_iou"] = volume_iou(scene.mesh(job.prediction), scene.gt(job))

@@ -51,7 +51,7 @@ def object_pictures(scene: ObjectScene) -> dict[ScoreJob, Pictures]:
                 )
         for job in jobs:
             if job.geometry:
-                mesh, gt = scene.mesh(job.prediction), scene.gt(job.gt)
+                mesh, gt = scene.mesh(job.prediction), scene.gt(job)
                 found[job].pred_to_gt, found[job].gt_to_pred = _distances(mesh, gt, gt), _distances(gt, mesh, gt)
     return found
 
