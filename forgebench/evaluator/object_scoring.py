@@ -1,6 +1,6 @@
 """The metrics of jobs that share an object, as tasks for a crew."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from torch.profiler import record_function as stage
@@ -30,26 +30,30 @@ def score_object(
         if job.views:
             networks.digests(job.protocol)  # loaded here, so that no two tasks do it
     light = crew.size > 1 and all(_is_light(scene, job) for job in jobs)
-    together: list[Callable[[], ClipQueue | None]] = []
-    alone: list[Callable[[], ClipQueue | None]] = []
-    # The longest go first and the shortest last, so that the cores finish together.
-    (together if light else alone).append(partial(_surfaces, scene, tallies))
+    small_pages = []
     for page in scene.pages():
-        appearance = partial(_appearance, scene, page, tallies, networks)
         if light and page.sheet.height * page.sheet.width <= _SMALL_SHEET_PIXELS:
-            together.append(appearance)
+            small_pages.append(page)
         else:
-            alone.append(partial(appearance, hand_over=partial(clip_queue.take, crew=crew)))
-    (together if light else alone).append(partial(_volumes, scene, tallies))
-    lots = [together[start : start + _TASKS_AT_ONCE] for start in range(0, len(together), _TASKS_AT_ONCE)]
-    for lot in [[task] for task in alone] + lots:
-        for waiting in filter(None, crew.run(lot)):
-            clip_queue.take(waiting, crew)
+            # Job by job, since a GPU's sheet may hold hundreds of crops for each.
+            for waiting in _appearance(scene, page, tallies, networks):
+                clip_queue.take(waiting, crew)
+    # The longest go first and the shortest last, so that the cores finish together.
+    tasks: list[Callable[[], list[ClipQueue] | None]] = [
+        partial(_surfaces, scene, tallies),
+        *(partial(list, _appearance(scene, page, tallies, networks)) for page in small_pages),
+        partial(_volumes, scene, tallies),
+    ]
+    at_once = _TASKS_AT_ONCE if light else 1
+    for start in range(0, len(tasks), at_once):
+        for queues in crew.run(tasks[start : start + at_once]):
+            for waiting in queues or ():
+                clip_queue.take(waiting, crew)
     return list(tallies.values())
 
 
 def _is_light(scene: ObjectScene, job: ScoreJob) -> bool:
-    # VGG's features are some thirty times the size of AlexNet's.
+    # VGG's features are over ten times the size of AlexNet's.
     if job.prediction.kind != "mesh" or job.protocol.lpips_net == "vgg":
         return False
     meshes = [scene.mesh(job.prediction), *([scene.gt(job)] if job.gt else [])]
@@ -57,16 +61,9 @@ def _is_light(scene: ObjectScene, job: ScoreJob) -> bool:
 
 
 def _appearance(
-    scene: ObjectScene,
-    page: SheetOfViews,
-    tallies: dict[ScoreJob, Tally],
-    networks: Networks,
-    hand_over: Callable[[ClipQueue], None] | None = None,
-) -> ClipQueue:
-    """Each sheet has its own queue, so that CLIP's batches do not depend on which task ends first.
-
-    A task that runs alone hands its crops over job by job: a GPU's sheet may hold hundreds for each.
-    """
+    scene: ObjectScene, page: SheetOfViews, tallies: dict[ScoreJob, Tally], networks: Networks
+) -> Iterator[ClipQueue]:
+    """Yields the sheet's queue after each job. It is its own, so that CLIP's batches do not depend on task order."""
     waiting = ClipQueue()
     backdrop = reference = None
     for drawn in scene.draw_page(page, list(tallies)):
@@ -74,9 +71,7 @@ def _appearance(
             backdrop, reference = drawn.backdrop, None  # free the last protocol's features first
             reference = Reference(networks, waiting, backdrop.protocol, page.sheet, backdrop.photo, backdrop.gt_render)
         tallies[drawn.job].views.append((drawn.tiles, reference.compare(drawn.render)))
-        if hand_over:
-            hand_over(waiting)
-    return waiting
+        yield waiting
 
 
 def _surfaces(scene: ObjectScene, tallies: dict[ScoreJob, Tally]) -> None:
