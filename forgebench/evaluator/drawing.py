@@ -16,7 +16,6 @@ from forgebench.evaluator.render import render_sheet
 from forgebench.evaluator.sheets import Sheet
 from forgebench.evaluator.splats.render import DeviceSplats, render_splats, upload_splats
 from forgebench.evaluator.tally import frame_flags
-from forgebench.formats.splats import read_splats
 from forgebench.jobs import Prediction, ScoreJob
 from forgebench.protocol import Protocol
 
@@ -149,7 +148,7 @@ class ObjectScene:
 
     def _splats(self, prediction: Prediction) -> DeviceSplats:
         if prediction not in self._resident:
-            splats = self._inputs.decoded(prediction.source, read_splats).result()
+            splats = self._inputs.splats(prediction.source).result()
             self._resident[prediction] = upload_splats(splats, self.device, prediction.transform)
         resident = self._resident[prediction]
         assert isinstance(resident, DeviceSplats)

@@ -24,7 +24,7 @@ from forgebench.evaluator.sheets import Sheet, pack
 from forgebench.formats.mesh import Mesh
 from forgebench.formats.meshes import read_mesh, read_shape
 from forgebench.formats.photos import Photo, read_photo, read_rendered
-from forgebench.formats.splats import read_splats
+from forgebench.formats.splats import Splats, read_splats
 from forgebench.jobs import Camera, Job, Matrix, PlaceJob, Prediction, ScoreJob, Source, View
 from forgebench.protocol import Protocol
 
@@ -105,16 +105,20 @@ class ObjectInputs:
 
     def for_placing(self, job: PlaceJob) -> tuple[Future[Mesh], Future[Mesh] | None, dict[str, Future[Photo]]]:
         """The mesh, the GT's shape, and the input photos by tag."""
-        photos = {view.tag: self.decoded(view.photo, read_photo) for view in job.views if view.photo}
-        return self.decoded(job.mesh, read_mesh), self.decoded(job.gt, read_shape) if job.gt else None, photos
+        photos = {view.tag: self._decoded(view.photo, read_photo) for view in job.views if view.photo}
+        return self._decoded(job.mesh, read_mesh), self._decoded(job.gt, read_shape) if job.gt else None, photos
 
-    def decoded(self, source: Source, read: Callable[[str], T]) -> Future[T]:
-        return self._start(self._decoders.read, checked, source, read)
+    def splats(self, source: Source) -> Future[Splats]:
+        """In a thread: a few large array operations seldom take the GIL, and a helper would copy them all."""
+        return self._start(checked, source, read_splats)
 
     def images(self, sources: Sequence[Source]) -> list[NDArray[np.float32]]:
         """Predicted images are large, so they are decoded a sheet at a time."""
         read = self._decoders.files.map(lambda source: checked(source, read_rendered, lambda pair: pair[1]), sources)
         return [pixels for pixels, _ in read]
+
+    def _decoded(self, source: Source, read: Callable[[str], T]) -> Future[T]:
+        return self._start(self._decoders.read, checked, source, read)
 
     def _start(self, task: Callable[..., T], *arguments: Hashable) -> Future[T]:
         if (key := (task, *arguments)) not in self._started:
@@ -129,7 +133,7 @@ class ObjectInputs:
         if job.prediction.kind == "mesh":
             futures.append(self.staged(job.prediction))
         elif job.prediction.kind == "splats":
-            futures.append(self.decoded(job.prediction.source, read_splats))
+            futures.append(self.splats(job.prediction.source))
         return futures
 
     def _lay_out(
