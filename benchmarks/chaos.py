@@ -22,13 +22,13 @@ from pathlib import Path
 
 import psutil
 
-from forgebench.registry.cells import cell_states
-from forgebench.registry.database import open_registry
-from forgebench.registry.history import score_jobs
-from forgebench.registry.results import view_results
+from forgebench.registry.db.connection import open_registry
+from forgebench.registry.state.cells import cell_states
+from forgebench.registry.state.history import score_jobs
+from forgebench.registry.state.results import view_results
 from forgebench.workflows.claim import claim
-from tests.registry_kit import fake_outcome
-from tests.worker_kit import Bench, CuedEvaluator, until
+from tests.support.registry_kit import fake_outcome
+from tests.support.worker_kit import Bench, CuedEvaluator, until
 
 METHODS = 8  # so a CPU worker's batch, which is one object, has 8 jobs
 LEASE_SECONDS = 2.0

@@ -18,15 +18,15 @@ import trimesh
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from forgebench.evaluator.cameras import look_at
 from forgebench.evaluator.device import is_gpu, pick_device
 from forgebench.evaluator.placement import place
-from forgebench.evaluator.render import render_views
-from forgebench.formats.mesh import Mesh
-from forgebench.formats.meshes import read_mesh
-from forgebench.formats.photos import Photo
+from forgebench.evaluator.render.cameras import look_at
+from forgebench.evaluator.render.mesh import render_views
+from forgebench.formats.image.photos import Photo
+from forgebench.formats.mesh.model import Mesh
+from forgebench.formats.mesh.read import read_mesh
 from forgebench.jobs import Camera, PlaceJob, Source, View
-from forgebench.protocol import INPUT_TAGS, Protocol
+from forgebench.protocols.protocol import INPUT_TAGS, Protocol
 
 SIDE = 256
 QUERIES = 25_000

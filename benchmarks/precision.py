@@ -11,12 +11,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from forgebench.evaluator.appearance import Networks, Reference
-from forgebench.evaluator.clip_queue import ClipQueue
-from forgebench.evaluator.crew import Crew
-from forgebench.evaluator.sheets import pack
-from forgebench.formats.photos import read_photo
-from forgebench.protocol import Protocol
+from forgebench.evaluator.appearance.clip_queue import ClipQueue
+from forgebench.evaluator.appearance.reference import Networks, Reference
+from forgebench.evaluator.render.atlas import pack
+from forgebench.evaluator.task_pool import Crew
+from forgebench.formats.image.photos import read_photo
+from forgebench.protocols.protocol import Protocol
 
 PROTOCOL = Protocol.named("fb150", ["metrics=lpips,clip"])
 

@@ -18,7 +18,7 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from forgebench.formats.meshes import read_mesh
+from forgebench.formats.mesh.read import read_mesh
 
 
 def write_meshes(folder: Path, face_count: int, texture_size: int) -> list[Path]:

@@ -19,10 +19,10 @@ import numpy as np
 from PIL import Image
 
 from forgebench.jobs import Placed, PlaceJob, Provenance, Scores
-from forgebench.protocol import BENCHMARKS, INPUT_TAGS, SAVED_TAGS
-from forgebench.registry.database import open_registry
-from forgebench.registry.leases import Worker
-from forgebench.registry.queue import queue_work
+from forgebench.protocols.protocol import BENCHMARKS, INPUT_TAGS, SAVED_TAGS
+from forgebench.registry.db.connection import open_registry
+from forgebench.registry.queue.commands import queue_work
+from forgebench.registry.queue.leases import Worker
 from forgebench.workflows.study import add_study
 
 METHODS = ("forge3d", "reconviagen", "amodal3r", "hunyuan3d-2mv", "pixal3d", "cupid")

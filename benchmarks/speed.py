@@ -17,10 +17,10 @@ from pathlib import Path
 from speed_baselines import largest_differences, plain_network_seconds, reference_run, reference_start_up
 from speed_worker import MEASUREMENTS, measured_evaluator, stage_milliseconds, use_untrained_clip
 
-from forgebench.registry.cells import cell_states
-from forgebench.registry.database import open_registry
-from forgebench.registry.history import score_jobs
-from forgebench.registry.results import view_results
+from forgebench.registry.db.connection import open_registry
+from forgebench.registry.state.cells import cell_states
+from forgebench.registry.state.history import score_jobs
+from forgebench.registry.state.results import view_results
 from forgebench.workflows.claim import claim
 
 PROTOCOLS = {"fb": "fb150", "omni": "omni300", "toys": "toys300"}

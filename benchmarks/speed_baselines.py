@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from forgebench.formats.photos import photo_size
+from forgebench.formats.image.photos import photo_size
 
 _START_UP = "import runpy, sys, os; runpy.run_path(sys.argv[1])['Evaluator'](sys.argv[2] or None); os._exit(0)"
 

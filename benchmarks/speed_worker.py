@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch.autograd import DeviceType
 
 from forgebench.evaluator import weights
-from forgebench.evaluator.clip_net import build_tower
+from forgebench.evaluator.appearance.clip_net import build_tower
 from forgebench.evaluator.scoring import Batch, Evaluator
 from forgebench.jobs import Outcome, ScoreJob
 

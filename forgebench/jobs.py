@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from forgebench.protocol import Protocol
+from forgebench.protocols.protocol import Protocol
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]  # 4×4, row by row, acting on column vectors
 

@@ -10,8 +10,8 @@ from forgebench.cli.common import Db, Settings, app, open_db, say
 from forgebench.errors import InputError
 
 if TYPE_CHECKING:
-    from forgebench.registry.datasets import AddedDataset
-    from forgebench.registry.runs import AddedMeshes
+    from forgebench.registry.ingest.datasets import AddedDataset
+    from forgebench.registry.ingest.runs import AddedMeshes
 
 add = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(
@@ -48,7 +48,7 @@ def dataset(
 
     Example: forge add dataset fb150 --exp fb/exp --heldout-root fb/heldout --heldout-index fb/heldout_index.json
     """
-    from forgebench.registry.datasets import add_dataset
+    from forgebench.registry.ingest.datasets import add_dataset
 
     with open_db(db, "create") as registry:
         files = (objects, heldout_root, heldout_index, exclude)
@@ -107,7 +107,7 @@ def study(file: Annotated[Path, typer.Argument(metavar="FILE")], db: Db = None) 
 
 def _print_added(datasets: "list[AddedDataset]", cells: "list[AddedMeshes]", settings: list[str] | None = None) -> None:
     from forgebench.report import added
-    from forgebench.report.text import command, plain, set_options
+    from forgebench.report.output.text import command, plain, set_options
 
     for line in [*map(added.dataset_line, datasets), *map(added.cell_line, cells)]:
         print(plain(line))

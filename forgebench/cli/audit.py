@@ -7,7 +7,7 @@ import typer
 
 from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, print_json, registry_path, say
 from forgebench.errors import InputError
-from forgebench.protocol import CONVENTIONS
+from forgebench.protocols.protocol import CONVENTIONS
 
 _PRESET_HELP = f"One of {', '.join(CONVENTIONS)}; flags may follow, as in inria,clamp=off.  [default: the dataset's]"
 
@@ -39,11 +39,11 @@ def audit(
 
     Example: forge audit nerf_synthetic/chair chair.ply --from legacy_splat --to brush
     """
-    from forgebench.report.audit import audit_json
-    from forgebench.report.audit_text import print_audit
-    from forgebench.report.waterfall import waterfall_svg
-    from forgebench.workflows.audit_plan import Request
-    from forgebench.workflows.audit_subjects import find_subjects
+    from forgebench.report.audit.findings import audit_json
+    from forgebench.report.audit.text import print_audit
+    from forgebench.report.audit.waterfall import waterfall_svg
+    from forgebench.workflows.audit.plan import Request
+    from forgebench.workflows.audit.subjects import find_subjects
 
     if svg and (svg.suffix.lower() != ".svg" or not svg.parent.is_dir()):
         raise InputError(f"--svg {svg}: give a name that ends in .svg, in a folder that exists")
@@ -53,7 +53,7 @@ def audit(
         raise InputError("--svg draws one method's gap; name the METHOD")
 
     from forgebench.evaluator.device import pick_device
-    from forgebench.workflows.audit import audit
+    from forgebench.workflows.audit.run import audit
 
     found = audit(plan, subjects, pick_device(gpu, cpu), say)
     # The chart goes first, since `| head` ends the command; and a full disk must not cost the result.

@@ -10,7 +10,7 @@ from forgebench.cli.common import open_db, say
 from forgebench.errors import ForgeError
 
 if TYPE_CHECKING:
-    from forgebench.registry.cells import CellState
+    from forgebench.registry.state.cells import CellState
 
 
 def complete_cell(context: typer.Context, incomplete: str) -> list[str]:

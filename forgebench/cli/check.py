@@ -29,8 +29,8 @@ def check(
     Example: forge check omni300 --out bad_frames.txt
     """
     from forgebench.report.export import write_files
-    from forgebench.report.text import command
-    from forgebench.workflows.check_report import check_dataset
+    from forgebench.report.output.text import command
+    from forgebench.workflows.check.run import check_dataset
 
     report = check_dataset(registry_path(db), dataset, settings or (), published, gpu, cpu, say)
     if json:

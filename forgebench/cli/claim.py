@@ -21,8 +21,8 @@ def claim(
     Example: forge claim --gpu all
     """
     from forgebench.cli.progress import ClaimDisplay
+    from forgebench.workers.signals import Interrupted
     from forgebench.workflows import claim as workflow
-    from forgebench.workflows.worker_signals import Interrupted
 
     try:
         with ClaimDisplay() as display:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from forgebench.registry.database import Mode, Registry
+    from forgebench.registry.db.connection import Mode, Registry
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -51,19 +51,19 @@ def registry_path(db: Path | None) -> Path:
 
 
 def open_db(db: Path | None, mode: "Mode" = "read") -> "Registry":
-    from forgebench.registry.database import open_registry
+    from forgebench.registry.db.connection import open_registry
 
     return open_registry(registry_path(db), mode)
 
 
 def print_json(data: object) -> None:
-    from forgebench.report.markup import json_text
+    from forgebench.report.output.markup import json_text
 
     sys.stdout.write(json_text(data))
 
 
 def say(note: str) -> None:
     """Progress and notes go to stderr, so that stdout holds results alone."""
-    from forgebench.report.text import plain
+    from forgebench.report.output.text import plain
 
     print(*(plain(line) for line in note.split("\n")), sep="\n", file=sys.stderr, flush=True)

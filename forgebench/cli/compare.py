@@ -26,8 +26,8 @@ def compare(
 
     Example: forge compare fb150 4v forge3d pixal3d
     """
-    from forgebench.report.compare import compare_methods
-    from forgebench.report.compare_formats import comparison_data, print_comparison
+    from forgebench.report.compare.build import compare_methods
+    from forgebench.report.compare.formats import comparison_data, print_comparison
 
     with open_db(db) as registry:
         result = compare_methods(registry, dataset, setting, a, b, settings or (), metrics=metrics, common=common)

@@ -22,13 +22,13 @@ def demo(
     Example: forge demo
     """
     from forgebench.cli.progress import ClaimDisplay
-    from forgebench.registry.cells import cell_states
-    from forgebench.report.grids import print_grid, print_lines
+    from forgebench.registry.state.cells import cell_states
+    from forgebench.report.output.grids import print_grid, print_lines
+    from forgebench.report.output.text import command
     from forgebench.report.status import print_status
-    from forgebench.report.table import build_table
-    from forgebench.report.table_formats import table_grid
-    from forgebench.report.text import command
-    from forgebench.workflows.demo import DATASET, SETTING, UNFINISHED, run_demo
+    from forgebench.report.table.build import build_table
+    from forgebench.report.table.formats import table_grid
+    from forgebench.workflows.demo.run import DATASET, SETTING, UNFINISHED, run_demo
 
     with ClaimDisplay() as display:
         made = run_demo(folder, gpu, cpu, display.show, display.say)

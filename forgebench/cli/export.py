@@ -22,7 +22,7 @@ def export(
 
     Example: forge export fb150 4v pixal3d --out results/pixal3d
     """
-    from forgebench.registry.cells import cell_state
+    from forgebench.registry.state.cells import cell_state
     from forgebench.report.export import export_cell
 
     with open_db(db) as registry:

@@ -9,7 +9,7 @@ from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting
 from forgebench.cli.common import Cpu, Db, Gpus, Json, app, open_db, print_json, say
 
 if TYPE_CHECKING:
-    from forgebench.workflows.generate import CellReport
+    from forgebench.workflows.generate.run import CellReport
 
 
 @app.command()
@@ -25,8 +25,8 @@ def todo(
 
     Example: forge todo --out todo
     """
-    from forgebench.report.text import console
-    from forgebench.workflows.todo import find_todo, matrix, summary, write_todo
+    from forgebench.report.output.text import console
+    from forgebench.workflows.generate.todo import find_todo, matrix, summary, write_todo
 
     with open_db(db) as registry:
         todos = find_todo(registry, dataset)
@@ -67,8 +67,8 @@ def generate(
 
     Example: forge generate toys300 4v visual-hull
     """
-    from forgebench.workflows import generate as workflow
-    from forgebench.workflows.worker_signals import Interrupted, interruptible
+    from forgebench.workers.signals import Interrupted, interruptible
+    from forgebench.workflows.generate import run as workflow
 
     options = workflow.Options(workflow.pick_gpus(gpu, cpu), anew, top_up, dry_run, out, say)
     try:

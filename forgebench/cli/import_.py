@@ -26,8 +26,8 @@ def import_(
 
     Example: forge import fb150 4v pixal3d shard0/results.csv shard1/results.csv --evaluator original
     """
-    from forgebench.report.grids import print_lines
-    from forgebench.report.importing import import_results
+    from forgebench.report.imports.run import import_results
+    from forgebench.report.output.grids import print_lines
 
     with open_db(db, "write") as registry:
         print_lines(*import_results(registry, dataset, setting, method, files, evaluator, mapping or ()))

@@ -39,8 +39,8 @@ def prepare(
     Example: forge prepare scans --out my-benchmark
     """
     from forgebench.evaluator.device import pick_device
-    from forgebench.report.text import command
-    from forgebench.workflows.prepare import prepare
+    from forgebench.report.output.text import command
+    from forgebench.workflows.prepare.run import prepare
 
     prepared = prepare(source, out, pick_device(gpu, cpu), res=res, up=up, front=front, say=say)
     for name, cause in prepared.skipped.items():

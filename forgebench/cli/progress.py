@@ -10,10 +10,10 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from forgebench.report.text import console, plain
+from forgebench.report.output.text import console, plain
 
 if TYPE_CHECKING:
-    from forgebench.workflows.fleet import Progress
+    from forgebench.workers.scheduler import Progress
 
 _LOG_SECONDS = 10.0
 _RATE_SECONDS = 60.0

@@ -28,7 +28,7 @@ def report(
 
     Example: forge report --out site --pictures all
     """
-    from forgebench.workflows.gallery import write_report
+    from forgebench.workflows.gallery.run import write_report
 
     if pictures is not None and pictures != "all" and not pictures.isdecimal():
         raise InputError(f"--pictures {pictures}: expected a number of objects, or all")

@@ -42,7 +42,7 @@ def show(
         states = object_states(registry, dataset, setting, methods, name, settings or ())
         records = [describe_object(registry, state, name) for state in states]
         if png:
-            from forgebench.workflows.gallery import write_strip
+            from forgebench.workflows.gallery.run import write_strip
 
             write_strip(registry, states, name, view, png, gpu, cpu)
             absent = ", ".join(record["method"] for record in records if record["state"] != "scored")

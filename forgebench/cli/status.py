@@ -16,7 +16,7 @@ def status(
     Example: forge status fb150
     """
     from forgebench.registry.catalog import list_datasets
-    from forgebench.registry.cells import cell_states
+    from forgebench.registry.state.cells import cell_states
     from forgebench.report.status import print_status, status_json
 
     with open_db(db) as registry:

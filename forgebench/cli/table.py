@@ -42,10 +42,10 @@ def table(
 
     Example: forge table fb150 4v --latex --ci
     """
-    from forgebench.report.blocks import style_of, update_block
-    from forgebench.report.grids import print_grid, print_lines
-    from forgebench.report.table import build_table
-    from forgebench.report.table_formats import WRITERS, table_grid
+    from forgebench.report.output.grids import print_grid, print_lines
+    from forgebench.report.table.blocks import style_of, update_block
+    from forgebench.report.table.build import build_table
+    from forgebench.report.table.formats import WRITERS, table_grid
 
     styles = {style for style, chosen in {"md": md, "latex": latex, "csv": csv, "json": json}.items() if chosen}
     if len(styles) > 1:

@@ -24,8 +24,8 @@ def retry(
 
     Example: forge retry fb150 4v cupid
     """
-    from forgebench.registry import queue
     from forgebench.registry.catalog import counted
+    from forgebench.registry.queue import commands as queue
 
     with open_db(db, "write") as registry:
         count = queue.retry(registry, dataset, setting, method, objects or ())
@@ -50,9 +50,9 @@ def rescore(
 
     Example: forge rescore fb150 4v cupid --set antialias=off
     """
-    from forgebench.registry import queue
     from forgebench.registry.catalog import counted
-    from forgebench.report.text import command, set_options
+    from forgebench.registry.queue import commands as queue
+    from forgebench.report.output.text import command, set_options
 
     with open_db(db, "write") as registry:
         count = (queue.cancel if cancel else queue.rescore)(
@@ -76,9 +76,9 @@ def exclude(
 
     Example: forge exclude omni300 insole_001 --reason "GT is not in the cameras' frame"
     """
-    from forgebench.registry import exclusions
     from forgebench.registry.catalog import counted
-    from forgebench.report.text import plain
+    from forgebench.registry.ingest import exclusions
+    from forgebench.report.output.text import plain
 
     if not objects and not file and (reason or undo):
         raise InputError("name the objects, or give a list of them with --file")
@@ -106,7 +106,7 @@ def remove(
     Example: forge remove fb150 4v cupdi
     """
     from forgebench.registry.catalog import get_cell
-    from forgebench.registry.runs import remove_cell
+    from forgebench.registry.ingest.runs import remove_cell
 
     with open_db(db, "write") as registry:
         cell = get_cell(registry, dataset, setting, method)
@@ -132,8 +132,8 @@ def merge(other: Annotated[Path, typer.Argument(metavar="OTHER.db")], db: Db = N
     Example: forge merge server2.db
     """
     from forgebench.registry.catalog import counted
-    from forgebench.registry.merge import merge_registry
-    from forgebench.report.text import plain
+    from forgebench.registry.merge.run import merge_registry
+    from forgebench.report.output.text import plain
 
     if not other.expanduser().is_file():
         raise InputError(f"{other}: no such file; name the other registry's .db file")

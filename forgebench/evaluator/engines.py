@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from forgebench.errors import InputError
-from forgebench.evaluator import render
 from forgebench.evaluator.device import is_gpu
-from forgebench.evaluator.neighbours import Cloud
-from forgebench.evaluator.sampling import sample_surface
-from forgebench.protocol import Protocol
+from forgebench.evaluator.geometry.neighbours import Cloud
+from forgebench.evaluator.geometry.sampling import sample_surface
+from forgebench.evaluator.render import mesh as render
+from forgebench.protocols.protocol import Protocol
 
 
 @dataclass(frozen=True)

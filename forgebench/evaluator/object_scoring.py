@@ -5,15 +5,15 @@ from functools import partial
 
 from torch.profiler import record_function as stage
 
-from forgebench.evaluator.appearance import Networks, Reference
-from forgebench.evaluator.clip_queue import ClipQueue
-from forgebench.evaluator.crew import Crew
-from forgebench.evaluator.drawing import ObjectScene
+from forgebench.evaluator.appearance.clip_queue import ClipQueue
+from forgebench.evaluator.appearance.reference import Networks, Reference
 from forgebench.evaluator.engines import engine_for
-from forgebench.evaluator.geometry import Surface, surface_metrics
-from forgebench.evaluator.loading import SheetOfViews
-from forgebench.evaluator.tally import Tally
-from forgebench.evaluator.volume import volume_iou
+from forgebench.evaluator.geometry.surfaces import Surface, surface_metrics
+from forgebench.evaluator.geometry.volume import volume_iou
+from forgebench.evaluator.inputs.loading import SheetOfViews
+from forgebench.evaluator.pending_scores import Tally
+from forgebench.evaluator.render.drawing import ObjectScene
+from forgebench.evaluator.task_pool import Crew
 from forgebench.jobs import ScoreJob
 
 # Past these, torch shares out each operation well enough, and several tasks at once would multiply a large memory.

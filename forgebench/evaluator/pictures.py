@@ -7,17 +7,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from forgebench.evaluator.cameras import look_at
+from forgebench.evaluator.appearance.pairs import prediction_image, reference_image
 from forgebench.evaluator.device import upload
-from forgebench.evaluator.device_mesh import DeviceMesh
-from forgebench.evaluator.drawing import ObjectScene
-from forgebench.evaluator.geometry import SURFACE_POINTS
-from forgebench.evaluator.neighbours import Cloud
-from forgebench.evaluator.pairs import prediction_image, reference_image
-from forgebench.evaluator.projection import Viewports
-from forgebench.evaluator.render import render_sheet
-from forgebench.evaluator.sampling import sample_surface
-from forgebench.evaluator.sheets import GPU_SHEET_HEIGHT, pack
+from forgebench.evaluator.geometry.neighbours import Cloud
+from forgebench.evaluator.geometry.sampling import sample_surface
+from forgebench.evaluator.geometry.surfaces import SURFACE_POINTS
+from forgebench.evaluator.inputs.device_mesh import DeviceMesh
+from forgebench.evaluator.render.atlas import GPU_SHEET_HEIGHT, pack
+from forgebench.evaluator.render.cameras import look_at
+from forgebench.evaluator.render.drawing import ObjectScene
+from forgebench.evaluator.render.mesh import render_sheet
+from forgebench.evaluator.render.projection import Viewports
 from forgebench.jobs import Camera, ScoreJob
 
 ERROR_VIEW_SIZE = 256

@@ -10,8 +10,9 @@ import torch
 
 from forgebench.evaluator.device import is_gpu
 from forgebench.jobs import Provenance
-from forgebench.protocol import Protocol
+from forgebench.protocols.protocol import Protocol
 
+_SOURCES = ("jobs.py", "protocols/**/*.py", "metrics/**/*.py", "evaluator/**/*.py", "formats/**/*.py")
 _PACKAGES = ("forgebench", "torch", "torchvision", "numpy", "scipy", "pillow", "lpips", "open_clip_torch")
 
 
@@ -29,7 +30,7 @@ def source_sha256() -> str:
     """Of every source file that a number passes through."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
-    for path in sorted([package / "protocol.py", *package.glob("evaluator/**/*.py"), *package.glob("formats/*.py")]):
+    for path in sorted(path for pattern in _SOURCES for path in package.glob(pattern)):
         digest.update(path.relative_to(package).as_posix().encode() + path.read_bytes())
     return digest.hexdigest()
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from forgebench.errors import InputError
-from forgebench.evaluator.cameras import NEAR
-from forgebench.evaluator.neighbours import Cloud
-from forgebench.evaluator.projection import Projection
-from forgebench.evaluator.shading import surface_colour
+from forgebench.evaluator.geometry.neighbours import Cloud
+from forgebench.evaluator.render.cameras import NEAR
+from forgebench.evaluator.render.projection import Projection
+from forgebench.evaluator.render.shading import surface_colour
 
 
 def require(module: str, repository: str) -> None:

@@ -9,23 +9,23 @@ import torch
 from torch.profiler import record_function as stage
 
 from forgebench.errors import ForgeError, InputError, WorkerStopped
-from forgebench.evaluator.appearance import Networks, Reference
-from forgebench.evaluator.clip_queue import ClipQueue
-from forgebench.evaluator.crew import Crew
+from forgebench.evaluator.appearance.clip_queue import ClipQueue
+from forgebench.evaluator.appearance.reference import Networks, Reference
 from forgebench.evaluator.device import is_gpu
-from forgebench.evaluator.drawing import Drawn, ObjectScene
 from forgebench.evaluator.engines import engine_for
-from forgebench.evaluator.loading import Decoders, ObjectInputs
+from forgebench.evaluator.inputs.loading import Decoders, ObjectInputs
+from forgebench.evaluator.inputs.reading import FileChanged
 from forgebench.evaluator.object_scoring import score_object
+from forgebench.evaluator.pending_scores import Tally, read_back
 from forgebench.evaluator.pictures import Pictures, object_pictures
 from forgebench.evaluator.placement import place
 from forgebench.evaluator.provenance import provenance
-from forgebench.evaluator.reading import FileChanged
-from forgebench.evaluator.sheets import pack, sheet_height
-from forgebench.evaluator.tally import Tally, read_back
-from forgebench.formats.splats import is_splat_ply
+from forgebench.evaluator.render.atlas import pack, sheet_height
+from forgebench.evaluator.render.drawing import Drawn, ObjectScene
+from forgebench.evaluator.task_pool import Crew
+from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Outcome, PlaceJob, Provenance, ScoreJob
-from forgebench.protocol import Protocol
+from forgebench.protocols.protocol import Protocol
 
 # A device that cannot spare this much has been crowded out by other processes.
 _ROOM_BYTES = 1 << 30

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from forgebench.errors import InputError
 from forgebench.generators.definitions import HUB_PREFIX, PLACEHOLDER, SHIPPED_DRIVERS, Definition
-from forgebench.protocol import INPUT_TAGS
+from forgebench.protocols.protocol import INPUT_TAGS
 
 DRIVERS_FOLDER = Path(__file__).with_name("drivers")
 _DRIVER_ARGUMENTS = (

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.formats.meshes import MESH_SUFFIXES, read_mesh
+from forgebench.formats.mesh.read import MESH_SUFFIXES, read_mesh
 from forgebench.generators.command import Command, Workspace, build_command
 from forgebench.generators.definitions import SHIPPED_DRIVERS, Definition
 from forgebench.generators.origin import checkpoint_hashes, code_versions, hub_commits

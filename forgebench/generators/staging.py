@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.formats.dataset.lists import read_object_list
 from forgebench.formats.files import canonical, read_json
-from forgebench.formats.lists import read_object_list
 from forgebench.generators.command import Workspace
 
 _VIEW_FILES = {"inputs": ".png", "renders": ".npz"}

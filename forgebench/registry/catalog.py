@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.protocol import Protocol
-from forgebench.registry.database import IN_LIST, Db, Registry, as_list, find_or_insert
+from forgebench.protocols.protocol import Protocol
+from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, find_or_insert
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from forgebench.registry.catalog import counted, excluded_note
-from forgebench.report.text import command, plain
+from forgebench.report.output.text import command, plain
 
 if TYPE_CHECKING:
-    from forgebench.registry.datasets import AddedDataset
-    from forgebench.registry.runs import AddedMeshes
+    from forgebench.registry.ingest.datasets import AddedDataset
+    from forgebench.registry.ingest.runs import AddedMeshes
 
 _PROBLEMS_SHOWN = 20
 

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.protocol import REVISION
-from forgebench.registry.cells import CellState
-from forgebench.registry.database import Registry
-from forgebench.registry.history import cell_conflicts, cell_provenance
-from forgebench.registry.results import Groups, means, object_means, view_results
-from forgebench.report.columns import VIEW_PARTS, scored_columns
-from forgebench.report.markup import csv_text, json_text
+from forgebench.protocols.protocol import REVISION
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.state.cells import CellState
+from forgebench.registry.state.history import cell_conflicts, cell_provenance
+from forgebench.registry.state.results import Groups, means, object_means, view_results
+from forgebench.report.output.markup import csv_text, json_text
+from forgebench.report.table.columns import VIEW_PARTS, scored_columns
 
 
 def export_cell(registry: Registry, state: CellState, out: Path, *, partial: bool = False) -> None:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from forgebench.errors import ForgeError
-from forgebench.registry import database
-from forgebench.registry.cells import STATES, CellState, cell_state, cell_states
-from forgebench.registry.results import object_means, view_results
-from forgebench.report.columns import VIEW_PARTS
+from forgebench.registry.db import connection as database
+from forgebench.registry.state.cells import STATES, CellState, cell_state, cell_states
+from forgebench.registry.state.results import object_means, view_results
 from forgebench.report.export import cell_summary, object_records
-from forgebench.report.table import build_table
-from forgebench.report.table_formats import table_records
+from forgebench.report.table.build import build_table
+from forgebench.report.table.columns import VIEW_PARTS
+from forgebench.report.table.formats import table_records
 
 Record: TypeAlias = dict[str, Any]
 
@@ -107,8 +107,8 @@ class Results:
     ) -> Record:
         """What `forge compare --json` prints. `metrics` is None unless both sides are complete, or `common`."""
         # scipy takes a second to load.
-        from forgebench.report.compare import compare_methods
-        from forgebench.report.compare_formats import comparison_data
+        from forgebench.report.compare.build import compare_methods
+        from forgebench.report.compare.formats import comparison_data
 
         names = _joined(metrics)
         result = compare_methods(self._registry, dataset, setting, a, b, settings, metrics=names, common=common)

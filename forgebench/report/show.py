@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from forgebench.registry.catalog import unknown
-from forgebench.registry.cells import CellState, cell_state
-from forgebench.registry.database import Registry
-from forgebench.registry.history import object_record, object_views
-from forgebench.registry.results import view_results
-from forgebench.report.columns import METRIC_TITLES, VIEW_PARTS, convention_label, spell
-from forgebench.report.grids import print_grid, print_lines, text_grid
-from forgebench.report.table import signature_line, table_states
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.state.cells import CellState, cell_state
+from forgebench.registry.state.history import object_record, object_views
+from forgebench.registry.state.results import view_results
+from forgebench.report.output.grids import print_grid, print_lines, text_grid
+from forgebench.report.table.build import signature_line, table_states
+from forgebench.report.table.columns import METRIC_TITLES, VIEW_PARTS, convention_label, spell
 
 
 def object_states(

@@ -12,8 +12,8 @@ from forgebench.errors import InputError
 from forgebench.generators.command import require_defined
 from forgebench.generators.definitions import definition_of
 from forgebench.registry.catalog import Dataset, counted, excluded_note, listing
-from forgebench.registry.cells import STATES, CellState
-from forgebench.report.text import command, console, plain, set_options
+from forgebench.registry.state.cells import STATES, CellState
+from forgebench.report.output.text import command, console, plain, set_options
 
 _STYLES = {"missing": "magenta", "pending": "yellow", "running": "cyan", "failed": "red", "stale": "yellow"}
 _NAMES_SHOWN, _CAUSES_SHOWN = 5, 5

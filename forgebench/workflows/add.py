@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.generators.definitions import definition_of
-from forgebench.registry import runs
 from forgebench.registry.catalog import find_cell
-from forgebench.registry.database import Registry
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.ingest import runs
 
 
 def add_meshes(

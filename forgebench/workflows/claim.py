@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from forgebench.errors import InputError, WorkerStopped
-from forgebench.protocol import Protocol
-from forgebench.registry.cells import dataset_faults
-from forgebench.registry.database import Registry, busy_message, open_registry
-from forgebench.registry.queue import pending_protocols, queue_counts, queue_work
-from forgebench.registry.recovery import live_workers
-from forgebench.workflows.fleet import Fleet, Progress, Slots
-from forgebench.workflows.gpus import choose_gpus
-from forgebench.workflows.worker import Link, MakeEvaluator, ThreadLink
-from forgebench.workflows.worker_process import ProcessLink
-from forgebench.workflows.worker_signals import interruptible
+from forgebench.protocols.protocol import Protocol
+from forgebench.registry.db.connection import Registry, busy_message, open_registry
+from forgebench.registry.queue.commands import pending_protocols, queue_counts, queue_work
+from forgebench.registry.queue.recovery import live_workers
+from forgebench.registry.state.cells import dataset_faults
+from forgebench.workers.gpus import choose_gpus
+from forgebench.workers.process import ProcessLink
+from forgebench.workers.scheduler import Fleet, Progress, Slots
+from forgebench.workers.signals import interruptible
+from forgebench.workers.worker import Link, MakeEvaluator, ThreadLink
 
 _WATCH_SECONDS = 2.0
 _BUSY_NOTE_SECONDS = 2.0
@@ -52,7 +52,7 @@ def claim(
     elif gpu not in (None, "all"):
         raise InputError(f"--gpu {gpu}: --ray uses every GPU that the cluster was started with; leave --gpu out")
     else:
-        from forgebench.workflows.ray_slots import ray_cluster
+        from forgebench.workers.ray_actors import ray_cluster
 
         cluster = ray_cluster(ray, False if cpu else True if gpu else None, make_evaluator)
     busy = _Busy(Path(db), say)

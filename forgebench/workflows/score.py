@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 from forgebench.errors import InputError
 from forgebench.evaluator.device import pick_device
 from forgebench.evaluator.scoring import Evaluator
-from forgebench.formats.splats import is_splat_ply
+from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source, View
-from forgebench.protocol import ORBIT_TAGS, Protocol
+from forgebench.protocols.protocol import ORBIT_TAGS, Protocol
 
 if TYPE_CHECKING:
     import trimesh

@@ -18,11 +18,11 @@ from forgebench.generators.definitions import (
     study_keys,
     when_names,
 )
-from forgebench.protocol import INPUT_TAGS, PROTOCOLS, Protocol
-from forgebench.registry import runs
+from forgebench.protocols.protocol import INPUT_TAGS, PROTOCOLS, Protocol
 from forgebench.registry.catalog import Cell, list_cells, list_datasets
-from forgebench.registry.database import Registry
-from forgebench.registry.datasets import AddedDataset, add_dataset
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.ingest import runs
+from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
 
 _DATASET_PATHS = ("exp", "objects", "heldout_root", "heldout_index", "exclude")
 _DATASET_KEYS = {**dict.fromkeys([*_DATASET_PATHS, "gt", "protocol"], (str,)), "set": (list, dict)}

@@ -6,8 +6,8 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import tensor
 
-from forgebench.evaluator import cameras, raster
-from forgebench.evaluator.projection import Projection
+from forgebench.evaluator.render import cameras, raster
+from forgebench.evaluator.render.projection import Projection
 
 NEAR = tl.constexpr(cameras.NEAR)
 SUBPIXELS = tl.constexpr(raster.SUBPIXELS)

@@ -5,10 +5,10 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import tensor
 
-from forgebench.evaluator import antialias as plain_antialias
-from forgebench.evaluator import device_mesh
+from forgebench.evaluator.inputs import device_mesh
 from forgebench.evaluator.kernels.raster import LAST_TRIANGLE, SIZES, cross, load_point, load_three, rasterise
-from forgebench.evaluator.projection import Projection
+from forgebench.evaluator.render import antialias as plain_antialias
+from forgebench.evaluator.render.projection import Projection
 
 REPEAT = tl.constexpr(device_mesh.REPEAT)
 MIRROR = tl.constexpr(device_mesh.MIRROR)

@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from forgebench.evaluator import antialias, pixel_metrics, raster, shading, volume
-from forgebench.evaluator.cameras import look_at
-from forgebench.evaluator.device_mesh import stage_mesh
+from forgebench.evaluator.appearance import pixel_metrics
+from forgebench.evaluator.geometry import volume
+from forgebench.evaluator.geometry.neighbours import nearest_by_all_pairs
+from forgebench.evaluator.inputs.device_mesh import stage_mesh
 from forgebench.evaluator.kernels import nearest, ssim, voxels
 from forgebench.evaluator.kernels import raster as raster_kernel
 from forgebench.evaluator.kernels import render as render_kernel
-from forgebench.evaluator.neighbours import nearest_by_all_pairs
-from forgebench.evaluator.projection import Viewports, project
-from forgebench.evaluator.sheets import Sheet, Tile
-from forgebench.formats.mesh import Mesh, Part, Texture
+from forgebench.evaluator.render import antialias, raster, shading
+from forgebench.evaluator.render.atlas import Sheet, Tile
+from forgebench.evaluator.render.cameras import look_at
+from forgebench.evaluator.render.projection import Viewports, project
+from forgebench.formats.mesh.model import Mesh, Part, Texture
 from forgebench.jobs import Camera
 
 

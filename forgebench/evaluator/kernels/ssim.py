@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import tensor
 
-from forgebench.evaluator import pixel_metrics
+from forgebench.evaluator.appearance import pixel_metrics
 
 WINDOW = tl.constexpr(pixel_metrics.WINDOW)
 C1 = tl.constexpr(pixel_metrics.C1)

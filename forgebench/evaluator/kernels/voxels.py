@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import tensor
 
-from forgebench.evaluator import volume
+from forgebench.evaluator.geometry import volume
 from forgebench.evaluator.kernels.raster import cross, load_three
 
 GRID = tl.constexpr(volume.GRID)

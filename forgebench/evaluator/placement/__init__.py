@@ -5,8 +5,8 @@ import torch
 from forgebench.errors import InputError
 from forgebench.evaluator.placement.align import align
 from forgebench.evaluator.placement.cammap import camera_map
-from forgebench.formats.mesh import Mesh
-from forgebench.formats.photos import Photo
+from forgebench.formats.image.photos import Photo
+from forgebench.formats.mesh.model import Mesh
 from forgebench.jobs import Placed, PlaceJob
 
 __all__ = ["place"]

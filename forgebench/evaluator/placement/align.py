@@ -5,11 +5,11 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from forgebench.evaluator.placement.cues import ColourCue, InputViews, silhouette_iou
 from forgebench.evaluator.placement.icp import chamfer, refine
 from forgebench.evaluator.placement.search import axes_of, best_by_voxels, by_principal_axes, voxel_f1
 from forgebench.evaluator.placement.shapes import SURFACE_POINTS, Poses, Shape, rotation_about
-from forgebench.formats.mesh import Mesh
+from forgebench.evaluator.placement.view_tiebreak import ColourCue, InputViews, silhouette_iou
+from forgebench.formats.mesh.model import Mesh
 from forgebench.jobs import Placed
 
 _STARTS = 72

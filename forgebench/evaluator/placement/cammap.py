@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forgebench.errors import InputError
-from forgebench.evaluator.reading import checked
-from forgebench.formats.cameras import rigid_matrix
+from forgebench.evaluator.inputs.reading import checked
+from forgebench.formats.dataset.cameras import rigid_matrix
 from forgebench.formats.files import naming, parse_json, read_bytes
 from forgebench.formats.hashing import sha256_bytes
 from forgebench.jobs import Placed, PlaceJob, Source

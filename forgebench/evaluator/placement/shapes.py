@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from forgebench.evaluator.device import is_gpu, upload
-from forgebench.evaluator.neighbours import Cloud
-from forgebench.evaluator.sampling import sample_surface
-from forgebench.formats.mesh import Mesh
+from forgebench.evaluator.geometry.neighbours import Cloud
+from forgebench.evaluator.geometry.sampling import sample_surface
+from forgebench.formats.mesh.model import Mesh
 
 SURFACE_POINTS = 100_000
 _PROBES = 4096

@@ -1,0 +1,84 @@
+"""CLIP's image embeddings."""
+
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.profiler import record_function as stage
+
+from forgebench.evaluator import weights
+from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.render.atlas import Sheet
+
+if TYPE_CHECKING:
+    from open_clip.transformer import VisionTransformer
+
+_SIDE = 224
+_ARCHITECTURES = {
+    "openai": "ViT-B-32-quickgelu",
+    "laion400m_e32": "ViT-B-32-quickgelu",
+    "laion2b_s34b_b79k": "ViT-B-32",
+}
+
+
+def build_tower(tag: str) -> "VisionTransformer":
+    """open_clip's image tower, with no values yet: initialising weights that are then replaced takes seconds."""
+    import open_clip
+    from open_clip.transformer import QuickGELU, VisionTransformer
+
+    config = open_clip.get_model_config(_ARCHITECTURES[tag])
+    vision = config["vision_cfg"]
+    with torch.device("meta"):
+        return VisionTransformer(
+            **vision,
+            heads=vision["width"] // 64,
+            mlp_ratio=4,
+            output_dim=config["embed_dim"],
+            act_layer=QuickGELU if config.get("quick_gelu") else torch.nn.GELU,
+        )
+
+
+def load_tower(tag: str) -> tuple["VisionTransformer", dict[str, str]]:
+    """The trained tower, and its digest by name."""
+    from open_clip.pretrained import download_pretrained, get_pretrained_cfg
+
+    def download() -> dict[str, Tensor]:
+        return dict(weights.read_checkpoint(download_pretrained(get_pretrained_cfg(_ARCHITECTURES[tag], tag))))
+
+    tensors, digest = weights.load("clip", f"clip-{tag}", "visual.", download)
+    tower = build_tower(tag)
+    tower.load_state_dict({name.removeprefix("visual."): value for name, value in tensors.items()}, assign=True)
+    # Only the class token leaves the last block, so its MLP can skip the other 49.
+    tower.transformer.resblocks[-1].ln_2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+    return tower, {f"clip-{tag}": digest}
+
+
+class Clip:
+    def __init__(self, tag: str, device: torch.device) -> None:
+        from open_clip import OPENAI_DATASET_MEAN, OPENAI_DATASET_STD
+
+        tower, self.digests = load_tower(tag)
+        # docs/performance.md has the measurement that allows half precision.
+        self._dtype, self.batch = (torch.float16, 256) if is_gpu(device) else (torch.float32, 12)
+        self.width = tower.output_dim
+        self._tower = tower.requires_grad_(False).eval().to(device, self._dtype)
+        self._mean, self._std = torch.tensor(
+            [OPENAI_DATASET_MEAN, OPENAI_DATASET_STD], dtype=torch.float32, device=device
+        )[..., None, None]
+
+    def crops(self, image: Tensor, sheet: Sheet) -> Tensor:
+        """The tiles of a (3, H, W) sheet as the network's (T, 3, 224, 224) inputs."""
+        with stage("forge: clip resize"):
+            batch = image[None]
+            crops = [
+                F.interpolate(tile.of(batch), (_SIDE, _SIDE), mode="bicubic", antialias=True) for tile in sheet.tiles
+            ]
+            return torch.cat(crops).clamp_(0, 1).sub_(self._mean).div_(self._std).to(self._dtype)
+
+    def embed(self, crops: Tensor) -> Tensor:
+        """(T, width) unit vectors."""
+        with stage("forge: clip"):
+            # cuDNN plans anew for each batch size.
+            batch = F.pad(crops, (0,) * 7 + (-len(crops) % 32,)) if crops.is_cuda else crops
+            return F.normalize(self._tower(batch)[: len(crops)].float(), dim=1)

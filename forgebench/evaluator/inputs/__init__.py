@@ -1,0 +1,1 @@
+"""Decoding a job's files and moving them to the device."""

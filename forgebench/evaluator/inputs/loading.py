@@ -1,0 +1,191 @@
+"""Decoding one object's files in the background, while the device works on earlier ones."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from forgebench.children import HAS_HELPERS, Helper
+from forgebench.errors import InputError
+from forgebench.evaluator.appearance.pixel_metrics import WINDOW
+from forgebench.evaluator.device import is_gpu, staging
+from forgebench.evaluator.inputs.device_mesh import DeviceMesh, stage_mesh
+from forgebench.evaluator.inputs.reading import PhotoFacts, checked, read_photos
+from forgebench.evaluator.render.atlas import Sheet, pack
+from forgebench.evaluator.render.cameras import orbit_cameras, window_size
+from forgebench.formats.image.photos import Photo, read_photo, read_rendered
+from forgebench.formats.mesh.model import Mesh
+from forgebench.formats.mesh.read import read_mesh, read_shape
+from forgebench.formats.mesh.splats import Splats, read_splats
+from forgebench.jobs import Camera, Job, Matrix, PlaceJob, Prediction, ScoreJob, Source, View
+from forgebench.protocols.protocol import Protocol
+
+T = TypeVar("T")
+Staged: TypeAlias = tuple[DeviceMesh, dict[str, str]]  # on the host, with its flags
+_PHOTOS_A_TASK = 12
+
+
+@dataclass(frozen=True, eq=False)
+class SheetOfViews:
+    sheet: Sheet
+    views: list[View]  # one for each tile
+    cameras: list[Camera]
+    photo: Tensor | None  # (H, W, 4) uint8 on the host; None for orbit views
+
+
+class Decoders:
+    """Tasks on `objects` wait for tasks on `files`, so the two cannot be one pool."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        # A CPU has no core to spare, and its own work holds the GIL far less.
+        self.in_processes = is_gpu(device) and HAS_HELPERS
+        self._readers = threading.local()
+        process = psutil.Process()
+        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+        # Without this, pinning memory in a new thread would open a context on GPU 0.
+        start = (lambda: torch.cuda.set_device(device)) if is_gpu(device) else None
+        self.files = ThreadPoolExecutor(max(2, min(cores - 2, 14)), "forge-decode", start)
+        self.objects = ThreadPoolExecutor(min(cores, 4), "forge-lay-out", start)
+
+    def read(self, function: Callable[..., T], *arguments: Any) -> T:
+        """From a thread of `files`: run a function of `reading`, in that thread's own process where it has one."""
+        if not self.in_processes:
+            return function(*arguments)
+        return vars(self._readers).setdefault("process", Helper()).call(function, *arguments)
+
+    def staged_mesh(self, source: Source, transform: Matrix | None, read: Callable[[str], Mesh]) -> Staged:
+        mesh = self.read(checked, source, read)
+        return stage_mesh(mesh, self.device, transform), mesh.flags
+
+
+class ObjectInputs:
+    """The files of jobs that share an object. Each is decoded once, and asking for a bad one raises InputError."""
+
+    def __init__(self, jobs: Sequence[Job], decoders: Decoders, sheet_height: int) -> None:
+        self.jobs, self._decoders = jobs, decoders
+        self._started: dict[Hashable, Future] = {}
+        scoring = [job for job in jobs if isinstance(job, ScoreJob)]
+        views = list(dict.fromkeys(view for job in scoring if job.protocol.view_metrics for view in job.views))
+        self._photo_views = {view: view.photo for view in views if view.photo}
+        sources = list(self._photo_views.values())
+        lots = (sources[start : start + _PHOTOS_A_TASK] for start in range(0, len(sources), _PHOTOS_A_TASK))
+        self._photos = [decoders.files.submit(decoders.read, read_photos, lot) for lot in lots]
+        self._sheets = decoders.objects.submit(self._lay_out, views, sheet_height)
+        for job in jobs:
+            self._futures(job)
+
+    def wait_for(self, job: Job) -> None:
+        """Raise the first reason why `job` cannot run."""
+        for future in self._futures(job):
+            future.result()
+        if isinstance(job, ScoreJob) and job.protocol.view_metrics:
+            facts = self._sheets.result()[1]
+            for view in job.views:
+                if view.photo is not None:
+                    _check_photo(view.photo.path, facts[view], job.protocol)
+
+    def sheets(self) -> list[SheetOfViews]:
+        return self._sheets.result()[0]
+
+    def staged(self, prediction: Prediction) -> Future[Staged]:
+        return self._start(self._decoders.staged_mesh, prediction.source, prediction.transform, read_mesh)
+
+    def staged_gt(self, job: ScoreJob) -> Future[Staged]:
+        """With its textures only if this job draws it."""
+        return self._start(self._decoders.staged_mesh, job.gt, None, read_mesh if uses_gt_render(job) else read_shape)
+
+    def for_placing(self, job: PlaceJob) -> tuple[Future[Mesh], Future[Mesh] | None, dict[str, Future[Photo]]]:
+        """The mesh, the GT's shape, and the input photos by tag."""
+        photos = {view.tag: self._decoded(view.photo, read_photo) for view in job.views if view.photo}
+        return self._decoded(job.mesh, read_mesh), self._decoded(job.gt, read_shape) if job.gt else None, photos
+
+    def splats(self, source: Source) -> Future[Splats]:
+        """In a thread: a few large array operations seldom take the GIL, and a helper would copy them all."""
+        return self._start(checked, source, read_splats)
+
+    def images(self, sources: Sequence[Source]) -> list[NDArray[np.float32]]:
+        """Predicted images are large, so they are decoded a sheet at a time."""
+        read = self._decoders.files.map(lambda source: checked(source, read_rendered, lambda pair: pair[1]), sources)
+        return [pixels for pixels, _ in read]
+
+    def _decoded(self, source: Source, read: Callable[[str], T]) -> Future[T]:
+        return self._start(self._decoders.read, checked, source, read)
+
+    def _start(self, task: Callable[..., T], *arguments: Hashable) -> Future[T]:
+        if (key := (task, *arguments)) not in self._started:
+            self._started[key] = self._decoders.files.submit(task, *arguments)
+        return self._started[key]
+
+    def _futures(self, job: Job) -> list[Future]:
+        if isinstance(job, PlaceJob):
+            mesh, gt, photos = self.for_placing(job)
+            return [mesh, *([gt] if gt else []), *photos.values()]
+        futures: list[Future] = [self.staged_gt(job)] if job.gt else []
+        if job.prediction.kind == "mesh":
+            futures.append(self.staged(job.prediction))
+        elif job.prediction.kind == "splats":
+            futures.append(self.splats(job.prediction.source))
+        return futures
+
+    def _lay_out(
+        self, views: list[View], height: int
+    ) -> tuple[list[SheetOfViews], dict[View, PhotoFacts | InputError]]:
+        facts: dict[View, PhotoFacts | InputError] = {}
+        photos: dict[View, Photo] = {}
+        for view, result in zip(self._photo_views, chain(*(lot.result() for lot in self._photos)), strict=True):
+            if isinstance(result, InputError):
+                facts[view] = result
+            else:
+                photos[view], facts[view] = result
+        self._photos.clear()  # the sheets hold the pixels from here on
+        sheets = []
+        for group in (list(photos), [view for view in views if not view.photo]):
+            cameras = [view.camera or orbit_cameras()[view.tag] for view in group]
+            sizes = [
+                photos[view].pixels.shape[:2] if view.photo else window_size(camera)
+                for view, camera in zip(group, cameras, strict=True)
+            ]
+            for sheet in pack(sizes, height):
+                members = [group[index] for index in sheet.members]
+                photo = self._paste(sheet, [photos[view] for view in members]) if members[0].photo else None
+                sheets.append(SheetOfViews(sheet, members, [cameras[index] for index in sheet.members], photo))
+        return sheets, facts
+
+    def _paste(self, sheet: Sheet, photos: list[Photo]) -> Tensor:
+        # The gaps stay unset: no metric reads them, and any byte is a valid pixel.
+        staged = staging((sheet.height, sheet.width, 4), np.uint8, self._decoders.device)
+        pixels = staged.numpy()
+        for (top, left, height, width), photo in zip(sheet.tiles, photos, strict=True):
+            pixels[top : top + height, left : left + width] = photo.pixels
+        return staged
+
+
+def compares_with_gt_render(view: View, protocol: Protocol) -> bool:
+    return view.photo is None or protocol.ref == "gtrender"
+
+
+def uses_gt_render(job: ScoreJob) -> bool:
+    return any(compares_with_gt_render(view, job.protocol) for view in job.views)
+
+
+def _check_photo(path: str, facts: PhotoFacts | InputError, protocol: Protocol) -> None:
+    if isinstance(facts, InputError):
+        raise facts
+    if protocol.masked and not facts.has_alpha:
+        raise InputError(f"{path}: has no alpha channel, and this protocol masks by alpha; save it as RGBA")
+    if not facts.has_mask and (protocol.masked or "coverage" in protocol.metrics):
+        raise InputError(f"{path}: its mask is empty (no alpha above 0.5); mend the photo, or exclude the object")
+    if "ssim" in protocol.metrics and min(facts.size) < WINDOW:
+        height, width = facts.size
+        raise InputError(
+            f"{path}: {width}×{height} px is under SSIM's {WINDOW} px window; crop wider, or exclude the object"
+        )

@@ -1,0 +1,60 @@
+"""Reading a job's files and checking their hashes. This runs in helper processes too, so it must not load torch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from forgebench.errors import InputError
+from forgebench.formats.hashing import bundle_sha256, sha256_file
+from forgebench.formats.image.photos import Photo, read_photo
+from forgebench.formats.mesh.read import mesh_files
+from forgebench.jobs import Source
+
+T = TypeVar("T")
+
+
+class FileChanged(InputError):
+    """Its one argument is the path."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: has changed since it was registered"
+
+
+@dataclass(frozen=True)
+class PhotoFacts:
+    size: tuple[int, int]
+    has_alpha: bool
+    has_mask: bool
+
+
+def checked(source: Source, read: Callable[[str], T], digest: Callable[[Any], str] = lambda value: value.sha256) -> T:
+    """Decode `source`. A file that is no longer the registered one is not blamed for what it now holds."""
+    try:
+        value = read(source.path)
+    except InputError:
+        if source.sha256 and _present_hash(Path(source.path)) not in (source.sha256, None):
+            raise FileChanged(source.path) from None
+        raise
+    if source.sha256 not in (None, digest(value)):
+        raise FileChanged(source.path)
+    return value
+
+
+def read_photos(sources: Sequence[Source]) -> list[tuple[Photo, PhotoFacts] | InputError]:
+    """A bad photo gives its error, since it fails only the jobs that use it."""
+    results: list[tuple[Photo, PhotoFacts] | InputError] = []
+    for source in sources:
+        try:
+            photo = checked(source, read_photo)
+            results.append((photo, PhotoFacts(photo.pixels.shape[:2], photo.has_alpha, bool(photo.mask.any()))))
+        except InputError as error:
+            results.append(error)
+    return results
+
+
+def _present_hash(path: Path) -> str | None:
+    try:
+        return bundle_sha256([sha256_file(file) for file in mesh_files(path)])
+    except (InputError, OSError):
+        return None

@@ -1,0 +1,1 @@
+"""Readers for dataset layouts, cameras and object lists."""

@@ -1,0 +1,1 @@
+"""Options, conventions and signatures."""

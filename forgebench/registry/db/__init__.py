@@ -1,0 +1,1 @@
+"""The schema, the connection, and what each file system allows."""

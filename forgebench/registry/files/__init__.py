@@ -1,0 +1,1 @@
+"""Files' hashes, and noticing when they change."""

@@ -1,0 +1,123 @@
+"""Noticing that a registered file has changed on disk."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import TypeVar
+
+from forgebench.children import HAS_HELPERS, Helper
+from forgebench.protocols.protocol import Protocol
+from forgebench.registry.catalog import Cell, Dataset, object_ids, read_cells
+from forgebench.registry.db.connection import IN_LIST, Registry, as_list
+from forgebench.registry.files.stamps import (
+    FileRecord,
+    changed_paths,
+    examine,
+    gained_side_files,
+    known_files,
+    stamp_of,
+    store_files,
+)
+from forgebench.registry.files.watched import Watched, look_for_changes
+from forgebench.registry.ingest.artifacts import drop_leftovers
+from forgebench.registry.ingest.views import read_views, store_views, stored_views
+from forgebench.registry.queue.planning import plan
+from forgebench.registry.state.views import view_kinds
+
+T = TypeVar("T")
+MANY_FILES = 40_000  # looking at these takes twice as long as starting a helper
+_PHOTOGRAPHED = ("input", "saved", "heldout", "train", "val", "test")
+
+
+def notice_changes(registry: Registry, dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None) -> None:
+    """Register anew whichever files behind these cells were written to. With no protocol, every view is looked at."""
+    with registry.reading() as db:
+        files = _watched(dataset, cells, protocol).files(db)
+    if changed := changed_paths(files):
+        _register(registry, dataset, changed, trust_stamps=True)
+
+
+def read_current(
+    registry: Registry, groups: Sequence[tuple[Sequence[Cell], Protocol]], read: Callable[[Sequence[Cell], Protocol], T]
+) -> list[T]:
+    """What `read` gives for each dataset's cells after `notice_changes`.
+
+    Where there are many files, a helper looks at them meanwhile, and `read` runs again only if it finds a change.
+    """
+    if _worth_a_helper(registry, [cells[0].dataset for cells, _ in groups]):
+        # A helper only saves time, and may not start or may be killed. Any other such error comes again below.
+        with suppress(OSError, RuntimeError):
+            return _read_beside_a_helper(registry, groups, read)
+    for cells, protocol in groups:
+        notice_changes(registry, cells[0].dataset, cells, protocol)
+    return [read(*group) for group in groups]
+
+
+def _read_beside_a_helper(
+    registry: Registry, groups: Sequence[tuple[Sequence[Cell], Protocol]], read: Callable[[Sequence[Cell], Protocol], T]
+) -> list[T]:
+    with closing(Helper()) as helper:
+        watched = [_watched(cells[0].dataset, cells, protocol) for cells, protocol in groups]
+        helper.begin(look_for_changes, registry.path, watched)
+        # The helper's rows must be no newer than ours. A change that another process registered in between would be
+        # missing from ours, and look like no change to the helper.
+        helper.result()
+        results = [read(*group) for group in groups]
+        for number, (cells, protocol) in enumerate(groups):
+            if changed := helper.result():
+                _register(registry, cells[0].dataset, changed, trust_stamps=True)
+                results[number] = read(cells, protocol)
+    return results
+
+
+def notice_side_files(registry: Registry, dataset: Dataset) -> None:
+    """A texture that arrives after its mesh changes no stamp, and may be all that a failed job lacked."""
+    with registry.reading() as db:
+        rows = db.execute(
+            """SELECT DISTINCT path, kind, sha256, stamp, side_files FROM job
+               JOIN object ON object.id = job.object_id JOIN artifact ON artifact.object_id = job.object_id
+               AND run_id = (SELECT max(id) FROM run WHERE cell_id = job.cell_id)
+               JOIN file ON file.id IN (file_id, gt_id) WHERE state = 'failed' AND object.dataset_id = ?""",
+            (dataset.id,),
+        ).fetchall()
+    if completed := {row[0] for row in rows if gained_side_files(FileRecord(*row))}:
+        _register(registry, dataset, completed, trust_stamps=True)
+
+
+def reexamine(registry: Registry, cell: Cell, object_id: int) -> None:
+    """A worker read other bytes than the registered ones, so hash the object's files whatever their stamps say."""
+    with registry.reading() as db:
+        rows = _watched(cell.dataset, [cell], None).files(db, object_id)
+    # Files are mostly overwritten by the folder, and one pass over them all saves a wasted job for each.
+    notice_changes(registry, cell.dataset, [cell], None)
+    _register(registry, cell.dataset, {row[0] for row in rows}, trust_stamps=False)
+
+
+def _watched(dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None) -> Watched:
+    kinds = (kind for kind in _PHOTOGRAPHED if protocol is None or kind in view_kinds(protocol))
+    return Watched(dataset.id, as_list(kinds), as_list(cell.run.id for cell in cells if cell.run))
+
+
+def _worth_a_helper(registry: Registry, datasets: Sequence[Dataset]) -> bool:
+    with registry.reading() as db:
+        query = f"SELECT count(*) FROM file WHERE dataset_id {IN_LIST}"
+        (count,) = db.execute(query, (as_list(dataset.id for dataset in datasets),)).fetchone()
+    return count >= MANY_FILES and HAS_HELPERS and registry.same_to_others
+
+
+def _register(registry: Registry, dataset: Dataset, paths: set[str], trust_stamps: bool) -> None:
+    with registry.reading() as db:
+        stored = stored_views(db, dataset.id)
+        views = [view for view in stored.values() if paths.intersection(view.paths)]
+        before = known_files(db, dataset.id, paths.union(*[view.paths for view in views]))
+    known = {
+        path: old if trust_stamps or path not in paths or not stamp_of(path) else old._replace(stamp="")
+        for path, old in before.items()
+    }
+    files = examine({path: old.kind for path, old in known.items()}, known)
+    changed_views = read_views(views, files, stored)
+    with registry.writing() as db:
+        rewritten = drop_leftovers(db, dataset, files)
+        file_ids = store_files(db, dataset.id, files)
+        store_views(db, object_ids(db, dataset), file_ids, changed_views)
+        if rewritten or changed_views:
+            plan(db, [cell for cell in read_cells(db) if cell.dataset.id == dataset.id])

@@ -1,0 +1,164 @@
+"""Knowing a file's hash without reading it again: a stamp of its size, times and inode stands for its bytes."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import psutil
+
+from forgebench.errors import InputError
+from forgebench.formats import hashing
+from forgebench.formats.mesh.read import mesh_files
+from forgebench.registry.db.connection import IN_LIST, Db, as_list
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# File times advance in ticks: a few ms on most file systems, and up to 2 s on those that store whole seconds.
+_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+_CHUNK = 500
+# Items count as slow once they have fallen this far behind a pace of one a millisecond.
+_QUICK_SECONDS, _SLACK_SECONDS = 0.001, 0.1
+_SELF_CONTAINED = (".glb", ".stl")
+
+
+class FileRecord(NamedTuple):
+    path: str
+    kind: str  # mesh, splats or plain
+    sha256: str | None = None
+    stamp: str = ""
+    side_files: str | None = None  # JSON
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Threads take over once items prove slow. Large files and file servers leave the GIL free; small files do not."""
+    results: list[Result] = []
+    deadline = time.monotonic() + _SLACK_SECONDS
+    while len(results) < len(items) and (now := time.monotonic()) < deadline:
+        deadline = min(deadline, now + _SLACK_SECONDS) + _QUICK_SECONDS
+        results.append(function(items[len(results)]))
+    pool = ThreadPoolExecutor(min(16, 2 * (os.cpu_count() or 1)))
+    try:
+        return results + list(pool.map(function, items[len(results) :]))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def stamp_of(path: str | Path) -> str | None:
+    """The change time moves on every write, and no copying tool can set it back."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (building a Path would cost more than the call)
+    except OSError:
+        return None
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}:{status.st_ctime_ns}"
+
+
+def written_at(stamp: str) -> float:
+    """In Unix seconds; 0 for a file that was never read."""
+    return max(int(each.rpartition(":")[2] or 0) for each in stamp.split("|")) / 1e9
+
+
+def overwrites(stamp: str, earlier: str) -> bool:
+    """Whether these are stamps of one file, and not of two machines' files at the same path."""
+    return stamp.split(":")[2:3] == earlier.split(":")[2:3] and written_at(stamp) > written_at(earlier)
+
+
+def looks_changed(path: str, stamp: str, side_files: str | None) -> bool:
+    """A file that is merely absent has not changed."""
+    now = stamp_of(path)
+    if now is None or side_files is None:
+        return now is not None and now != stamp
+    stamps = [now, *map(stamp_of, json.loads(side_files))]
+    return not stamp or any(new not in (None, old) for new, old in zip(stamps, stamp.split("|"), strict=True))
+
+
+def changed_paths(files: Sequence[tuple[str, str, str | None]]) -> set[str]:
+    """Of (path, stamp, side files). Threads hide a file server's round trips, but only slow a local disk down."""
+
+    def among(some: Sequence[tuple[str, str, str | None]]) -> list[str]:
+        return [path for path, stamp, side_files in some if looks_changed(path, stamp, side_files)]
+
+    chunks = [files[start : start + _CHUNK] for start in range(_CHUNK, len(files), _CHUNK)]
+    process = psutil.Process()
+    waits = process.num_ctx_switches().voluntary
+    changed = set(among(files[:_CHUNK]))
+    remote = process.num_ctx_switches().voluntary - waits > _CHUNK / 2
+    return changed.union(*(in_threads(among, chunks) if remote else map(among, chunks)))
+
+
+def known_files(db: Db, dataset_id: int, paths: Iterable[str]) -> dict[str, FileRecord]:
+    query = f"SELECT path, kind, sha256, stamp, side_files FROM file WHERE dataset_id = ? AND path {IN_LIST}"
+    return {row[0]: FileRecord(*row) for row in db.execute(query, (dataset_id, as_list(paths)))}
+
+
+def examine(kinds: Mapping[str, str], known: Mapping[str, FileRecord]) -> dict[str, FileRecord]:
+    """A record for each path, of kind `mesh` or `plain`. Only new and changed files are read."""
+    records = {path: known.get(path) or FileRecord(path, kind) for path, kind in kinds.items()}
+    due = [record for record in records.values() if _is_due(record)]
+    return records | {record.path: record for record in in_threads(_read, due)}
+
+
+def store_files(db: Db, dataset_id: int, records: Mapping[str, FileRecord]) -> dict[str, int]:
+    """Each path's id."""
+    known = known_files(db, dataset_id, records)
+    db.executemany(
+        """INSERT INTO file (dataset_id, path, kind, sha256, stamp, side_files) VALUES (?, ?, ?, ?, ?, ?)
+           ON CONFLICT (dataset_id, path) DO UPDATE SET kind = excluded.kind, sha256 = excluded.sha256,
+               stamp = excluded.stamp, side_files = excluded.side_files""",
+        [(dataset_id, *record) for path, record in records.items() if known.get(path) != record],
+    )
+    query = f"SELECT path, id FROM file WHERE dataset_id = ? AND path {IN_LIST}"
+    return dict(db.execute(query, (dataset_id, as_list(records))))
+
+
+def gained_side_files(record: FileRecord) -> bool:
+    """A material or texture that arrives after its mesh changes no stamp."""
+    if record.kind != "mesh" or record.path.lower().endswith(_SELF_CONTAINED):
+        return False
+    return not set(map(str, mesh_files(record.path)[1:])) <= set(json.loads(record.side_files or "[]"))
+
+
+def _is_due(record: FileRecord) -> bool:
+    return looks_changed(record.path, record.stamp, record.side_files) or gained_side_files(record)
+
+
+def _read(record: FileRecord) -> FileRecord:
+    path = Path(record.path)
+    # Stamps are taken before the bytes are read, so that a write in between shows at the next look.
+    stamps = [_settled_stamp(path)]
+    side_files = [] if record.kind == "plain" else mesh_files(path)[1:]
+    stamps += map(_settled_stamp, side_files)
+    try:
+        sha256 = hashing.bundle_sha256([hashing.sha256_file(file) for file in [path, *side_files]])
+        kind = record.kind if record.kind == "plain" else _mesh_or_splats(path)
+    except InputError:
+        # Without permission to read, nothing says that the file has changed, unless its size or date does.
+        same = record.stamp.split(":")[:2] == stamps[0].split(":")[:2]
+        return record if same or not stamps[0] else FileRecord(record.path, record.kind)
+    return FileRecord(
+        record.path, kind, sha256, "|".join(stamps), as_list(map(str, side_files)) if side_files else None
+    )
+
+
+def _settled_stamp(path: Path) -> str:
+    """Waits out the tick in which the file was last written, since a second write in it would keep the stamp."""
+    stamp = stamp_of(path)
+    if stamp is None:
+        return ""
+    changed = int(stamp.rpartition(":")[2])
+    tick = _TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
+    if 0 <= (age := time.time_ns() - changed) < tick:
+        time.sleep((tick - age) / 1e9)
+    return stamp
+
+
+def _mesh_or_splats(path: Path) -> str:
+    if path.suffix.lower() != ".ply":
+        return "mesh"
+    from forgebench.formats.mesh.splats import is_splat_ply
+
+    return "splats" if is_splat_ply(path) else "mesh"

@@ -1,0 +1,1 @@
+"""Registering datasets, runs, exclusions and imported results."""

@@ -1,0 +1,231 @@
+"""Registering a dataset. Repeating it picks up what is new, changed or moved, and drops nothing."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from forgebench.errors import InputError
+from forgebench.formats.dataset.layout import find_dataset
+from forgebench.formats.dataset.lists import read_exclusions
+from forgebench.formats.dataset.predictions import near_matches
+from forgebench.protocols.protocol import ORBIT_TAGS, PROTOCOLS, Protocol
+from forgebench.registry.catalog import (
+    Dataset,
+    counted,
+    known_protocol_id,
+    listing,
+    object_ids,
+    read_cells,
+    read_datasets,
+)
+from forgebench.registry.db.connection import Db, Registry, find_or_insert, update
+from forgebench.registry.files.stamps import FileRecord, examine, known_files, store_files
+from forgebench.registry.ingest.artifacts import follow_gt
+from forgebench.registry.ingest.exclusions import exclude_objects
+from forgebench.registry.ingest.runs import check_name
+from forgebench.registry.ingest.views import ViewRecord, read_views, stays_behind, store_views, stored_views
+from forgebench.registry.queue.planning import plan
+from forgebench.registry.state.views import DatasetSummary, ObjectRow, lack_of_novel_views, select_views, summarise
+
+_ORBIT_POSITION = 1_000_000  # after any photographed view
+
+
+@dataclass(frozen=True)
+class AddedDataset:
+    dataset: Dataset
+    summary: DatasetSummary
+    problems: dict[str, str]  # objects that are expected but cannot be scored, each with the cause
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Found:
+    gts: dict[str, str | None]  # by object name
+    views: list[ViewRecord]
+    notes: list[str]
+
+
+def add_dataset(
+    registry: Registry,
+    name: str,
+    exp: Path,
+    protocol: str | None = None,
+    settings: Sequence[str] = (),
+    gt: str | None = None,
+    objects: Path | None = None,
+    heldout_root: Path | None = None,
+    heldout_index: Path | None = None,
+    exclude: Path | None = None,
+    remember: bool = True,
+) -> AddedDataset:
+    """With `remember`, options and flags that are left out keep the values that an earlier call gave them."""
+    check_name("dataset", name)
+    exp = Path(exp).expanduser().resolve()
+    if not exp.is_dir():
+        raise InputError(f"{exp}: no such folder; --exp names the folder that holds inputs/ and renders/")
+    with registry.reading() as db:
+        old = next((dataset for dataset in read_datasets(db) if dataset.name == name), None)
+        before = select_views(db, old, old.protocol).values() if old else ()
+        stored = stored_views(db, old.id) if old else {}
+    chosen = _protocol(name, exp, protocol, old, remember).with_settings(settings)
+    paths = {"exp": exp, "objects": objects, "heldout_root": heldout_root, "heldout_index": heldout_index}
+    sources = {key: str(Path(path).expanduser().resolve()) for key, path in paths.items() if path}
+    sources = (
+        (old.sources if old and remember and old.sources["exp"] == str(exp) else {})
+        | sources
+        | ({"gt": gt} if gt else {})
+    )
+    found = _find_scenes(sources) if chosen.name == "nerf" else _find_objects(sources, chosen)
+    notes = found.notes + _kept_notes(name, found, [row.name for row in before], stored)
+    exclusions = _exclusions(exclude, {*found.gts, *(row.name for row in before)}, notes) if exclude else {}
+    if kept := [row.name for row in before if exclude and row.exclusion is not None and row.name not in exclusions]:
+        notes.append(
+            f"still excluded, though {exclude} does not list them: {listing(kept)}; see `forge exclude --undo`"
+        )
+
+    kinds = {path: "plain" for view in found.views for path in view.paths}
+    kinds |= {path: "mesh" for path in found.gts.values() if path}
+    with registry.reading() as db:
+        known = known_files(db, old.id, kinds) if old else {}
+    files = examine(kinds, known)
+    gts = _gts_to_store(found, files, before, notes)
+    views = read_views(found.views, files, stored)
+    if stayed := [" ".join(view[:2]) for view in found.views if stays_behind(view, files, stored)]:
+        notes.append(f"no photo or camera at the new place for {listing(stayed)}; the earlier files stay registered")
+
+    with registry.writing() as db:
+        row = {"protocol": chosen.name, "settings": json.dumps(chosen.settings), "sources": json.dumps(sources)}
+        dataset = Dataset(find_or_insert(db, "dataset", {"name": name}, **row), name, chosen, sources)
+        update(db, "dataset", dataset.id, **row)
+        file_ids = store_files(db, dataset.id, files)
+        db.executemany(
+            "INSERT INTO object (dataset_id, name, gt_id) VALUES (?, ?, ?) "
+            "ON CONFLICT (dataset_id, name) DO UPDATE SET gt_id = excluded.gt_id",
+            [(dataset.id, key, file_ids[path] if path else None) for key, path in gts.items()],
+        )
+        store_views(db, object_ids(db, dataset), file_ids, views)
+        exclude_objects(registry, name, exclusions)
+        rows = select_views(db, dataset, chosen).values()
+        if problem := lack_of_novel_views(dataset, chosen, rows):
+            raise InputError(problem)
+        _replan(db, dataset, old)
+    selected = {(row.name, view.tag) for row in rows for view in row.novel}
+    if lost := [
+        f"{row.name} {view.tag}" for row in before for view in row.novel if (row.name, view.tag) not in selected
+    ]:
+        notes.append(f"{counted(len(lost), 'NV view')} no longer selected: {listing(lost)}")
+    summary, problems = summarise(dataset, chosen, rows), _problems(rows, files, found, notes)
+    return AddedDataset(dataset, summary, problems, notes + [f"{name}: {each}" for each in summary.departures])
+
+
+def _protocol(name: str, exp: Path, asked: str | None, old: Dataset | None, remember: bool) -> Protocol:
+    from forgebench.formats.dataset.nerf import scene_folders
+
+    if asked is None and old is None and name not in PROTOCOLS and not scene_folders(exp):
+        raise InputError(f"dataset {name} needs a protocol; add --protocol with one of {', '.join(PROTOCOLS)}")
+    preset = Protocol.named(asked or (old.protocol.name if old else name if name in PROTOCOLS else "nerf"))
+    if old and old.is_nerf != (preset.name == "nerf"):
+        raise InputError(f"{name} is registered under {old.protocol.name}, in another layout; choose a new name")
+    return old.protocol if old and remember and old.protocol.name == preset.name else preset
+
+
+def _find_objects(sources: dict[str, str], protocol: Protocol) -> _Found:
+    exp = Path(sources["exp"])
+    lists = [Path(sources[key]) if key in sources else None for key in ("objects", "heldout_root", "heldout_index")]
+    layout = find_dataset(exp, protocol, sources.get("gt"), *lists)
+    if "gt" in sources:
+        # A later `add` may run from another folder.
+        pattern, first = Path(sources["gt"]).expanduser(), layout.objects[0]
+        from_exp = first.gt.parent == (exp / str(pattern).replace("{obj}", first.name)).parent
+        sources["gt"] = str((exp if from_exp else Path.cwd()) / pattern)
+    views = [
+        ViewRecord(files.name, view.tag, view.role, position, view.vis, str(view.photo), str(view.camera))
+        for files in layout.objects
+        for position, view in enumerate(files.views)
+    ]
+    views += [
+        ViewRecord(files.name, tag, "orbit", position)
+        for files in layout.objects
+        for position, tag in enumerate(ORBIT_TAGS, _ORBIT_POSITION)
+    ]
+    notes = [f"the held-out index has no views for {listing(layout.unindexed)}"] if layout.unindexed else []
+    return _Found({files.name: str(files.gt) for files in layout.objects}, views, notes)
+
+
+def _find_scenes(sources: dict[str, str]) -> _Found:
+    from forgebench.formats.dataset.lists import read_object_list
+    from forgebench.formats.dataset.nerf import read_scenes
+
+    if extra := sorted(sources.keys() - {"exp", "objects"}):
+        raise InputError(f"--{extra[0].replace('_', '-')} does not apply to a dataset of transforms_*.json; drop it")
+    scenes = {scene.name: scene for scene in read_scenes(Path(sources["exp"]))}
+    names = read_object_list(sources["objects"], scenes) if "objects" in sources else list(scenes)
+    if absent := [name for name in names if name not in scenes]:
+        raise InputError(f"{sources['objects']}: lists {listing(absent)}, but {sources['exp']} holds no such scene")
+    views = []
+    for scene in (scenes[name] for name in names):
+        for view in scene.views:
+            own = scene.folder / f"transforms_{view.split}.json"
+            cameras = own if own.is_file() else scene.folder / "transforms.json"
+            views.append(ViewRecord(scene.name, view.tag, view.split, view.index, None, str(view.photo), str(cameras)))
+    return _Found(dict.fromkeys(names), views, [])
+
+
+def _kept_notes(name: str, found: _Found, known: list[str], stored: Collection[tuple[str, str]]) -> list[str]:
+    unlisted = [key for key in known if key not in found.gts]
+    if known and len(unlisted) == len(known):
+        raise InputError(f"none of the objects of {name} (such as {known[0]}) is in this folder; choose a new name")
+    listed = {view[:2] for view in found.views}
+    views = [f"{key} {tag}" for key, tag in stored if key in found.gts and (key, tag) not in listed]
+    notes = [f"still expected, though no longer listed: {listing(unlisted)}; see `forge exclude`"] if unlisted else []
+    return notes + ([f"views kept, though no longer listed: {listing(views)}"] if views else [])
+
+
+def _gts_to_store(
+    found: _Found, files: Mapping[str, FileRecord], before: Iterable[ObjectRow], notes: list[str]
+) -> dict[str, str | None]:
+    absent = {name: path for name, path in found.gts.items() if path and not files[path].sha256}
+    if len(absent) == len(found.gts):
+        raise InputError(f"no GT mesh found, as at {min(absent.values())}; name them with --gt 'FOLDER/{{obj}}.glb'")
+    if kept := [row.name for row in before if row.name in absent and row.gt_sha256]:
+        notes.append(f"no GT mesh at the new place for {listing(kept)}; the earlier file stays registered")
+    return {name: found.gts[name] for name in sorted(found.gts.keys() - kept)}
+
+
+def _exclusions(path: Path, names: Collection[str], notes: list[str]) -> dict[str, str]:
+    reasons = read_exclusions(path, names)
+    strangers = [name for name in reasons if name not in names]
+    near = near_matches(strangers, sorted(names))
+    if strangers:
+        hinted = [f"{name} (did you mean {near[name]}?)" if name in near else name for name in strangers]
+        notes.append(f"{path} lists objects that are not in the dataset: {listing(hinted)}")
+    return {name: reason for name, reason in reasons.items() if name in names}
+
+
+def _replan(db: Db, dataset: Dataset, old: Dataset | None) -> None:
+    cells = [cell for cell in read_cells(db) if cell.dataset.id == dataset.id]
+    for cell in cells:
+        if old and old.protocol != dataset.protocol:
+            query = "DELETE FROM job WHERE cell_id = ? AND protocol_id = ?"
+            db.execute(query, (cell.id, known_protocol_id(db, old.protocol)))
+        if cell.is_ceiling:
+            follow_gt(db, cell)
+    plan(db, cells)
+
+
+def _problems(
+    rows: Iterable[ObjectRow], files: Mapping[str, FileRecord], found: _Found, notes: list[str]
+) -> dict[str, str]:
+    photographed = {view.tag for view in found.views if view.photo_path and files[view.photo_path].sha256}
+    # A dataset made for 1v alone is not at fault.
+    unused = sorted({view.tag for view in found.views if view.kind == "input"} - photographed - {"front"})
+    if unused:
+        notes.append(f"no object has the input views {', '.join(unused)}, so only 1v can be scored")
+    problems = {}
+    for row in rows:
+        views = [view for view in (*row.inputs.values(), *row.novel) if view.tag not in unused]
+        causes = [cause for cause in (row.gt_problem, *(view.problem for view in views)) if cause]
+        if causes and row.exclusion is None:
+            problems[row.name] = causes[0] + (f" (and {len(causes) - 1} more)" if causes[1:] else "")
+    return problems

@@ -1,0 +1,110 @@
+"""Finding the predictions that a run's folder holds."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from forgebench.errors import InputError
+from forgebench.formats.dataset.predictions import match_predictions
+from forgebench.formats.dataset.rendered import match_rendered
+from forgebench.registry.catalog import Dataset, listing
+from forgebench.registry.db.connection import Db
+
+Photos: TypeAlias = Mapping[str, Mapping[str, list[tuple[str, Path]]]]  # scene → split → (tag, photo) in frame order
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """One object's prediction: a mesh or splat file, or an image for each tag."""
+
+    file: str | None = None
+    cams: str | None = None
+    images: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def mesh(path: Path) -> "Supplied":
+        cams = path.with_suffix(".cams.json")
+        return Supplied(str(path), str(cams) if cams.is_file() else None)
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        plain = dict.fromkeys([*self.images.values(), *filter(None, [self.cams])], "plain")
+        return plain | ({self.file: "mesh"} if self.file else {})
+
+
+@dataclass
+class Contents:
+    supplied: dict[str, Supplied] = field(default_factory=dict)
+    refusals: list[str] = field(default_factory=list)  # of objects left out, since it is unclear what is meant
+    notes: list[str] = field(default_factory=list)
+
+
+def scene_photos(db: Db, dataset: Dataset) -> Photos:
+    photos: dict[str, dict[str, list[tuple[str, Path]]]] = defaultdict(lambda: defaultdict(list))
+    if dataset.is_nerf:
+        rows = db.execute(
+            """SELECT name, object_view.kind, tag, path
+               FROM object JOIN object_view ON object_id = object.id JOIN file ON file.id = photo_id
+               WHERE object.dataset_id = ? AND is_current ORDER BY position""",
+            (dataset.id,),
+        )
+        for name, split, tag, path in rows:
+            photos[name][split].append((tag, Path(path)))
+    return photos
+
+
+def read_folder(folder: Path, names: Sequence[str], photos: Photos, split: str | None, alpha: str | None) -> Contents:
+    """`<obj>.glb` and the like; for scenes, also a folder of images each. A lone scene needs no name."""
+    if folder.is_file():
+        if len(names) > 1 or not photos:
+            raise InputError(f"{folder}: is a file; give the folder that holds one mesh for each object")
+        return Contents({names[0]: Supplied.mesh(folder)})
+    matches = match_predictions(folder, names)
+    contents = Contents({name: Supplied.mesh(path) for name, path in matches.files.items()})
+    for name, paths in matches.duplicates.items():
+        both = " and ".join(path.name for path in paths)
+        contents.refusals.append(f"{folder}: {both} are both for object {name}; remove one")
+    for name, splits in photos.items():
+        place = folder / name if (folder / name).is_dir() or len(names) > 1 else folder
+        try:
+            images = scene_images(place, splits, split, alpha) if place.is_dir() else {}
+        except InputError as error:
+            contents.refusals.append(str(error))
+            continue
+        if images and name in contents.supplied:
+            del contents.supplied[name]
+            contents.refusals.append(f"{folder}: holds both images and a 3D file for {name}; keep them apart")
+        elif images:
+            contents.supplied[name] = Supplied(images=images)
+    strays = list(matches.unmatched)
+    if len(names) == len(photos) == len(strays) == 1 and not contents.supplied and not contents.refusals:
+        return Contents({names[0]: Supplied.mesh(strays[0])})
+    if strays:
+        hinted = [path.name + (f" (did you mean {near}?)" if near else "") for path, near in matches.unmatched.items()]
+        contents.notes.append(f"in {folder}, these match no object: {listing(hinted, 20)}")
+    if matches.unsupported:
+        others = listing([path.name for path in matches.unsupported])
+        contents.notes.append(f"in {folder}, these are in formats that are not read; convert them to .glb: {others}")
+    return contents
+
+
+def scene_images(
+    folder: Path, splits: Mapping[str, list[tuple[str, Path]]], split: str | None, alpha: str | None
+) -> dict[str, str]:
+    """Photos of every split share their names, so loose images count for one split alone."""
+    images: dict[str, Path] = {}
+    for name, views in splits.items():
+        if (folder / name).is_dir():
+            images |= match_rendered(folder / name, views)
+        elif name == split:
+            images |= match_rendered(folder, views)
+    array = next((path for path in images.values() if path.suffix.lower() == ".npy"), None)
+    if array and alpha is None:
+        from forgebench.formats.image.photos import read_rendered
+
+        # A PNG's alpha is straight by its specification. An array has no such rule.
+        if (read_rendered(array)[0][..., 3] < 1).any():
+            raise InputError(f"{array}: has an alpha channel; say which kind with --alpha straight|premultiplied")
+    return {tag: str(path) for tag, path in images.items()}

@@ -1,0 +1,1 @@
+"""`forge merge`: take in another registry."""

@@ -1,0 +1,139 @@
+"""The queue as commands see it: filling it, counting it, and sending jobs round again."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from forgebench.errors import InputError
+from forgebench.protocols.protocol import Protocol
+from forgebench.registry.catalog import (
+    Cell,
+    get_dataset,
+    known_protocol_id,
+    list_cells,
+    object_ids,
+    read_protocols,
+    score_key,
+)
+from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list
+from forgebench.registry.files.refresh import notice_side_files
+from forgebench.registry.ingest.runs import scan_folders
+from forgebench.registry.queue.planning import AFRESH, plan
+from forgebench.registry.state.cells import by_dataset, current_cells
+
+
+class QueueCounts(NamedTuple):
+    pending: int
+    running: int
+    failed: int
+    done: int
+    workers: int  # that are running jobs
+
+
+def queue_work(
+    registry: Registry, settings: Sequence[str] = (), dataset: str | None = None, scan: bool = False
+) -> list[Protocol]:
+    """Queue all that is not scored, and return the protocols with work left: with `settings`, that variant's alone."""
+    cells = current_cells(registry, dataset, settings=settings)
+    for cell in cells if scan else ():
+        scan_folders(registry, cell)
+    for group in by_dataset(cells):
+        notice_side_files(registry, group[0].dataset)
+        with registry.writing() as db:
+            # A variant that this machine turns out unable to run must not stop the next plain `forge claim`.
+            plan(db, list_cells(registry, group[0].dataset.name), settings, standing=not settings)
+    if not settings and dataset is None:
+        return pending_protocols(registry)
+    asked = {cell.dataset.variant(settings) for cell in cells}
+    return [protocol for protocol in _with_work(registry, standing=False) if protocol in asked]
+
+
+def pending_protocols(registry: Registry) -> list[Protocol]:
+    """The standing protocols of this revision that have jobs pending or running."""
+    return _with_work(registry, standing=True)
+
+
+def _with_work(registry: Registry, standing: bool) -> list[Protocol]:
+    query = """SELECT 1 FROM protocol JOIN job ON protocol_id = protocol.id
+               WHERE protocol.id = ? AND standing >= ? AND state IN ('pending', 'running') LIMIT 1"""
+    with registry.reading() as db:
+        return [
+            protocol for key, protocol in read_protocols(db).items() if db.execute(query, (key, standing)).fetchone()
+        ]
+
+
+def queue_counts(registry: Registry, protocols: Iterable[Protocol] | None = None) -> QueueCounts:
+    with registry.reading() as db:
+        ids = as_list(read_protocols(db) if protocols is None else [known_protocol_id(db, each) for each in protocols])
+        scope = f"FROM job WHERE state = ? AND protocol_id {IN_LIST}"
+        counts = [
+            db.execute(f"SELECT count(*) {scope}", (state, ids)).fetchone()[0] for state in QueueCounts._fields[:4]
+        ]
+        return QueueCounts._make(
+            [*counts, *db.execute(f"SELECT count(DISTINCT worker_id) {scope}", ("running", ids)).fetchone()]
+        )
+
+
+def retry(
+    registry: Registry,
+    dataset: str | None = None,
+    setting: str | None = None,
+    method: str | None = None,
+    objects: Sequence[str] = (),
+) -> int:
+    """Queue failed jobs again, of every variant and of generation too. Returns how many."""
+    cells = current_cells(registry, dataset, setting, method)
+    with registry.writing() as db:
+        query = f"""UPDATE job SET {AFRESH} WHERE cell_id = ? AND +state = 'failed' AND object_id {IN_LIST}
+                    AND (protocol_id IS NULL OR protocol_id {IN_LIST})"""
+        protocols = as_list(read_protocols(db))
+        return sum(db.execute(query, (cell.id, _chosen(db, cell, objects), protocols)).rowcount for cell in cells)
+
+
+def rescore(
+    registry: Registry,
+    dataset: str | None = None,
+    setting: str | None = None,
+    method: str | None = None,
+    objects: Sequence[str] = (),
+    settings: Sequence[str] = (),
+) -> int:
+    """Set the scores aside as history and queue the objects again. Returns how many are now queued.
+
+    A variant that only selects views shares the default's rows, so it sets none aside and queues what it lacks.
+    """
+    cells, queued = current_cells(registry, dataset, setting, method, settings), 0
+    with registry.writing() as db:
+        for cell in cells:
+            protocol, chosen = cell.dataset.variant(settings), _chosen(db, cell, objects)
+            if protocol == cell.dataset.protocol or protocol.key != cell.dataset.protocol.key:
+                query = f"""UPDATE score SET retired = 1
+                            WHERE cell_id = ? AND revision = ? AND value_flags = ? AND object_id {IN_LIST}"""
+                db.execute(query, (cell.id, *score_key(protocol), chosen))
+            query = f"DELETE FROM job WHERE cell_id = ? AND protocol_id = ? AND object_id {IN_LIST}"
+            db.execute(query, (cell.id, known_protocol_id(db, protocol), chosen))
+            plan(db, [cell], settings, object_ids(db, cell.dataset, objects).values() if objects else None)
+            query = f"SELECT count(*) FROM job WHERE cell_id = ? AND protocol_id = ? AND object_id {IN_LIST}"
+            queued += db.execute(query, (cell.id, known_protocol_id(db, protocol), chosen)).fetchone()[0]
+    return queued
+
+
+def cancel(
+    registry: Registry,
+    dataset: str,
+    setting: str | None,
+    method: str | None,
+    objects: Sequence[str],
+    settings: Sequence[str],
+) -> int:
+    """Take a variant's waiting jobs off the queue, and return how many. What it has scored is kept."""
+    query = f"DELETE FROM job WHERE cell_id = ? AND protocol_id = ? AND +state != 'done' AND object_id {IN_LIST}"
+    with registry.writing() as db:
+        chosen = get_dataset(registry, dataset)
+        if (protocol := chosen.variant(settings)) == chosen.protocol:
+            raise InputError("--cancel needs the --set flags of a variant; a dataset's own protocol is always due")
+        key, cells = known_protocol_id(db, protocol), list_cells(registry, dataset, setting, method)
+        return sum(db.execute(query, (cell.id, key, _chosen(db, cell, objects))).rowcount for cell in cells)
+
+
+def _chosen(db: Db, cell: Cell, objects: Sequence[str]) -> str:
+    return as_list(object_ids(db, cell.dataset, objects or None).values())

@@ -1,0 +1,167 @@
+"""Where each cell stands. A cell is final only if every expected object is scored, under one protocol."""
+
+import gc
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product
+
+from forgebench.protocols.protocol import Protocol
+from forgebench.registry.catalog import Cell, excluded_note, list_cells, read_cells
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.files.refresh import notice_changes, read_current
+from forgebench.registry.queue.recovery import live_workers
+from forgebench.registry.state.gate import Gate, ObjectState
+from forgebench.registry.state.views import DatasetSummary, summarise
+
+STATES = ("scored", "missing", "pending", "running", "failed", "stale")
+
+
+@dataclass(frozen=True, eq=False)
+class CellState:
+    """The lists of names leave the excluded objects out; `objects` has them all."""
+
+    cell: Cell
+    protocol: Protocol
+    dataset_summary: DatasetSummary
+    objects: dict[str, ObjectState]
+
+    @cached_property
+    def by_state(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {state: [] for state in STATES}
+        for name, each in self.objects.items():
+            if each.row.exclusion is None:
+                names[each.state].append(name)
+        return names
+
+    scored = property(lambda self: self.by_state["scored"])
+    missing = property(lambda self: self.by_state["missing"])
+    pending = property(lambda self: self.by_state["pending"])
+    running = property(lambda self: self.by_state["running"])
+    failed = property(lambda self: self.by_state["failed"])
+    stale = property(lambda self: self.by_state["stale"])
+
+    @cached_property
+    def expected(self) -> list[str]:
+        return [name for name, each in self.objects.items() if each.row.exclusion is None]
+
+    @cached_property
+    def excluded(self) -> dict[str, str]:
+        return {name: each.row.exclusion for name, each in self.objects.items() if each.row.exclusion is not None}
+
+    @property
+    def final(self) -> bool:
+        return bool(self.expected) and self.scored == self.expected
+
+    @property
+    def final_including_excluded(self) -> bool:
+        return all(each.state == "scored" for each in self.objects.values())
+
+    @property
+    def causes(self) -> dict[str, str]:
+        return {name: self.objects[name].detail or "" for name in self.failed}
+
+    @property
+    def flags(self) -> dict[str, list[str]]:
+        flagged = defaultdict(list)
+        for name, each in self.objects.items():
+            for code in each.flags if each.row.exclusion is None else ():
+                flagged[code].append(name)
+        return dict(flagged)
+
+    @property
+    def count(self) -> str:
+        """What a table prints for n."""
+        count = str(len(self.expected)) if self.final else f"pending {len(self.scored)}/{len(self.expected)}"
+        return count + excluded_note(len(self.excluded))
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """The gate makes many small objects and no cycles, and searching them takes a quarter of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():
+            # This moves them to the oldest generation unsearched; the next young collection would search them all.
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
+def cell_states(
+    registry: Registry,
+    dataset: str | None = None,
+    setting: str | None = None,
+    method: str | None = None,
+    settings: Sequence[str] = (),
+) -> list[CellState]:
+    """In row order, after a look at every file behind them."""
+    cells = _named_cells(registry, dataset, setting, method, settings)
+    groups = [(group, group[0].dataset.variant(settings)) for group in by_dataset(cells)]
+    states = ChainMap(*read_current(registry, groups, partial(_assess, registry)))
+    return [states[cell.id] for cell in cells]
+
+
+def _assess(registry: Registry, cells: Sequence[Cell], protocol: Protocol) -> dict[int, CellState]:
+    """One dataset's cells, by id."""
+    states = {}
+    with registry.reading() as db:
+        gate, live = Gate(db, cells[0], protocol), live_workers(db)
+        summary = summarise(cells[0].dataset, protocol, gate.objects.values())
+        for cell in read_cells(db, [cell.id for cell in cells]):
+            objects = gate.assess(cell)
+            gate.show_jobs(cell, objects, live)
+            states[cell.id] = CellState(cell, protocol, summary, {each.row.name: each for each in objects.values()})
+    return states
+
+
+def cell_state(registry: Registry, dataset: str, setting: str, method: str, settings: Sequence[str] = ()) -> CellState:
+    return cell_states(registry, dataset, setting, method, settings)[0]
+
+
+def dataset_faults(registry: Registry, settings: Sequence[str] = ()) -> dict[str, dict[str, str]]:
+    """Dataset → object → cause, for expected objects whose GT or views are at fault. They never become jobs."""
+    faults: dict[str, dict[str, str]] = defaultdict(dict)
+    for group in by_dataset(list_cells(registry)):
+        with registry.reading() as db:
+            gate = Gate(db, group[0], group[0].dataset.variant(settings))
+        for row, setting in product(gate.objects.values(), sorted({cell.setting for cell in group})):
+            if row.exclusion is None and (problem := gate.wanted_views(row, setting).problem):
+                faults[group[0].dataset.name][row.name] = problem
+    return faults
+
+
+def current_cells(
+    registry: Registry,
+    dataset: str | None = None,
+    setting: str | None = None,
+    method: str | None = None,
+    settings: Sequence[str] = (),
+) -> list[Cell]:
+    """The named cells, once any changed files behind them have been registered."""
+    cells = _named_cells(registry, dataset, setting, method, settings)
+    for group in by_dataset(cells):
+        notice_changes(registry, group[0].dataset, group, group[0].dataset.variant(settings))
+    return cells
+
+
+def _named_cells(
+    registry: Registry, dataset: str | None, setting: str | None, method: str | None, settings: Sequence[str]
+) -> list[Cell]:
+    registry.catch_up()
+    Protocol().with_settings(settings)  # a mistyped flag is an error even where there is no cell
+    return list_cells(registry, dataset, setting, method)
+
+
+def by_dataset(cells: Iterable[Cell]) -> list[list[Cell]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[cell.dataset.id].append(cell)
+    return [groups[key] for key in sorted(groups)]

@@ -1,0 +1,1 @@
+"""The findings of `forge audit`, and how they are printed."""

@@ -1,0 +1,1 @@
+"""`forge compare`: paired differences and their significance."""

@@ -1,0 +1,141 @@
+"""A comparison as terminal text and JSON."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from forgebench.registry.catalog import excluded_note
+from forgebench.report.compare.build import PSNR_CAP, Comparison, Difference
+from forgebench.report.output.grids import print_grid, print_lines, text_grid
+from forgebench.report.output.text import command
+from forgebench.report.table.build import interval_note, signature_line
+from forgebench.report.table.columns import Column, convention_label
+
+_LEVEL = 0.05
+# Our guesses where the original's description is silent, by the metric that each moves.
+_GUESSES = {
+    "psnr": "antialias=off",
+    "ssim": "ssim_border=zero",
+    "lpips": "lpips_range=unit",
+    "clip": "clip_weights=laion2b_s34b_b79k",
+}
+
+
+def print_comparison(result: Comparison) -> None:
+    print_lines(f"A = {result.a.name}, B = {result.b.name}; n = {_count(result)}", "")
+    convention = convention_label(result.context.protocol)
+    titles = {column: f"{column.title(convention)} {column.arrow}" for column in result.differences}
+    if result.differences:
+        headings = ["metric", "n", "A", "B", "A − B", "95% interval", "mean |A − B|", "p", "p (Holm)", "win/tie/loss"]
+        rows = [[titles[column], *_fields(result, column, found)] for column, found in result.differences.items()]
+        print_grid(text_grid([*headings, "better"], rows, range(1, len(headings))))
+        print_lines("")
+    if largest := [
+        [titles[column], ", ".join(f"{name} {column.spell(delta, '+')}" for name, delta in found.largest.items())]
+        for column, found in result.differences.items()
+        if found.largest
+    ]:
+        print_grid(text_grid(["metric", "objects that differ most (A − B)"], largest, ()))
+        print_lines("")
+    if len(result.variants) > 1:
+        rows = [
+            [title, *(column.spell(gaps[column]) if column in gaps else "–" for gaps in result.variants.values())]
+            for column, title in titles.items()
+        ]
+        headings = ["mean |A − B| under", *(" ".join(settings) or "the default" for settings in result.variants)]
+        print_grid(text_grid(headings, rows, range(1, len(headings))))
+        print_lines("")
+    print_lines(*_notes(result))
+
+
+def comparison_data(result: Comparison) -> dict[str, Any]:
+    context, shown = result.context, result.status != "pending"
+    objects: dict[str, dict[str, tuple[float, float]]] = {}
+    for column, pairs in result.pairs.items():
+        for name, both in pairs.items():
+            objects.setdefault(name, {})[column.key] = both
+    metrics = {
+        column.key: asdict(found) | {"better": _better(result, column, found)}
+        for column, found in result.differences.items()
+    }
+    variants = [
+        {"settings": settings, "mean_abs_difference": {column.key: gap for column, gap in gaps.items()}}
+        for settings, gaps in result.variants.items()
+    ]
+    return {
+        "dataset": context.cell.dataset.name,
+        "setting": context.cell.setting,
+        "fingerprint": context.dataset_summary.fingerprint,
+        "signature": context.protocol.signature,
+        "a": result.a.name,
+        "b": result.b.name,
+        "status": result.status,
+        "n": result.n,
+        "n_expected": len(context.expected),
+        "n_excluded": len(context.excluded),
+        "notes": list(_notes(result)),
+        "metrics": metrics if shown else None,
+        "variants": variants,
+        "objects": objects if shown else None,
+    }
+
+
+def _count(result: Comparison) -> str:
+    context = result.context
+    count = str(result.n) if result.status == "final" else f"{result.status} {result.n}/{len(context.expected)}"
+    return count + excluded_note(len(context.excluded))
+
+
+def _fields(result: Comparison, column: Column, found: Difference) -> list[str]:
+    mark = "†" * (result.status == "partial")
+    return [
+        str(found.n),
+        column.spell(found.mean_a) + mark,
+        column.spell(found.mean_b) + mark,
+        column.spell(found.difference, "+") + mark,
+        f"[{', '.join(column.spell(bound, '+') for bound in found.interval)}]" if found.interval else "–",
+        column.spell(found.mean_abs_difference),
+        f"{found.p:.4f}",
+        f"{found.p_holm:.4f}",
+        f"{found.wins}/{found.ties}/{found.losses}",
+        _better(result, column, found) or "",
+    ]
+
+
+def _better(result: Comparison, column: Column, found: Difference) -> str | None:
+    """Partial numbers are never ranked, nor are two evaluators' numbers, nor a difference that prints as zero."""
+    comparable = result.status == "final" and result.a.state and result.b.state
+    if not comparable or found.p_holm >= _LEVEL or not float(column.spell(found.difference)):
+        return None
+    return result.a.name if (found.difference < 0) == column.lower_is_better else result.b.name
+
+
+def _notes(result: Comparison) -> Iterator[str]:
+    yield signature_line(result.context)
+    yield from (f"Note: {text}" for text in result.context.dataset_summary.departures)
+    if result.status == "pending":
+        remedy = "--common compares the objects that both have" if result.n else "They have no object in common"
+        yield f"Not final: {'; '.join(result.gaps) or 'every object is excluded'}. {remedy}."
+        return
+    if result.status == "partial":
+        yield f"† partial: {'; '.join(result.gaps)}. Only the objects that both have are compared."
+    yield interval_note(found.n for found in result.differences.values())
+    yield "p: paired permutation test over objects; Holm's correction is over the metrics shown."
+    if any(found.n_capped for found in result.differences.values()):
+        yield f"An object's PSNR above {PSNR_CAP:g} dB, infinite included, counts as {PSNR_CAP:g} dB."
+    for side in (result.a, result.b):
+        if side.state is None:
+            yield f"{side.name} comes from another evaluator; the protocol above is ours alone."
+    if result.other_views:
+        yield (
+            f"{len(result.other_views)} of the objects, such as {result.other_views[0]}, were scored on other views; "
+            "--set min_vis, min_px and nv_set choose ours."
+        )
+    if result.variants:
+        cell = next(side.state.cell for side in (result.a, result.b) if side.state)
+        tried = {setting for settings in result.variants for setting in settings}
+        apart = {column.metric for column, found in result.differences.items() if found.largest}
+        for metric, guess in _GUESSES.items():
+            if metric in apart and guess not in tried and cell.dataset.variant([guess]) != cell.dataset.protocol:
+                queue = command("rescore", cell.dataset.name, cell.setting, cell.method, "--set", guess)
+                yield f"{metric.upper()} differs; try `{queue} && forge claim`, and compare again."

@@ -1,0 +1,1 @@
+"""`forge import`: another evaluator's results."""

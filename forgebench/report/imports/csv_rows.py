@@ -1,0 +1,79 @@
+"""CSV files with a row for each object, as scripts and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from forgebench.errors import InputError
+from forgebench.formats.files import canonical, read_text
+from forgebench.report.output.markup import without_formula_guard
+
+OBJECT_HEADINGS = ("object", "obj", "objectname", "objname", "objectid", "objid", "name", "scene", "uid", "id")
+UNLISTED = "(unlisted)"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    header: list[str]
+    rows: list[tuple[int, list[str]]]  # line number, fields
+
+
+def bare(heading: str) -> str:
+    """A heading without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    """The rows under the first one that `is_header` accepts. The delimiter is the one that makes it a header."""
+    text = read_text(path)
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [without_formula_guard(field.strip()) for field in row]) for row in reader]
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: {error}; check its quotes") from None
+        for index, (_, header) in enumerate(rows):
+            if is_header(header):
+                # Shards joined with `cat` repeat the header.
+                return Sheet(header, [row for row in rows[index + 1 :] if any(row[1]) and row[1] != header])
+    return None
+
+
+def object_column(header: list[str], names: Iterable[str] = OBJECT_HEADINGS) -> int | None:
+    headings = [bare(heading) for heading in header]
+    return next((headings.index(name) for name in names if name in headings), None)
+
+
+def read_groups(spec: str, objects: Collection[str]) -> tuple[str, dict[str, list[str]]]:
+    """`FILE` or `FILE:COLUMN` gives the attribute's name and its groups. Objects that it lacks form the last one."""
+    name, _, attribute = spec.rpartition(":") if ":" in spec and not Path(spec).is_file() else (spec, "", "")
+    path = Path(name)
+    sheet = read_sheet(path, lambda row: sum(map(bool, row)) > 1 and object_column(row) is not None)
+    if sheet is None:
+        raise InputError(f"{path}: no header found; --by needs a CSV whose first row is like object,category")
+    names = object_column(sheet.header) or 0
+    others = [index for index, heading in enumerate(sheet.header) if heading and index != names]
+    chosen = [index for index in others if not attribute or bare(sheet.header[index]) == bare(attribute)]
+    if len(chosen) != 1:
+        headings = ", ".join(sheet.header[index] for index in others)
+        raise InputError(f"{path}: say which attribute, as --by FILE:COLUMN; its columns are {headings}")
+
+    group_of: dict[str, str] = {}
+    spellings: dict[str, str] = {}
+    for line, fields in sheet.rows:
+        if any(fields[len(sheet.header) :]):
+            raise InputError(f"{path}, line {line}: more fields than the header has; quote text with a delimiter in it")
+        padded = fields + [""] * len(sheet.header)
+        item, group = canonical(padded[names]), padded[chosen[0]]
+        group = spellings.setdefault(canonical(group).casefold(), group)  # Tool and tool are one group
+        if item and group and group_of.setdefault(item, group) != group:
+            raise InputError(f"{path}, line {line}: {item} is in both {group_of[item]} and {group}; keep one row")
+    groups: dict[str, list[str]] = {}
+    for item in objects:
+        groups.setdefault(group_of.get(canonical(item), UNLISTED), []).append(item)
+    if set(groups) <= {UNLISTED}:
+        raise InputError(f"{path} names none of this dataset's objects, such as {next(iter(objects), '')}")
+    return sheet.header[chosen[0]], dict(sorted(groups.items(), key=lambda pair: (pair[0] == UNLISTED, pair[0])))

@@ -1,0 +1,1 @@
+"""Text for terminals, Markdown, LaTeX, CSV and JSON."""

@@ -1,0 +1,1 @@
+"""`forge report`: the static site."""

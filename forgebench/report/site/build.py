@@ -1,0 +1,150 @@
+"""`forge report`: a static site that opens from disk and fetches nothing."""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from types import NoneType
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from forgebench.errors import InputError
+from forgebench.jobs import F_CURVE_THRESHOLDS
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.state.cells import CellState, cell_states
+from forgebench.registry.state.history import records_by_name
+from forgebench.report.export import write_files
+from forgebench.report.output.text import command, set_options
+from forgebench.report.show import object_facts, state_text
+from forgebench.report.site.charts import threshold_position
+from forgebench.report.site.data import (
+    DISTANCE_RANGE,
+    ERROR_RANGE,
+    GALLERY_SIZE,
+    ObjectViews,
+    Section,
+    file_name,
+    view_tags,
+)
+from forgebench.report.status import next_steps
+from forgebench.report.table.columns import METRIC_TITLES, number_format, spell
+from forgebench.report.table.formats import table_grid
+
+# All but index.html goes in this folder, which is ours alone, so that what is out of date there can be deleted.
+SITE_FOLDER = "forge-report"
+PICTURES_FOLDER = f"{SITE_FOLDER}/pictures"
+_PAGES_AT_ONCE = 50
+
+
+def read_sections(
+    registry: Registry, dataset: str | None = None, settings: Sequence[str] = (), partial: bool = False
+) -> list[Section]:
+    groups: dict[tuple[int, str], list[CellState]] = {}
+    for state in cell_states(registry, dataset, settings=settings):
+        groups.setdefault((state.cell.dataset.id, state.cell.setting), []).append(state)
+    if not groups:
+        raise InputError("there is no cell to report on; `forge add meshes` registers one")
+    return [Section(registry, groups[key], partial) for key in sorted(groups, key=lambda key: key[0])]
+
+
+def claim_folder(out: Path) -> None:
+    if (out / "index.html").exists() and not (out / SITE_FOLDER).is_dir():
+        raise InputError(f"{out / 'index.html'} is not a report of ours and would be overwritten; choose another --out")
+    write_files(out, {f"{SITE_FOLDER}/{name}": _template_text(name) for name in ("site.css", "site.js")})
+
+
+def write_site(registry: Registry, sections: Sequence[Section], out: Path, settings: Sequence[str] = ()) -> None:
+    """`claim_folder` comes first. A page of an earlier report that this one lacks is removed, with its numbers."""
+    kept = {
+        out / PICTURES_FOLDER / file
+        for section in sections
+        for methods in section.pictures.values()
+        for pictures in methods.values()
+        for file in pictures.files
+    }
+    for name, page in _pages(registry, sections, settings):
+        write_files(out, {name: page})
+        kept.add(out / name)
+    for path in [*(out / SITE_FOLDER).glob("*/*.html"), *(out / PICTURES_FOLDER).glob("*.webp")]:
+        if path not in kept:
+            path.unlink()
+
+
+def _template_text(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+
+def _figures(metrics: tuple[str, ...], values: Collection[float | None]) -> str:
+    """HTML with no user's text in it. Not a macro, which is much slower over a large report's million numbers."""
+    return _figures_format(metrics, *map(type, values)).format(*values)
+
+
+@cache
+def _figures_format(metrics: tuple[str, ...], *types: type) -> str:
+    spans = (
+        f"<span>{METRIC_TITLES[metric]} <b>{{{index}:{number_format(metric)}}}</b></span>"
+        for index, metric in enumerate(metrics)
+        if types[index] is not NoneType
+    )
+    return f'<p class="figures">{" ".join(spans)}</p>'
+
+
+def _view_rows(section: Section, views: ObjectViews) -> list[tuple[str, str, list[str]]]:
+    """Each view's part and tag, and its `_figures` under each method."""
+    by_method, metrics = [views.get(method) for method in section.labels], section.protocol.view_metrics
+    return [
+        (part, tag, [_figures(metrics, results[part][tag]) if results else "" for results in by_method])
+        for part, tag in view_tags(views)
+    ]
+
+
+def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[str]) -> Iterator[tuple[str, str]]:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    methods = {state.cell.method: state.cell.label for section in sections for state in section.states}
+    templates.globals.update(
+        site_folder=SITE_FOLDER,
+        sections=sections,
+        methods=methods,
+        colours={method: index for index, method in enumerate(methods)},
+        made=datetime.now().astimezone().isoformat(" ", "minutes"),
+        figures=lambda values: _figures(tuple(values), values.values()),
+        view_rows=_view_rows,
+        gallery_size=GALLERY_SIZE,
+        thresholds=[(threshold, threshold_position(threshold)) for threshold in F_CURVE_THRESHOLDS],
+        error_range=ERROR_RANGE,
+        distance_range=DISTANCE_RANGE,
+        file_name=file_name,
+        spell=spell,
+        table_grid=table_grid,
+        state_text=state_text,
+        object_facts=object_facts,
+        next_steps=lambda state: next_steps(state, settings),
+        command=lambda *words: command(*words, *set_options(settings)),
+    )
+    yield "index.html", templates.get_template("index.html").render()
+    for section in sections:
+        folder = f"{SITE_FOLDER}/{section.folder}"
+        yield f"{folder}/index.html", templates.get_template("section.html").render(section=section)
+        for name, page in _object_pages(registry, section, templates.get_template("object.html")):
+            yield f"{folder}/{file_name(name)}.html", page
+
+
+def _object_pages(registry: Registry, section: Section, template: Template) -> Iterator[tuple[str, str]]:
+    names = section.pages
+    chain = [None, *names, None]
+    for start in range(0, len(names), _PAGES_AT_ONCE):
+        some = names[start : start + _PAGES_AT_ONCE]
+        views = section.views(some)
+        records = [(state, records_by_name(registry, state, some)) for state in section.states]
+        for index, name in enumerate(some, start):
+            around = {"section": section, "before": chain[index], "after": chain[index + 2]}
+            own = [(state, found[name]) for state, found in records]
+            yield name, template.render(around, name=name, views=views[name], records=own)

@@ -1,0 +1,167 @@
+"""What the site shows of one dataset and setting: its table, its objects from worst to best, and their pictures."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.state.cells import CellState
+from forgebench.registry.state.results import Groups, f_curves, view_tuples
+from forgebench.report.site.charts import Distribution, distribution
+from forgebench.report.table.build import shown_means, tabulate
+from forgebench.report.table.columns import VIEW_PARTS, Column, choose_columns, column_values, mean, scored_columns
+
+# Where the colour scales end: in mean absolute RGB difference, and in GT-frame units.
+ERROR_RANGE, DISTANCE_RANGE = 0.5, 0.05
+GALLERY_SIZE = 12
+
+ObjectViews: TypeAlias = dict[str, Groups]  # one object's `view_tuples`, by each method that has scored it
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Row `index` of the `count` rows of an image file."""
+
+    file: str
+    index: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """One object under one method. A view's tile holds the render and its error map, side by side."""
+
+    references: dict[str, Tile] = field(default_factory=dict)
+    views: dict[str, Tile] = field(default_factory=dict)
+    geometry: list[Tile] = field(default_factory=list)
+    failure: str | None = None
+
+    @property
+    def files(self) -> set[str]:
+        return {tile.file for tile in (*self.references.values(), *self.views.values(), *self.geometry)}
+
+
+def file_name(*names: str) -> str:
+    """Readable, safe in a URL and on any file system, and different for names that differ only in case."""
+    digest = hashlib.sha256(repr(names).encode()).hexdigest()[:8]
+    return f"{re.sub('[^A-Za-z0-9_]+', '-', '-'.join(names))[:60].strip('-')}-{digest}"
+
+
+def view_tags(views: ObjectViews) -> list[tuple[str, str]]:
+    """Each view's part and tag, which are the same under every method."""
+    results = next(iter(views.values()), {})
+    return [(part, tag) for part in VIEW_PARTS for tag in results.get(part, ())]
+
+
+class Section:
+    """Cells that the gate withholds are in `states` and the table, and nowhere else."""
+
+    def __init__(self, registry: Registry, states: list[CellState], partial: bool) -> None:
+        first = states[0]
+        self.states = states
+        self.dataset, self.setting, self.protocol = first.cell.dataset.name, first.cell.setting, first.protocol
+        self.folder = file_name(self.dataset, self.setting)
+        self.columns = scored_columns(self.protocol)
+        means = shown_means(registry, states, partial)
+        self.table = tabulate(states, means, choose_columns(self.columns))
+        self.shown = [row.state for row in self.table.rows if row.status != "pending"]
+        self.labels = {state.cell.method: state.cell.label + " †" * (not state.final) for state in self.shown}
+        self.excluded = first.excluded
+        self.values = {
+            column: {
+                state.cell.method: column_values(means[state.cell.method], state.scored, column) for state in self.shown
+            }
+            for column in self.columns
+        }
+        self.columns = [column for column in self.columns if any(self.values[column].values())]
+        # Novel-view LPIPS, the protocol's primary metric, wherever it is scored.
+        self.columns.sort(key=lambda column: column.part != "nv")
+        self.pictures: dict[str, dict[str, Pictures]] = {}  # object → method → pictures
+        self._registry = registry
+
+    @cached_property
+    def object_means(self) -> dict[Column, dict[str, float]]:
+        """Each object's mean over the methods, the GT ceiling aside."""
+        methods = [state.cell.method for state in self.shown if not state.cell.is_ceiling] or list(self.labels)
+        means = {}
+        for column in self.columns:
+            values: dict[str, list[float]] = {}
+            for method in methods:
+                for name, value in self.values[column][method].items():
+                    values.setdefault(name, []).append(value)
+            means[column] = {name: mean(found) for name, found in values.items()}
+        return means
+
+    @cached_property
+    def objects(self) -> list[str]:
+        """Worst first, by the first column; those without it come last."""
+        if not self.columns:
+            return []
+        scores = self.object_means[self.columns[0]]
+        ranked = sorted(scores, key=scores.__getitem__, reverse=self.columns[0].lower_is_better)
+        return ranked + sorted({name for state in self.shown for name in state.scored} - set(scores))
+
+    @property
+    def pages(self) -> list[str]:
+        return [*self.objects, *self.excluded]
+
+    def views(self, names: Sequence[str]) -> dict[str, ObjectViews]:
+        """Read afresh, since all of a large study's would take gigabytes."""
+        found: dict[str, ObjectViews] = {name: {} for name in names}
+        for state in self.shown:
+            for name, results in view_tuples(self._registry, state, names).items():
+                found[name][state.cell.method] = results
+        return found
+
+    def series(self, name: str) -> list[tuple[str, ...]]:
+        """For the mean of the methods and then for each: the object's value in each column, as printed."""
+        by_column = [
+            [column.spell(values[name]) if name in values else "–" for values in (means, *self.values[column].values())]
+            for column, means in self.object_means.items()
+        ]
+        return list(zip(*by_column, strict=True))
+
+    def scored_in(self, name: str) -> list[CellState]:
+        return [state for state in self.shown if state.objects[name].state == "scored"]
+
+    def is_tried(self, name: str) -> bool:
+        """Whether each method has its pictures of the object, or a reason for having none."""
+        return len(self.pictures.get(name, ())) == len(self.scored_in(name))
+
+    def drawn(self, name: str) -> list[Pictures]:
+        return [pictures for pictures in self.pictures.get(name, {}).values() if not pictures.failure]
+
+    def gallery(self) -> list[str]:
+        return [name for name in self.objects if any(found.views for found in self.drawn(name))]
+
+    def worst_view(self, name: str) -> tuple[str, str]:
+        views, column = self.views([name])[name], Column("nv", self.protocol.view_metrics[0])
+
+        def badness(view: tuple[str, str]) -> float:
+            total = sum(results[view[0]][view[1]][0] or 0 for results in views.values())
+            return total if column.lower_is_better else -total
+
+        tags = view_tags(views)
+        return max([view for view in tags if view[0] == "nv"] or tags, key=badness)
+
+    def distributions(self) -> list[tuple[Column, Distribution]]:
+        """Of the methods that have a number in the table: one with splats among its meshes has no geometry."""
+        charts = []
+        for column in self.table.columns:
+            methods = [row.state.cell.method for row in self.table.rows if column.key in row.values]
+            if chart := distribution({method: self.values[column][method] for method in methods}):
+                charts.append((column, chart))
+        return charts
+
+    def f_curves(self) -> dict[str, list[float]]:
+        """Each method's mean F-score at each threshold."""
+        curves: dict[str, list[float]] = {}
+        for state in self.shown:
+            by_object: Mapping[str, Sequence[float]] = f_curves(self._registry, state)
+            if state.scored and set(state.scored) <= set(by_object):
+                points = zip(*(by_object[name] for name in state.scored), strict=True)
+                curves[state.cell.method] = [mean(values) for values in points]
+        return curves

@@ -1,0 +1,1 @@
+"""`forge table`: a row for each method."""

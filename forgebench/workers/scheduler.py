@@ -1,0 +1,168 @@
+"""The driver's loop: keep every worker fed, write what comes back, and replace those that die."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import TypeAlias
+
+from forgebench.errors import InputError, WorkerStopped
+from forgebench.protocols.protocol import Protocol
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.queue.commands import queue_counts
+from forgebench.registry.queue.leases import Claim
+from forgebench.workers.handle import BatchLeases, Lane
+from forgebench.workers.worker import Link, WorkerDied
+
+# The places where a worker can run now, by name. A cluster gains some while we work.
+Slots: TypeAlias = Callable[[], Mapping[str, Callable[[], Link]]]
+
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What this call has done so far, and what the registry has left under the same protocols."""
+
+    scored: int = 0
+    placed: int = 0
+    failed: int = 0
+    left: int = 0  # pending or running, here or elsewhere
+    workers: int = 0  # those that have loaded their weights
+    seconds: float = 0.0  # since the first claim
+
+
+class Fleet:
+    def __init__(
+        self,
+        registry: Registry,
+        protocols: Sequence[Protocol],
+        slots: Slots,
+        batch: int | None,
+        lease_seconds: float,
+        on_progress: Callable[[Progress], None],
+        say: Callable[[str], None],
+    ) -> None:
+        self._registry, self._protocols, self._slots = registry, list(protocols), slots
+        self._batch, self._lease_seconds, self._on_progress, self._say = batch, lease_seconds, on_progress, say
+        self._lanes: dict[str, Lane] = {}
+        self._stopped: set[str] = set()
+        self._leases = ExitStack()
+        self._answers: SimpleQueue[None] = SimpleQueue()
+        self._tally: Counter[str] = Counter()
+        self._left = self._other_workers = 0
+        self._polled_at = -math.inf
+        self._first_claim_at: float | None = None
+
+    def add_protocols(self, protocols: Iterable[Protocol]) -> bool:
+        """Work under these too. Returns whether any was new."""
+        new = [protocol for protocol in protocols if protocol not in self._protocols]
+        self._protocols += new
+        return bool(new)
+
+    def drain(self, at_least: float = 0.0) -> None:
+        """Work until no job is held and none can be claimed, and for `at_least` seconds."""
+        deadline = time.monotonic() + at_least
+        self._poll()
+        if not self._lanes and self._left:
+            self._say("waiting for the cluster to offer a device")
+        while True:
+            if time.monotonic() - self._polled_at >= _POLL_SECONDS:
+                self._poll()
+            for lane in list(self._lanes.values()):
+                self._tend(lane)
+            if self._nothing_to_do():
+                self._count()  # `_left` was an estimate
+            self._on_progress(self.progress())
+            if self._nothing_to_do() and time.monotonic() >= deadline:
+                return
+            self._wait_for_an_answer()
+
+    def progress(self) -> Progress:
+        seconds = 0.0 if self._first_claim_at is None else time.monotonic() - self._first_claim_at
+        workers = sum(lane.ready for lane in self._lanes.values())
+        return Progress(
+            self._tally["scored"], self._tally["placed"], self._tally["failed"], self._left, workers, seconds
+        )
+
+    def close(self) -> None:
+        """End the workers, keep what they have finished, and hand the rest back."""
+        with self._leases:
+            for lane in self._lanes.values():
+                lane.collect()
+                lane.stop()
+            for lane in self._lanes.values():
+                self._record(lane.exchange(share=0))
+
+    def _nothing_to_do(self) -> bool:
+        lanes = self._lanes.values()
+        return not any(lane.held for lane in lanes) and (not self._left or any(lane.drained for lane in lanes))
+
+    def _wait_for_an_answer(self) -> None:
+        with suppress(Empty):
+            self._answers.get(timeout=_POLL_SECONDS)
+            while True:
+                self._answers.get_nowait()
+
+    def _poll(self) -> None:
+        for name, connect in self._slots().items():
+            if name not in self._lanes and name not in self._stopped:
+                leases = BatchLeases(self._registry, self._lease_seconds)
+                self._leases.enter_context(leases)
+                self._lanes[name] = Lane(name, connect, leases, self._batch, lambda: self._answers.put(None))
+        self._count()
+        if self._left > sum(lane.held for lane in self._lanes.values()):
+            self._ask_again()
+        self._polled_at = time.monotonic()
+
+    def _count(self) -> None:
+        counts = queue_counts(self._registry, self._protocols)
+        self._left = counts.pending + counts.running
+        self._other_workers = max(0, counts.workers - sum(lane.held > 0 for lane in self._lanes.values()))
+
+    def _ask_again(self) -> None:
+        for lane in self._lanes.values():
+            lane.ask_again()
+
+    def _tend(self, lane: Lane) -> None:
+        lane.require(self._protocols)
+        trouble = lane.collect()
+        # Nobody holds more than an even part of what is left, so that all finish together.
+        share = max(1, math.ceil(self._left / (len(self._lanes) + self._other_workers)))
+        self._record(lane.exchange(0 if trouble else share))
+        if lane.held and self._first_claim_at is None:
+            self._first_claim_at = time.monotonic()
+        if trouble is None:
+            return
+        if isinstance(trouble, WorkerDied):
+            trouble = lane.hopeless(trouble) or trouble
+        if isinstance(trouble, WorkerDied):
+            self._say(f"{lane.name} died ({trouble.cause}); starting another")
+            self._record(lane.restart(trouble))
+        elif isinstance(trouble, WorkerStopped):
+            self._retire(lane, trouble)
+        elif isinstance(trouble, InputError):
+            raise InputError(f"{lane.name}: {trouble}")
+        else:
+            raise trouble
+        self._ask_again()
+
+    def _retire(self, lane: Lane, reason: WorkerStopped) -> None:
+        lane.stop()
+        lane.hand_back()
+        self._stopped.add(self._lanes.pop(lane.name).name)
+        message = f"{lane.name} stopped, and its jobs are pending again: {reason}"
+        if not self._lanes:
+            raise WorkerStopped(message)
+        self._say(message)
+
+    def _record(self, claims: Iterable[Claim]) -> None:
+        for claim in claims:
+            self._tally[claim.verdict or "returned"] += 1
+            if claim.verdict in ("scored", "failed"):
+                self._left = max(0, self._left - 1)
+            if claim.verdict == "failed":
+                self._say(f"failed: {claim.cell.words} {claim.object_name}: {claim.cause}")

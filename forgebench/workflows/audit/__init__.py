@@ -1,0 +1,1 @@
+"""`forge audit`: how much of a gap between two scores is convention."""

@@ -1,0 +1,171 @@
+"""The predictions that an audit scores, from files or from the registry. Each is complete, or it is not scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from forgebench.errors import ForgeError, InputError
+from forgebench.formats.dataset.nerf import SPLITS, Scene, is_scene, read_scene
+from forgebench.formats.mesh.splats import is_splat_ply
+from forgebench.jobs import Prediction, ScoreJob, Source, View
+from forgebench.protocols.protocol import INPUT_TAGS, Protocol
+from forgebench.registry.catalog import excluded_note, get_cell, get_dataset, list_cells, listing
+from forgebench.registry.db.connection import Registry, open_registry
+from forgebench.registry.ingest.folders import read_folder
+from forgebench.registry.ingest.runs import ALPHAS
+from forgebench.registry.state.cells import CellState, cell_states
+from forgebench.registry.state.history import score_jobs
+from forgebench.report.output.text import command, set_options
+from forgebench.workflows.audit.plan import Plan, Request, make_plan
+
+_USAGE = "give SCENE_DIR PRED [PRED2], or DATASET SETTING [METHOD [METHOD2]]"
+
+
+class Incomplete(ForgeError):
+    exit_code = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    name: str
+    jobs: dict[str, list[ScoreJob]]  # by split, a job for each object
+    input_tags: tuple[str, ...] = ()
+    ranked: bool = True
+    peer: bool = False  # scored only to rank the methods
+
+
+@dataclass(frozen=True)
+class Subjects:
+    audited: list[Subject]  # none, one or two
+    peers: list[Subject] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def find_subjects(
+    words: Sequence[str], request: Request, registry_file: Path, alpha: str | None = None
+) -> tuple[Plan, Subjects]:
+    """`words` are SCENE_DIR PRED [PRED2], or DATASET SETTING [METHOD [METHOD2]]."""
+    folder, *paths = map(Path, words)
+    if not 2 <= len(words) <= 4:
+        raise InputError(_USAGE)
+    # A dataset is often named after its folder, so a registered cell goes first.
+    if len(words) > 2 or not (is_scene(folder) and paths[0].exists()):
+        if registry_file.is_file():
+            with open_registry(registry_file, "read") as registry:
+                cells = {(cell.dataset.name, cell.setting) for cell in list_cells(registry)}
+                if (words[0], words[1]) in cells or not (is_scene(folder) or (folder.is_dir() and paths[0].exists())):
+                    if alpha:
+                        raise InputError("--alpha of a registered cell is declared by `forge add meshes`; leave it out")
+                    plan = make_plan(get_dataset(registry, words[0]).protocol, request)
+                    return plan, _cell_subjects(plan, registry, words[0], words[1], words[2:])
+        if not is_scene(folder):
+            absent = f"{registry_file} has no such cell" if registry_file.is_file() else f"there is no {registry_file}"
+            raise InputError(f"{folder}: holds no transforms_*.json, and {absent}; {_USAGE}")
+    if len(paths) > 2:
+        raise InputError(_USAGE)
+    plan = make_plan(Protocol.named("nerf"), request)
+    return plan, _scene_subjects(plan, folder, paths, alpha)
+
+
+def _scene_subjects(plan: Plan, folder: Path, predictions: Sequence[Path], alpha: str | None) -> Subjects:
+    if alpha not in (None, *ALPHAS):
+        raise InputError(f"--alpha {alpha}: choose from {', '.join(ALPHAS)}")
+    scene = read_scene(folder)
+    views = {
+        split: tuple(View(view.tag, view.camera, Source(str(view.photo))) for view in scene.split(split))
+        for split in plan.splits
+    }
+    subjects = []
+    for name, path in zip(_distinct(list(map(str, predictions))), predictions, strict=True):
+        prediction = _prediction(scene, path, plan.splits, alpha)
+        jobs = {split: [ScoreJob(scene.name, plan.base, prediction, None, views[split], False)] for split in views}
+        subjects.append(Subject(name, jobs))
+    return Subjects(subjects)
+
+
+def _prediction(scene: Scene, path: Path, splits: list[str], alpha: str | None) -> Prediction:
+    """A folder is read as `forge add meshes` reads it."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder; give a splat .ply, or a folder of rendered images")
+    if path.name in SPLITS and [path.name] != splits:
+        raise InputError(
+            f"{path}: is named after split {path.name}, but {' and '.join(splits)} must be scored; give "
+            f"--split {path.name}, or a folder that has a subfolder for each split"
+        )
+    photos = {split: [(view.tag, view.photo) for view in scene.split(split)] for split in splits}
+    # Every split has an r_0.png, so loose images could belong to either of two.
+    contents = read_folder(path, [scene.name], {scene.name: photos}, None if splits[1:] else splits[0], alpha)
+    if contents.refusals:
+        raise InputError("\n".join(contents.refusals))
+    supplied = contents.supplied.get(scene.name)
+    if supplied and supplied.file:
+        return Prediction(Source(supplied.file), "splats" if is_splat_ply(supplied.file) else "mesh")
+    images = supplied.images if supplied else {}
+    for split, wanted in photos.items():
+        if absent := [photo.stem for tag, photo in wanted if tag not in images]:
+            raise InputError(
+                f"{path}: has no image for {len(absent)} of the {len(wanted)} {split} views ({listing(absent)}); "
+                f"render every view, as {path / split / absent[0]}.png or .npy"
+            )
+    sources = tuple((tag, Source(image)) for tag, image in images.items())
+    return Prediction(Source(str(path)), "images", images=sources, premultiplied=alpha == "premultiplied")
+
+
+def _cell_subjects(plan: Plan, registry: Registry, dataset: str, setting: str, methods: Sequence[str]) -> Subjects:
+    """On a mesh dataset, every other method is a peer. No score is read: each view is drawn again."""
+    for method in methods:
+        get_cell(registry, dataset, setting, method)
+    states: dict[str, list[CellState]] = {}
+    for split in plan.splits:
+        # With PSNR as the metric, the gate selects views even for a dataset that scores geometry alone.
+        settings = [*plan.settings, f"split={split}", "metrics=psnr"]
+        for state in cell_states(registry, dataset, setting, settings=settings):
+            states.setdefault(state.cell.method, []).append(state)
+    if not methods and len(states) == 1:
+        methods = list(states)
+    if not methods and not (plan.choices and plan.axes.keys() == plan.choices.keys()):
+        raise InputError(f"name the METHOD to audit: {listing(list(states))}")
+
+    names = _distinct(list(methods))
+    audited = [_subject(plan, registry, name, states[method]) for name, method in zip(names, methods, strict=True)]
+    peers, notes = [], []
+    for method, of_method in states.items():
+        if plan.choices and method not in methods and not of_method[0].cell.is_ceiling:
+            try:
+                peers.append(replace(_subject(plan, registry, method, of_method), peer=True))
+            except Incomplete as error:
+                notes.append(f"Note: left out of the ranking: {error}")
+    if not audited and not peers:
+        raise Incomplete("\n".join([f"{dataset} {setting} has no method to audit", *notes]))
+    first = next(iter(states.values()))[0]
+    notes += [f"Note: {text}" for text in first.dataset_summary.departures]
+    counts = f"n = {len(first.expected)}" + excluded_note(len(first.excluded))
+    footer = (
+        f"Protocol: {plan.base.signature}; dataset {dataset} {setting}, {counts}, "
+        f"fingerprint {first.dataset_summary.fingerprint}"
+    )
+    return Subjects(audited, peers, [footer, *notes])
+
+
+def _subject(plan: Plan, registry: Registry, name: str, states: list[CellState]) -> Subject:
+    jobs, cell = {}, states[0].cell
+    for state in states:
+        ready = score_jobs(registry, state, state.expected)
+        if absent := [each for each in state.expected if each not in ready]:
+            blocker = state.objects[absent[0]]
+            cause = "is not placed yet" if blocker.step == "place" else f"is {blocker.state}"
+            look = ["claim"] if blocker.step == "place" else ["status", cell.dataset.name]
+            changed = [*plan.settings, *[f"split={state.protocol.split}"] * (state.protocol.split != plan.base.split)]
+            raise Incomplete(
+                f"{cell.words} has {len(ready)} of {len(state.expected)} objects ready: {absent[0]} {cause}"
+                f"{f' ({blocker.detail})' if blocker.detail else ''}; run: {command(*look, *set_options(changed))}"
+            )
+        if not ready:
+            raise InputError(f"every object of {cell.dataset.name} is excluded")
+        jobs[state.protocol.split] = list(ready.values())
+    input_tags = () if cell.dataset.is_nerf else INPUT_TAGS[cell.setting]
+    return Subject(name, jobs, input_tags, not cell.is_ceiling)
+
+
+def _distinct(names: list[str]) -> list[str]:
+    return [names[0], f"{names[1]} (again)"] if names[1:] == names[:1] and names else names

@@ -1,0 +1,1 @@
+"""`forge check`: find a dataset's own faults."""

@@ -1,0 +1,194 @@
+"""`forge check`: faults in a dataset itself, found before any method is scored."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from forgebench.errors import InputError
+from forgebench.evaluator.appearance.pixel_metrics import WINDOW
+from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.render.mesh import render_views
+from forgebench.formats.image.photos import photo_size, read_photo
+from forgebench.formats.mesh.model import Mesh, Part
+from forgebench.formats.mesh.read import read_mesh
+from forgebench.jobs import Camera
+from forgebench.protocols.protocol import BENCHMARKS, Protocol
+from forgebench.registry.state.inputs import ObjectInputs, ViewInputs
+from forgebench.workflows.check.cameras import degeneracy, repeated_cameras
+from forgebench.workflows.check.masks import Agreement, Probe, Strays
+
+_EXTENT_TOLERANCE = 0.02
+_LEAST_VISIBLE = 0.3  # fb150's input views were chosen with at least 0.40
+_OCCLUDED_PROTOCOLS = ("fb150",)
+_INPUT_KINDS = ("input", "train")
+_VIEWS_AT_ONCE = 24
+# Threads decode and compare side by side, and take turns at the device.
+_RENDERING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str  # docs/check.md lists them
+    view: str | None
+    evidence: str
+
+
+@dataclass(frozen=True)
+class CheckedObject:
+    name: str
+    exclusion: str | None
+    n_views: int
+    findings: list[Finding]
+
+
+@dataclass
+class _Loaded:
+    """What could be read of an object, and what could not."""
+
+    gt: Mesh | None = None
+    cameras: dict[str, Camera] = field(default_factory=dict)
+    alphas: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+def check_objects(objects: Sequence[ObjectInputs], protocol: Protocol, device: str) -> Iterator[CheckedObject]:
+    """Every registered view is evidence about the GT and the cameras, whether or not `protocol` scores it."""
+    objects = _without_absent_inputs(objects)
+    threads = min(8, torch.get_num_threads() + 1)
+    with ThreadPoolExecutor(threads) as pool:
+        # A few objects are read and compared ahead, so that memory does not grow with the dataset.
+        ahead: deque[Future[CheckedObject]] = deque()
+        for inputs in objects:
+            ahead.append(pool.submit(_check, inputs, protocol, device))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _without_absent_inputs(objects: Sequence[ObjectInputs]) -> list[ObjectInputs]:
+    """A dataset made for 1v alone has no side views to miss."""
+    views = [each for inputs in objects for each in inputs.views if each.kind == "input" and each.view.tag != "front"]
+    if any(each.view.camera or each.mask_px is not None for each in views):
+        return list(objects)
+    absent = {each.view.tag for each in views}
+    return [replace(item, views=tuple(each for each in item.views if each.view.tag not in absent)) for item in objects]
+
+
+def _check(inputs: ObjectInputs, protocol: Protocol, device: str) -> CheckedObject:
+    loaded = _load(inputs, protocol)
+    findings, cameras = loaded.findings, loaded.cameras
+    if loaded.gt:
+        vertices, faces = loaded.gt.geometry()
+        low, high = vertices.min(axis=0), vertices.max(axis=0)
+        findings += _extent_findings(float((high - low).max()), protocol)
+        faults = {tag: fault for tag, camera in cameras.items() if (fault := degeneracy(camera, low, high))}
+        findings += [Finding("broken_camera", tag, fault) for tag, fault in faults.items()]
+        cameras = {tag: camera for tag, camera in cameras.items() if tag not in faults}
+        alphas = {tag: alpha for tag, alpha in loaded.alphas.items() if tag in cameras}
+        probes = {tag: Probe.of(cameras[tag], (len(alpha), len(alpha[0])), low, high) for tag, alpha in alphas.items()}
+        agreements = _agreements(Mesh((Part(vertices, faces),)), probes, alphas, protocol, device)
+        findings += _mask_findings(agreements, [each.view.tag for each in inputs.views if each.kind == "input"])
+    shown = {each.view.tag for each in inputs.views if each.kind in _INPUT_KINDS}
+    held_out = {tag: camera for tag, camera in cameras.items() if tag not in shown}
+    for tag, twin in repeated_cameras(held_out, {tag: cameras[tag] for tag in cameras if tag in shown}):
+        findings.append(Finding("repeated_camera", tag, f"this held-out camera repeats the input camera {twin}"))
+    return CheckedObject(inputs.name, inputs.exclusion, len(inputs.views), findings)
+
+
+def _load(inputs: ObjectInputs, protocol: Protocol) -> _Loaded:
+    loaded = _Loaded()
+    if inputs.gt:
+        try:
+            loaded.gt = read_mesh(inputs.gt.path)
+        except InputError as error:
+            loaded.findings.append(_file_finding(None, [inputs.gt.path], str(error)))
+    for each in inputs.views:
+        _load_view(each, protocol, loaded)
+    return loaded
+
+
+def _load_view(inputs: ViewInputs, protocol: Protocol, loaded: _Loaded) -> None:
+    view = inputs.view
+    assert view.photo and inputs.camera_path
+    paths = [view.photo.path, inputs.camera_path]
+    if inputs.problem or not all(Path(path).exists() for path in paths) or not view.camera:
+        loaded.findings.append(_file_finding(view.tag, paths, inputs.problem or ""))
+        return
+    loaded.cameras[view.tag] = view.camera
+    if not inputs.mask_px and inputs.selected:
+        loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: its mask is empty"))
+    if not inputs.has_alpha and inputs.selected and protocol.masked:
+        loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: has no alpha to mask with"))
+    try:
+        if inputs.selected and "ssim" in protocol.metrics and min(photo_size(view.photo.path)) < WINDOW:
+            loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: is under {WINDOW} px on a side"))
+        if loaded.gt and inputs.has_alpha and inputs.mask_px:
+            alpha = read_photo(view.photo.path).pixels[..., 3].copy()
+            # Where nothing is masked, a photo may be opaque throughout, and then says nothing of the outline.
+            if protocol.masked or alpha.min() < 255:
+                loaded.alphas[view.tag] = alpha
+    except InputError as error:
+        loaded.findings.append(_file_finding(view.tag, paths, str(error)))
+
+
+def _file_finding(tag: str | None, paths: list[str], problem: str) -> Finding:
+    if absent := [path for path in paths if not Path(path).exists()]:
+        return Finding("missing_file", tag, f"missing: {' and '.join(absent)}")
+    return Finding("unreadable_file", tag, problem)
+
+
+def _extent_findings(extent: float, protocol: Protocol) -> list[Finding]:
+    expected = BENCHMARKS[protocol.name].gt_extent
+    if abs(extent / expected - 1) <= _EXTENT_TOLERANCE:
+        return []
+    return [Finding("wrong_extent", None, f"the GT's extent is {extent:.4g}, and {protocol.name} expects {expected:g}")]
+
+
+def _agreements(
+    shape: Mesh, probes: dict[str, Probe], alphas: dict[str, NDArray[np.uint8]], protocol: Protocol, device: str
+) -> dict[str, Agreement | None]:
+    """None for a view in which the GT does not show at all."""
+    agreements, tags, occluded = {}, list(probes), protocol.name in _OCCLUDED_PROTOCOLS
+    for start in range(0, len(tags), _VIEWS_AT_ONCE):
+        lot = tags[start : start + _VIEWS_AT_ONCE]
+        with _RENDERING, torch.cuda.device(device) if is_gpu(device) else nullcontext():
+            images = render_views(shape, [probes[tag].camera for tag in lot], device, antialias=False)
+            silhouettes = [(image[..., 3] > 0.5).cpu().numpy() for image in images]
+        for tag, silhouette in zip(lot, silhouettes, strict=True):
+            agreements[tag] = probes[tag].compare(alphas[tag], silhouette, occluded) if silhouette.any() else None
+    return agreements
+
+
+def _mask_findings(agreements: dict[str, Agreement | None], input_tags: list[str]) -> list[Finding]:
+    seen = {tag: agreement for tag, agreement in agreements.items() if agreement}
+    findings = [Finding("frame_offset", tag, "the GT is outside this photo") for tag in agreements if tag not in seen]
+    findings += [
+        Finding("frame_offset", tag, _describe(each.outside_gt, "the mask", "the GT's silhouette"))
+        for tag, each in seen.items()
+        if each.outside_gt
+    ]
+    if findings:
+        return findings
+    # One view may be occluded even where the protocol expects none; most views of an object are not.
+    uncovered = {tag: each.outside_mask for tag, each in seen.items() if each.outside_mask}
+    if len(uncovered) > len(seen) / 2:
+        described = {tag: _describe(strays, "the GT's silhouette", "the mask") for tag, strays in uncovered.items()}
+        return [Finding("gt_exceeds_masks", tag, evidence) for tag, evidence in described.items()]
+    visible = [seen[tag].visible for tag in input_tags if tag in seen]
+    if visible and median(visible) < _LEAST_VISIBLE:
+        shares = ", ".join(f"{share:.0%}" for share in visible)
+        return [Finding("gt_exceeds_masks", None, f"the input masks cover only {shares} of the GT's silhouettes")]
+    return []
+
+
+def _describe(strays: Strays, inner: str, outer: str) -> str:
+    return f"{strays.share:.1%} of {inner} lies well outside {outer}, by up to {strays.distance:.3f} units"

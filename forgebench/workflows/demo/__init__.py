@@ -1,0 +1,1 @@
+"""`forge demo`: a small benchmark, scored end to end."""

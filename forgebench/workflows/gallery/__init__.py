@@ -1,0 +1,1 @@
+"""The pictures of `forge report` and `forge show --png`."""

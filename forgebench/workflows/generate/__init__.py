@@ -1,0 +1,1 @@
+"""`forge todo` and `forge generate`: make the meshes that cells lack."""

@@ -1,0 +1,211 @@
+"""`forge generate`: make the meshes that cells lack, and queue them for placement and scoring."""
+
+import json
+import math
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from forgebench.errors import ForgeError, InputError
+from forgebench.generators.command import require_defined, require_installed, require_shareable
+from forgebench.generators.definitions import definition_of
+from forgebench.generators.launch import Generator
+from forgebench.generators.origin import recipe
+from forgebench.generators.staging import InputFolder
+from forgebench.protocols.protocol import INPUT_TAGS
+from forgebench.registry.catalog import Cell, find_cell, list_cells
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.ingest.artifacts import shared_side_files
+from forgebench.registry.ingest.runs import declare_cell, start_run
+from forgebench.registry.queue.generation import generation_states, queue_generation
+from forgebench.registry.state.cells import CellState, cell_state
+from forgebench.registry.state.inputs import ObjectInputs, dataset_inputs
+from forgebench.workers.gpus import choose_gpus
+from forgebench.workflows.generate.destination import joining_folder, new_folder, refusal
+from forgebench.workflows.generate.gpu_share import Lane
+
+
+@dataclass(frozen=True)
+class Options:
+    gpus: Sequence[str] = ()  # as CUDA_VISIBLE_DEVICES names them; none for the CPU
+    anew: bool = False
+    top_up: bool = False
+    dry_run: bool = False
+    root: Path | None = None  # of new runs' folders; by default `generated` beside the registry
+    say: Callable[[str], None] = lambda note: None
+
+
+@dataclass
+class CellReport:
+    cell: Cell
+    generated: int = 0
+    missing: list[str] = field(default_factory=list)  # afterwards, and not in another worker's hands
+    failed: dict[str, str | None] = field(default_factory=dict)  # those of `missing` that wait for `forge retry`
+    problem: str | None = None  # why the cell was skipped or given up
+    commands: list[str] = field(default_factory=list)  # of a dry run
+
+
+def pick_gpus(wanted: str | None, cpu: bool) -> list[str]:
+    """For `--gpu` and `--cpu`. With neither, the first GPU if there is one."""
+    if wanted is not None:
+        if cpu:
+            raise InputError("--gpu and --cpu contradict each other; pass one")
+        return list(choose_gpus(wanted).values())
+    try:
+        return [] if cpu else [choose_gpus("all")[0]]
+    except InputError:
+        return []
+
+
+def generate(
+    registry: Registry,
+    dataset: str | None = None,
+    setting: str | None = None,
+    method: str | None = None,
+    options: Options | None = None,
+) -> list[CellReport]:
+    """Fill the named cell, which need not exist yet, or else every cell that matches and lacks meshes."""
+    options = options or Options()
+    if options.anew and options.top_up:
+        raise InputError("--all starts a new run and --top-up adds to the current one; choose one")
+    if dataset and setting and method:
+        return [_fill(registry, _named_cell(registry, dataset, setting, method, options.anew), options)]
+    if options.anew or options.top_up:
+        raise InputError("--all and --top-up apply to one cell; name it: forge generate DATASET SETTING METHOD")
+    reports = []
+    for cell in list_cells(registry, dataset, setting):
+        if missing := _state(registry, cell).missing:
+            try:
+                reports.append(_fill(registry, cell, options))
+            except InputError as error:
+                reports.append(CellReport(cell, missing=missing, problem=str(error)))
+    return reports
+
+
+def _named_cell(registry: Registry, dataset: str, setting: str, method: str, anew: bool) -> Cell:
+    """A new or removed cell is declared only once it is known that its method can run: by `_start_run`."""
+    cell = find_cell(registry, dataset, setting, method)
+    if setting not in INPUT_TAGS:
+        raise InputError(f"no setting {setting!r} to generate from; choose from {', '.join(INPUT_TAGS)}")
+    is_listed = any(each.id == cell.id for each in list_cells(registry, dataset))
+    return cell if is_listed or anew else replace(cell, run=None)
+
+
+def _state(registry: Registry, cell: Cell) -> CellState:
+    return cell_state(registry, cell.dataset.name, cell.setting, cell.method)
+
+
+def _fill(registry: Registry, cell: Cell, options: Options) -> CellReport:
+    if cell.dataset.is_nerf:
+        raise InputError(f"{cell.dataset.name} is a NeRF dataset, which has no input views to generate from")
+    objects = dataset_inputs(registry, cell.dataset.name)
+    wanted = [each.name for each in objects] if options.anew or not cell.run else _lacking(registry, cell, options)
+    if not wanted:
+        return CellReport(cell)
+    root = options.root or registry.path.parent / "generated"
+    generator = _generator(cell, objects, new_folder(root, cell), options)
+    definition = generator.definition
+    gpu_lists = [options.gpus] if definition.all_gpus or not options.gpus else [[gpu] for gpu in options.gpus]
+
+    if options.anew or cell.run is None or (len(wanted) == len(objects) and _abandoned(registry, cell, generator)):
+        cell = replace(cell, run=None) if options.dry_run else _start_run(registry, cell, generator)
+    if cell.run:
+        if refused := refusal(cell, cell.run, definition, generator.recipe, options.top_up):
+            raise InputError(f"{cell.words}: {refused}")
+        generator = replace(generator, out=joining_folder(root, cell, cell.run, generator.recipe))
+    if options.dry_run:
+        commands = [str(generator.command("LAUNCH", gpus)) for gpus in gpu_lists[: len(wanted)]]
+        return CellReport(cell, missing=wanted, commands=commands)
+
+    share = math.ceil(len(queue_generation(registry, cell)) / len(gpu_lists))
+    unusable, stop = _unusable(generator, objects), threading.Event()
+    lanes = [Lane(registry, cell, generator, gpus, unusable, stop, options.say) for gpus in gpu_lists]
+    problem = _drain(lanes, min(definition.batch, share), stop)
+    for note in shared_side_files(registry, cell):
+        options.say(f"note: {note}")
+    return _report(registry, cell, sum(lane.generated for lane in lanes), problem)
+
+
+def _lacking(registry: Registry, cell: Cell, options: Options) -> list[str]:
+    """Excluded objects are made too, but are no reason to touch a folder that the user registered."""
+    state = _state(registry, cell)
+    if state.missing or options.top_up or (cell.run and cell.run.driver):
+        return [name for name, each in state.objects.items() if each.state == "missing"]
+    return []
+
+
+def _generator(cell: Cell, objects: list[ObjectInputs], out: Path, options: Options) -> Generator:
+    """Checked before any run is replaced. A dry run may be on a machine that lacks the method."""
+    definition = definition_of(cell)
+    blanks: dict[str, Any] = {key: key.upper() for key in definition.lacking}
+    if options.dry_run and blanks:
+        options.say(f"{cell.words}: set {' and '.join(blanks)} under [methods.{cell.method}] before a real run")
+        definition = replace(definition, **blanks)
+    require_defined(definition)
+    require_shareable(definition, options.gpus)
+    exp = Path(definition.inputs or cell.dataset.sources["exp"])
+    inputs = InputFolder(exp, INPUT_TAGS[cell.setting], {each.name for each in objects})
+    generator = Generator(definition, cell.dataset.name, cell.setting, inputs, recipe(definition, False), out)
+    if options.dry_run:
+        return generator
+    require_installed(definition, generator.command("LAUNCH", options.gpus))
+    if not exp.is_dir():
+        raise InputError(f"{exp}: no such folder; if it has moved, run `forge add dataset` with its new --exp")
+    if definition.all_gpus and not options.gpus:
+        raise InputError(f"method {cell.method} takes a list of GPUs; pass --gpu")
+    return replace(generator, recipe=recipe(definition))
+
+
+def _unusable(generator: Generator, objects: list[ObjectInputs]) -> dict[str, str]:
+    """Objects whose input views cannot be read, with the cause."""
+    inputs = generator.inputs
+    causes = {each.name: f"{lacking[0]}: no such file" for each in objects if (lacking := inputs.lacking(each.name))}
+    if generator.definition.inputs:
+        return causes
+    views = ((each.name, view) for each in objects for view in each.views if view.view.tag in inputs.tags)
+    return causes | {name: view.problem for name, view in views if view.problem}
+
+
+def _abandoned(registry: Registry, cell: Cell, generator: Generator) -> bool:
+    """Whether a run that has no mesh is another recipe's, with nobody at work on it. Replacing it loses nothing."""
+    busy = any(state == "running" for state, _ in generation_states(registry, cell).values())
+    return bool(cell.run and not busy and refusal(cell, cell.run, generator.definition, generator.recipe))
+
+
+def _start_run(registry: Registry, cell: Cell, generator: Generator) -> Cell:
+    """If another worker has started a run since `cell` was read, that one stands."""
+    out, definition = generator.out, generator.definition
+    with registry.writing():
+        current = declare_cell(registry, cell.dataset.name, cell.setting, cell.method, definition.label)
+        if current.run != cell.run:
+            return current
+        try:
+            out.mkdir(parents=True)
+        except OSError as error:
+            raise InputError(f"{out}: cannot be created ({error.strerror}); choose another folder with --out") from None
+        return start_run(registry, current, out, definition.placement, json.dumps(generator.recipe), definition.note)
+
+
+def _drain(lanes: list[Lane], batch: int, stop: threading.Event) -> str | None:
+    """A lane that gives up, as on a full GPU, leaves the others running."""
+    problem = None
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        try:
+            for future in [pool.submit(lane.drain, batch) for lane in lanes]:
+                try:
+                    future.result()
+                except (ForgeError, OSError) as error:
+                    problem = str(error)
+        finally:
+            stop.set()
+    return problem
+
+
+def _report(registry: Registry, cell: Cell, generated: int, problem: str | None) -> CellReport:
+    jobs = generation_states(registry, cell)
+    missing = [name for name in _state(registry, cell).missing if jobs.get(name, ("pending",))[0] != "running"]
+    failed = {name: cause for name, (state, cause) in jobs.items() if state == "failed"}
+    return CellReport(cell, generated, missing, failed, problem)

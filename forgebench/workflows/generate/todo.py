@@ -1,0 +1,139 @@
+"""`forge todo`: the meshes that each cell lacks, as a matrix and as files."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.table import Table
+
+from forgebench.errors import InputError
+from forgebench.generators.command import require_defined
+from forgebench.generators.definitions import definition_of
+from forgebench.generators.origin import recipe
+from forgebench.generators.staging import write_object_list, write_selection
+from forgebench.registry.catalog import Cell
+from forgebench.registry.db.connection import Registry
+from forgebench.registry.queue.generation import generation_states
+from forgebench.registry.state.cells import CellState, cell_states
+from forgebench.report.output.text import plain
+from forgebench.workflows.generate.destination import file_word, generate_command, refusal
+
+_SUFFIXES = (".txt", ".json", ".selection.json")
+
+
+@dataclass(frozen=True)
+class Todo:
+    cell: Cell
+    missing: list[str]
+    n_expected: int
+    n_unscored: int  # of the objects that have a mesh
+    running: list[str]
+    failed: dict[str, str | None]  # missing objects whose generation failed, with the cause
+    placement: str
+    command: str | None  # None when nothing is missing
+    obstacle: str | None  # what the command would be refused for
+
+    @property
+    def stem(self) -> str:
+        return "_".join(["missing", *map(file_word, (self.cell.method, self.cell.dataset.name, self.cell.setting))])
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "dataset": self.cell.dataset.name,
+            "setting": self.cell.setting,
+            "method": self.cell.method,
+            "n_expected": self.n_expected,
+            "n_existing": self.n_expected - len(self.missing),
+            "n_missing": len(self.missing),
+            "missing": self.missing,
+            "running": self.running,
+            "failed": self.failed,
+            "placement": self.placement,
+            "command": self.command,
+            "obstacle": self.obstacle,
+        }
+
+
+def find_todo(registry: Registry, dataset: str | None = None) -> list[Todo]:
+    """One entry for each cell, complete or not, in row order."""
+    return [_todo(registry, state) for state in cell_states(registry, dataset) if not state.cell.is_ceiling]
+
+
+def _todo(registry: Registry, state: CellState) -> Todo:
+    cell, missing, n_expected = state.cell, state.missing, len(state.expected)
+    definition = definition_of(cell)
+    jobs = generation_states(registry, cell) if missing and cell.run else {}
+    command = obstacle = None
+    if missing:
+        command = generate_command(cell, "--db", registry.path)
+        try:
+            require_defined(definition)
+        except InputError as error:
+            obstacle = str(error)
+        if not obstacle and cell.run and len(missing) < n_expected:
+            refused = refusal(cell, cell.run, definition, recipe(definition, hash_checkpoints=False))
+            obstacle = refused and f"{cell.words}: {refused}"
+    return Todo(
+        cell,
+        missing,
+        n_expected,
+        n_unscored=n_expected - len(missing) - len(state.scored),
+        running=[name for name, (status, _) in jobs.items() if status == "running"],
+        failed={name: cause for name, (status, cause) in jobs.items() if status == "failed"},
+        placement=cell.run.placement if cell.run else definition.placement,
+        command=command,
+        obstacle=obstacle,
+    )
+
+
+def summary(todos: list[Todo]) -> dict[str, Any]:
+    return {"n_missing": sum(len(todo.missing) for todo in todos), "cells": [todo.as_json() for todo in todos]}
+
+
+def matrix(todos: list[Todo]) -> Table:
+    """A row for each method, and a column for each dataset and setting."""
+    entries = {(todo.cell.method, todo.cell.dataset.name, todo.cell.setting): _entry(todo) for todo in todos}
+    order = sorted(todos, key=lambda todo: (todo.cell.dataset.id, todo.cell.setting != "4v"))
+    columns = dict.fromkeys((todo.cell.dataset.name, todo.cell.setting) for todo in order)
+    table = Table(box=None, pad_edge=False)
+    for heading in ["method", *map(" ".join, columns)]:
+        table.add_column(plain(heading), overflow="fold")
+    for method in dict.fromkeys(todo.cell.method for todo in todos):
+        table.add_row(plain(method), *(plain(entries.get((method, *column), "-")) for column in columns))
+    return table
+
+
+def _entry(todo: Todo) -> str:
+    if not todo.missing:
+        return f"{todo.n_unscored} to score" if todo.n_unscored else "done"
+    counts = {"running": len(todo.running), "failed": len(todo.failed)}
+    details = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    return f"{len(todo.missing)}/{todo.n_expected} missing" + (f" ({details})" if details else "")
+
+
+def write_todo(todos: list[Todo], out: Path) -> None:
+    """Write three files for each cell that lacks meshes, and remove those of a cell that no longer does."""
+    owners: dict[str, Cell] = {}
+    for todo in todos:
+        if (other := owners.setdefault(todo.stem, todo.cell)) is not todo.cell:
+            raise InputError(f"{other.words} and {todo.cell.words} would share {todo.stem}.txt; name one dataset")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for todo in todos:
+            listing, record, selection = files = [out / (todo.stem + suffix) for suffix in _SUFFIXES]
+            if todo.missing:
+                write_object_list(todo.missing, listing)
+                _write_json(todo.as_json(), record)
+                exp = definition_of(todo.cell).inputs or todo.cell.dataset.sources["exp"]
+                write_selection(Path(exp), todo.missing, selection)
+            else:
+                for file in files:
+                    file.unlink(missing_ok=True)
+        _write_json(summary(todos), out / "SUMMARY.json")
+    except OSError as error:
+        raise InputError(f"{error.filename or out}: cannot be written ({error.strerror}); pick another --out") from None
+
+
+def _write_json(data: dict[str, Any], path: Path) -> None:
+    path.write_text(json.dumps(data, indent=1) + "\n")

@@ -1,0 +1,1 @@
+"""`forge prepare`: make a dataset from frames or meshes."""

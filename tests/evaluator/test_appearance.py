@@ -1,0 +1,82 @@
+"""Metrics on a shared sheet against each library's own answer for the crop alone."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from forgebench.errors import WeightsUnavailable
+from forgebench.evaluator.appearance.clip_queue import ClipQueue
+from forgebench.evaluator.appearance.reference import Networks, Reference
+from forgebench.evaluator.render.atlas import GPU_SHEET_HEIGHT, pack
+from forgebench.protocols.protocol import Protocol
+from tests.support.shapes import DEVICE
+
+# Sizes on and beside the strides, and under LPIPS's 32 px.
+SIZES = [(39, 39), (40, 55), (23, 71), (64, 31), (87, 48), (11, 12), (55, 103)]
+
+
+def scored(protocol, height):
+    """For each size: the prediction over white, the photo, and our metrics. The gaps hold noise."""
+    networks, generator, rows = Networks(DEVICE), torch.manual_seed(0), []
+    for sheet in pack(SIZES, height):
+        photo = torch.randint(256, (4, sheet.height, sheet.width), generator=generator, dtype=torch.uint8)
+        photo[3] = 255
+        render = (photo + photo.roll(1, 2).float()) / 510 * 0.8
+        values = Reference(networks, ClipQueue(), protocol, sheet, photo.to(DEVICE)).compare(render.to(DEVICE))
+        for number, tile in enumerate(sheet.tiles):
+            ours = {metric: value[number].item() for metric, value in values.items()}
+            rows.append((tile.of(render[:3] + 0.2), tile.of(photo[:3] / 255), ours))
+    assert len(rows) == len(SIZES)
+    return rows
+
+
+@pytest.mark.parametrize("height", [0, GPU_SHEET_HEIGHT])
+def test_psnr_and_ssim_equal_scikit_image_s(height):
+    for pred, ref, ours in scored(Protocol.named("fb150", ["metrics=psnr,ssim"]), height):
+        pair = ref.double().numpy(), pred.double().numpy()
+        options = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 0}
+        assert ours["ssim"] == pytest.approx(structural_similarity(*pair, data_range=1, **options), abs=1e-5)
+        assert ours["psnr"] == pytest.approx(peak_signal_noise_ratio(*pair, data_range=1), abs=1e-4)
+
+
+@pytest.mark.parametrize(("height", "input_range"), [(0, "signed"), (GPU_SHEET_HEIGHT, "signed"), (0, "unit")])
+def test_lpips_equals_the_package_s(shared, height, input_range):
+    import lpips
+
+    with warnings.catch_warnings(action="ignore"):
+        model = lpips.LPIPS(net="alex", pnet_rand=True, verbose=False).requires_grad_(False)
+    trunk = load_file(shared / "weights/alexnet.safetensors")
+    for name, parameter in model.net.named_parameters():
+        parameter.copy_(trunk["features." + name.split(".", 1)[1]])
+    for pred, ref, ours in scored(Protocol.named("fb150", ["metrics=lpips", f"lpips_range={input_range}"]), height):
+        padding = [0, max(0, 32 - pred.shape[2]), 0, max(0, 32 - pred.shape[1])]
+        expected = model(
+            *(F.pad(image, padding, value=1)[None] for image in (pred, ref)), normalize=input_range == "signed"
+        )
+        assert ours["lpips"] == pytest.approx(expected.item(), abs=2e-4 if DEVICE == "cuda" else 1e-6)
+
+
+def test_other_weights_than_the_pinned_ones_are_refused(shared, tmp_path, monkeypatch):
+    trunk = load_file(shared / "weights/alexnet.safetensors")
+    trunk["features.0.bias"] = trunk["features.0.bias"] + np.float32(1e-3)
+    save_file(trunk, tmp_path / "alexnet.safetensors")
+    monkeypatch.setenv("FORGE_WEIGHTS", str(tmp_path))
+    with pytest.raises(WeightsUnavailable, match=r"alexnet\.safetensors does not hold"):
+        Networks("cpu").digests(Protocol.named("fb150", ["metrics=lpips"]))
+
+
+def test_a_failed_download_says_what_to_do_and_keeps_stdout_clean(monkeypatch, capsys):
+    def unreachable(*args, **kwargs):
+        print("Downloading")
+        raise OSError("no route")
+
+    monkeypatch.delenv("FORGE_WEIGHTS", raising=False)
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", unreachable)
+    with pytest.raises(WeightsUnavailable, match=r"no route.*FORGE_WEIGHTS.*metrics=-lpips"):
+        Networks("cpu").digests(Protocol.named("fb150", ["metrics=lpips"]))
+    assert not capsys.readouterr().out

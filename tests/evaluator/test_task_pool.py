@@ -1,0 +1,47 @@
+"""Tasks side by side, and CLIP's queue."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from forgebench.evaluator.appearance.clip_queue import ClipQueue
+from forgebench.evaluator.task_pool import Crew
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(("cores", "size", "each"), [(2, 2, 1), (8, 4, 2)])
+def test_tasks_run_at_once_on_a_share_of_the_cores_and_leave_the_program_s_number(torch_cores, cores, size, each):
+    torch_cores(cores)
+    crew, all_running = Crew(CPU), threading.Barrier(size, timeout=30)
+
+    def task():
+        all_running.wait()
+        return torch.get_num_threads(), torch.is_grad_enabled()
+
+    assert crew.run([task] * size) == [(each, False)] * size
+    assert crew.run([torch.get_num_threads]) == [cores]
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == cores
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=8), st.integers(1, 7), st.integers(1, 3))
+def test_each_pair_gets_its_own_cosine_however_the_passes_fall(counts, batch, size):
+    def embed(crops):
+        assert 0 < len(crops) <= batch
+        return torch.nn.functional.normalize(crops)
+
+    clip, crew = Mock(batch=batch, width=5, embed=embed), Mock(size=size, run=lambda tasks: [task() for task in tasks])
+    generator, queue, cosines, expected = torch.Generator().manual_seed(0), ClipQueue(), [], []
+    for count in counts:
+        pair, sheet = torch.randn(2, count, 5, generator=generator), ClipQueue()
+        cosines.append(sheet.cosines(*(sheet.embeddings(clip, crops) for crops in pair)))
+        expected.append(torch.cosine_similarity(*pair))
+        queue.take(sheet, crew)
+    queue.flush(crew)
+    torch.testing.assert_close(cosines, expected)

@@ -1,0 +1,48 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from forgebench.errors import InputError
+from forgebench.protocols.protocol import CHOICES, CONVENTIONS, METRICS, PROTOCOLS, Protocol
+
+SETTINGS = st.lists(
+    st.one_of(
+        st.sampled_from([f"{flag}={choice}" for flag, choices in CHOICES.items() for choice in choices]),
+        st.sampled_from([f"convention={name}" for name in CONVENTIONS]),
+        st.sampled_from(["antialias=off", "clamp=false", "psnr_cap=60", "psnr_cap=none", "min_vis=0.35", "min_px=9"]),
+        st.sets(st.sampled_from(METRICS), min_size=1).map(lambda chosen: "metrics=" + ",".join(sorted(chosen))),
+    )
+)
+
+
+@given(st.sampled_from(list(PROTOCOLS)), SETTINGS)
+def test_a_signature_asks_for_the_same_protocol_again(name, settings):
+    protocol = Protocol.named(name, settings)
+    signed_name, _, *signed_settings = protocol.signature.split(" ")
+    assert Protocol.named(signed_name, signed_settings) == protocol == Protocol.named(name, protocol.settings)
+
+
+def test_only_flags_that_change_a_value_change_the_key():
+    base = Protocol.named("fb150")
+    assert base.with_settings(["min_vis=0.5", "nv_set=all", "antialias=on", "align_tiebreak=colour"]).key == base.key
+    changed = ["antialias=off", "ref=gtrender", "metrics=-clip", "engine=reference", "convention=brush"]
+    assert len({base.key, *(base.with_settings([setting]).key for setting in changed)}) == 6
+
+
+def test_a_flag_refines_a_convention_in_either_order():
+    settings = ["clamp=on", "convention=brush"]
+    assert Protocol.named("nerf", settings) == Protocol.named("nerf", settings[::-1])
+    assert Protocol.named("nerf", settings).clamp
+
+
+@pytest.mark.parametrize(
+    "setting", ["min_vis", "minvis=1", "min_vis=20", "min_vis=nan", "min_px=x", "ref=gt", "metrics=", "metrics=fid"]
+)
+def test_a_bad_setting_is_refused_by_name(setting):
+    with pytest.raises(InputError, match=setting.partition("=")[0]):
+        Protocol.named("fb150", [setting])
+
+
+def test_one_setting_outside_a_list_is_named_whole():
+    with pytest.raises(InputError, match=r"\['antialias=off'\]"):
+        Protocol.named("fb150", "antialias=off")

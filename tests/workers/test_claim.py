@@ -1,0 +1,212 @@
+"""`forge claim` with a scorer that misbehaves on cue: what is stored, and who is blamed."""
+
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from forgebench.errors import InputError, WeightsUnavailable, WorkerStopped
+from forgebench.registry.db.connection import open_registry
+from forgebench.registry.queue.commands import queue_work
+from forgebench.registry.state.cells import cell_state
+from forgebench.workers import worker
+from forgebench.workers.gpus import choose_gpus
+from forgebench.workflows.claim import claim
+from tests.support.registry_kit import drain
+from tests.support.worker_kit import Bench, CuedEvaluator
+
+
+class PretendGpu:
+    """`make_evaluator` for workers that believe they have a GPU, and so batch as on one."""
+
+    def __reduce__(self):
+        return _pretend, ()
+
+
+def _pretend():
+    worker.Worker._find_device = lambda self: "cuda:0"
+    return CuedEvaluator
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKER_KIT", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return lambda *args, **kwargs: Bench(tmp_path, *args, **kwargs)
+
+
+def on_cpu(bench, *settings, **options):
+    return claim(bench.db, settings, cpu=True, make_evaluator=CuedEvaluator, **options)
+
+
+def on_gpus(bench, gpus="0", **options):
+    return claim(bench.db, gpu=gpus, make_evaluator=PretendGpu(), **options)
+
+
+def test_it_places_then_scores_and_reports_progress(bench):
+    bench, seen = bench(3, placement="align"), []
+    done = on_cpu(bench, on_progress=seen.append)
+    assert (done.scored, done.placed, done.failed, done.left) == (3, 3, 0, 0)
+    assert (seen[0].left, seen[-1].scored) == (3, 3)
+    assert bench.state().final
+
+
+def test_a_variant_is_scored_without_touching_the_default(bench):
+    bench = bench(2)
+    assert on_cpu(bench, "antialias=off").scored == 2
+    with open_registry(bench.db) as registry:
+        assert cell_state(registry, "d", "4v", "m", ["antialias=off"]).final
+    assert bench.state().pending == bench.names
+
+
+def test_with_nothing_to_do_it_starts_no_worker_and_loads_no_torch(bench):
+    bench = bench(2)
+    with open_registry(bench.db, "write") as registry:
+        drain(registry)
+    script = f"""if True:
+        import subprocess, sys
+        from forgebench.workflows.claim import claim
+        subprocess.Popen = None
+        print(claim({str(bench.db)!r}).scored, {{'torch', 'numpy'}} & set(sys.modules))"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "0 set()\n"
+
+
+def test_gpu_batches_start_small_and_never_split_an_object(bench):
+    bench = bench(30, methods="abcde")
+    assert on_gpus(bench).scored == 150
+    batches = [Counter(entry["objects"]) for entry in bench.log()]
+    assert [len(batch) for batch in batches[:4]] == [1, 2, 4, 4]  # 4 objects are the most that fit in 24 jobs
+    assert all(set(batch.values()) == {5} for batch in batches)
+    assert max(entry["held"] - len(entry["objects"]) for entry in bench.log()) >= 40  # prefetched behind it
+
+
+def test_each_gpu_gets_a_worker_that_sees_it_alone_and_a_share_of_the_work(bench, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2,7")
+    bench = bench(12)
+    bench.cue({"run": "hang"})
+    assert on_gpus(bench, "0,2", on_progress=lambda progress: progress.workers == 2 and bench.cue()).scored == 12
+    assert {entry["gpus"] for entry in bench.log()} == {"5", "7"}
+    assert max(entry["held"] for entry in bench.log()) <= 6
+    assert sorted(bench.runs()) == bench.names
+
+
+def test_missing_weights_stop_it_before_any_claim(bench):
+    bench = bench(2)
+    bench.cue({"require": "no weights"})
+    with pytest.raises(WeightsUnavailable, match="lpips"):
+        on_cpu(bench)
+    assert bench.sql("SELECT state, claimed FROM job") == [("pending", None)] * 2
+
+
+def test_a_broken_device_stops_it_and_blames_no_mesh(bench):
+    bench = bench(5)
+    bench.cue({"obj02": "broken device"})
+    with pytest.raises(WorkerStopped, match="CUDA error"):
+        on_cpu(bench)
+    assert (bench.state().scored, bench.state().pending) == (bench.names[:2], bench.names[2:])
+    assert bench.sql("SELECT max(suspect) FROM job") == [(0,)]
+
+
+def test_a_registry_that_cannot_grow_stops_it_and_loses_nothing(bench):
+    bench = bench(40)
+
+    def fill_the_disk(registry, _settings):
+        registry._db.execute("PRAGMA max_page_count = 1")  # SQLite then reports a full disk
+        return queue_work(registry)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(WorkerStopped, match="full"):
+        patch.setattr("forgebench.workflows.claim.queue_work", fill_the_disk)
+        on_cpu(bench)
+    assert not bench.state().failed and bench.sql("PRAGMA integrity_check") == [("ok",)]
+    on_cpu(bench)
+    assert bench.state().final
+
+
+def test_the_other_gpus_finish_when_one_breaks(bench):
+    bench, notes = bench(12), []
+    bench.cue({"gpu 1": "broken device", "gpu 0": "hang"})
+    assert on_gpus(bench, "0,1", say=notes.append, on_progress=lambda _: notes and bench.cue()).scored == 12
+    assert any(note.startswith("gpu 1 stopped") for note in notes)
+
+
+@pytest.mark.parametrize(("cue", "cause"), [("SIGSEGV", "Segmentation"), ("SIGKILL", "memory"), ("bug", "IndexError")])
+def test_a_poison_object_fails_after_three_deaths_alone_and_its_batch_mates_do_not(bench, cue, cause):
+    bench = bench(8)
+    bench.cue({"obj04": cue})
+    done = on_gpus(bench)
+    assert (done.scored, done.failed) == (7, 1)
+    assert cause in bench.state().causes["obj04"]
+    tries = [entry for entry in bench.log() if "obj04" in entry["objects"]]
+    assert len(tries[0]["objects"]) > 1
+    assert [entry["held"] for entry in tries[1:]] == [1, 1, 1]
+
+
+def test_a_batch_too_large_for_the_hosts_memory_is_halved(bench):
+    bench = bench(70)
+    bench.cue({"batch of 8": "no memory"})
+    done = on_gpus(bench)
+    assert (done.scored, done.failed) == (70, 0)
+    assert len({entry["pid"] for entry in bench.log()}) == 2
+
+
+@pytest.mark.parametrize(("moment", "reason"), [("start", "cannot start"), ("run", "finished no job")])
+def test_a_worker_that_always_dies_is_given_up(bench, moment, reason, monkeypatch):
+    monkeypatch.setattr("forgebench.workers.handle._MOST_DEATHS_WITHOUT_A_RESULT", 4)
+    bench = bench(14)
+    bench.cue({moment: "SIGSEGV"})
+    with pytest.raises(WorkerStopped, match=reason):
+        on_cpu(bench)
+    assert bench.state().pending == bench.names
+
+
+def test_a_worker_imports_nothing_from_the_working_folder(bench, tmp_path, monkeypatch):
+    bench = bench(1)
+    monkeypatch.setattr(sys, "path", [str(Path(entry).resolve()) for entry in sys.path])
+    (tmp_path / "pickle.py").write_text("raise SystemExit('a file in the working folder was imported')")
+    monkeypatch.chdir(tmp_path)
+    assert on_cpu(bench).scored == 1
+
+
+@pytest.mark.parametrize(
+    ("visible", "wanted", "chosen"),
+    [
+        (None, "0,1,3", {0: "0", 1: "1", 3: "3"}),
+        (None, "2, 2", {2: "2"}),
+        ("4,6", 1, {1: "6"}),
+        ("4,GPU-8f2a", "all", {0: "4", 1: "GPU-8f2a"}),
+        ("3,-1,2", "ALL", {0: "3"}),
+    ],
+)
+def test_gpu_numbers_count_within_cuda_visible_devices(monkeypatch, visible, wanted, chosen):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert choose_gpus(wanted) == chosen
+
+
+@pytest.mark.parametrize(
+    ("visible", "wanted"), [("4,6", "4"), ("", "0"), ("", "all"), ("0", "-1"), ("0", "0,"), ("0", "x")]
+)
+def test_a_gpu_that_is_not_there_is_refused(monkeypatch, visible, wanted):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with pytest.raises(InputError, match="--gpu"):
+        choose_gpus(wanted)
+
+
+def test_all_gpus_are_those_that_nvidia_smi_lists(monkeypatch, tmp_path):
+    listing = "GPU 0: A100 (UUID: GPU-a)\n  MIG 1g.5gb Device 0: (UUID: MIG-b)\nGPU 1: A100 (UUID: GPU-c)"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listing}'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert choose_gpus("all") == {0: "0", 1: "1"}
+
+
+@pytest.mark.parametrize("flags", [["--gpu", "0", "--cpu"], ["--gpu", "first"], ["--gpu", "1", "--ray", "auto"]])
+def test_bad_device_flags_are_refused_even_with_nothing_to_do(bench, forge, flags):
+    bench = bench(1)
+    with open_registry(bench.db, "write") as registry:
+        drain(registry)
+    assert "--gpu" in forge("claim", *flags, code=2).err
