@@ -14,7 +14,7 @@ from torch import Tensor
 from forgebench.evaluator.appearance.clip_queue import ClipQueue
 from forgebench.evaluator.appearance.reference import Networks, Reference
 from forgebench.evaluator.render.atlas import pack
-from forgebench.evaluator.task_pool import Crew
+from forgebench.evaluator.task_pool import TaskPool
 from forgebench.formats.image.photos import read_photo
 from forgebench.protocols.protocol import Protocol
 
@@ -30,14 +30,14 @@ def scores(networks: Networks, fixtures: Path) -> Tensor:
     rows = []
     for path in sorted(fixtures.glob("renders/*/*/*.png")):
         crops = [read_photo(each).pixels for each in (path, fixtures / path.parts[-3] / "exp/inputs" / path.name)]
-        (sheet,) = pack([crops[0].shape[:2]], 0)
-        render, photo = sheets = torch.zeros(2, 4, sheet.height, sheet.width, dtype=torch.uint8)
-        for image, crop in zip(sheets, crops, strict=True):
-            sheet.tiles[0].of(image).copy_(torch.tensor(crop).permute(2, 0, 1))
+        (atlas,) = pack([crops[0].shape[:2]], 0)
+        render, photo = atlases = torch.zeros(2, 4, atlas.height, atlas.width, dtype=torch.uint8)
+        for image, crop in zip(atlases, crops, strict=True):
+            atlas.tiles[0].of(image).copy_(torch.tensor(crop).permute(2, 0, 1))
         render = render / 255
         render[:3] *= render[3:]
-        values = Reference(networks, clip_queue := ClipQueue(), PROTOCOL, sheet, photo).compare(render)
-        clip_queue.flush(Crew(networks.device))
+        values = Reference(networks, clip_queue := ClipQueue(), PROTOCOL, atlas, photo).compare(render)
+        clip_queue.flush(TaskPool(networks.device))
         rows.append([values["lpips"].item(), values["clip"].item()])
     return torch.tensor(rows)
 

@@ -22,7 +22,7 @@ from forgebench.jobs import Placed, PlaceJob, Provenance, Scores
 from forgebench.protocols.protocol import BENCHMARKS, INPUT_TAGS, SAVED_TAGS
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.queue.commands import queue_work
-from forgebench.registry.queue.leases import Worker
+from forgebench.registry.queue.leases import LeaseHolder
 from forgebench.workflows.study import add_study
 
 METHODS = ("forge3d", "reconviagen", "amodal3r", "hunyuan3d-2mv", "pixal3d", "cupid")
@@ -70,7 +70,7 @@ def trivial_outcome(job, random):
 def score_all(path, batch=32):
     """Returns the object results and the placements written."""
     random = np.random.default_rng(0)
-    with open_registry(path, "write") as registry, Worker(registry) as worker:
+    with open_registry(path, "write") as registry, LeaseHolder(registry) as worker:
         for protocol in queue_work(registry):
             worker.accept(protocol, Provenance("0" * 64, {}, {}, "benchmark", "none"))
         claims = []

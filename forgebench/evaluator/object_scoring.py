@@ -1,4 +1,4 @@
-"""The metrics of jobs that share an object, as tasks for a crew."""
+"""The metrics of jobs that share an object, as tasks for a task pool."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,46 +10,46 @@ from forgebench.evaluator.appearance.reference import Networks, Reference
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.geometry.surfaces import Surface, surface_metrics
 from forgebench.evaluator.geometry.volume import volume_iou
-from forgebench.evaluator.inputs.loading import SheetOfViews
-from forgebench.evaluator.pending_scores import Tally
+from forgebench.evaluator.inputs.loading import ViewLayout
+from forgebench.evaluator.pending_scores import PendingScores
 from forgebench.evaluator.render.drawing import ObjectScene
-from forgebench.evaluator.task_pool import Crew
+from forgebench.evaluator.task_pool import TaskPool
 from forgebench.jobs import ScoreJob
 
 # Past these, torch shares out each operation well enough, and several tasks at once would multiply a large memory.
-_SMALL_SHEET_PIXELS, _SMALL_MESH_FACES = 1 << 20, 2_000_000
+_SMALL_ATLAS_PIXELS, _SMALL_MESH_FACES = 1 << 20, 2_000_000
 _TASKS_AT_ONCE = 32  # their crops wait in memory for CLIP
 
 
 def score_object(
-    scene: ObjectScene, jobs: Sequence[ScoreJob], networks: Networks, crew: Crew, clip_queue: ClipQueue
-) -> list[Tally]:
-    """`jobs` is one of the scene's rounds. The tallies' CLIP values wait for `clip_queue.flush`."""
-    tallies = {job: Tally(job, flags=scene.flags(job)) for job in jobs}
+    scene: ObjectScene, jobs: Sequence[ScoreJob], networks: Networks, pool: TaskPool, clip_queue: ClipQueue
+) -> list[PendingScores]:
+    """`jobs` is one of the scene's rounds. The `clip` values are unset until `clip_queue.flush`."""
+    pending = {job: PendingScores(job, flags=scene.flags(job)) for job in jobs}
     for job in jobs:
         if job.views:
             networks.digests(job.protocol)  # loaded here, so that no two tasks do it
-    light = crew.size > 1 and all(_is_light(scene, job) for job in jobs)
-    small_pages = []
-    for page in scene.pages():
-        if light and page.sheet.height * page.sheet.width <= _SMALL_SHEET_PIXELS:
-            small_pages.append(page)
+    light = pool.size > 1 and all(_is_light(scene, job) for job in jobs)
+    small_layouts = []
+    for layout in scene.atlases():
+        if light and layout.atlas.height * layout.atlas.width <= _SMALL_ATLAS_PIXELS:
+            small_layouts.append(layout)
         else:
-            # Job by job, since a GPU's sheet may hold hundreds of crops for each.
-            for waiting in _appearance(scene, page, tallies, networks):
-                clip_queue.take(waiting, crew)
+            # Job by job, since a GPU's atlas may hold hundreds of crops for each.
+            for waiting in _appearance(scene, layout, pending, networks):
+                clip_queue.take(waiting, pool)
     # The longest go first and the shortest last, so that the cores finish together.
     tasks: list[Callable[[], list[ClipQueue] | None]] = [
-        partial(_surfaces, scene, tallies),
-        *(partial(list, _appearance(scene, page, tallies, networks)) for page in small_pages),
-        partial(_volumes, scene, tallies),
+        partial(_surfaces, scene, pending),
+        *(partial(list, _appearance(scene, layout, pending, networks)) for layout in small_layouts),
+        partial(_volumes, scene, pending),
     ]
     at_once = _TASKS_AT_ONCE if light else 1
     for start in range(0, len(tasks), at_once):
-        for queues in crew.run(tasks[start : start + at_once]):
+        for queues in pool.run(tasks[start : start + at_once]):
             for waiting in queues or ():
-                clip_queue.take(waiting, crew)
-    return list(tallies.values())
+                clip_queue.take(waiting, pool)
+    return list(pending.values())
 
 
 def _is_light(scene: ObjectScene, job: ScoreJob) -> bool:
@@ -61,33 +61,35 @@ def _is_light(scene: ObjectScene, job: ScoreJob) -> bool:
 
 
 def _appearance(
-    scene: ObjectScene, page: SheetOfViews, tallies: dict[ScoreJob, Tally], networks: Networks
+    scene: ObjectScene, layout: ViewLayout, pending: dict[ScoreJob, PendingScores], networks: Networks
 ) -> Iterator[ClipQueue]:
-    """Yields the sheet's queue after each job. It is its own, so that CLIP's batches do not depend on task order."""
+    """Yields the atlas's queue after each job. It is its own, so that CLIP's batches do not depend on task order."""
     waiting = ClipQueue()
-    backdrop = reference = None
-    for drawn in scene.draw_page(page, list(tallies)):
-        if reference is None or drawn.backdrop is not backdrop:
-            backdrop, reference = drawn.backdrop, None  # free the last protocol's features first
-            reference = Reference(networks, waiting, backdrop.protocol, page.sheet, backdrop.photo, backdrop.gt_render)
-        tallies[drawn.job].views.append((drawn.tiles, reference.compare(drawn.render)))
+    references = reference = None
+    for drawn in scene.draw_atlas(layout, list(pending)):
+        if reference is None or drawn.references is not references:
+            references, reference = drawn.references, None  # free the last protocol's features first
+            reference = Reference(
+                networks, waiting, references.protocol, layout.atlas, references.photo, references.gt_render
+            )
+        pending[drawn.job].views.append((drawn.tiles, reference.compare(drawn.render)))
         yield waiting
 
 
-def _surfaces(scene: ObjectScene, tallies: dict[ScoreJob, Tally]) -> None:
+def _surfaces(scene: ObjectScene, pending: dict[ScoreJob, PendingScores]) -> None:
     gt_surfaces: dict[str, Surface] = {}
-    for job, tally in tallies.items():
+    for job, scores in pending.items():
         if job.geometry and job.protocol.samples_surfaces:
             with stage("forge: surface"):
                 name, engine = job.protocol.engine, engine_for(job.protocol, scene.device)
                 if name not in gt_surfaces:
                     gt_surfaces[name] = Surface.of(scene.gt(job), engine)
                 pred = Surface.of(scene.mesh(job.prediction), engine)
-                tally.geometry.update(surface_metrics(pred, gt_surfaces[name], engine))
+                scores.geometry.update(surface_metrics(pred, gt_surfaces[name], engine))
 
 
-def _volumes(scene: ObjectScene, tallies: dict[ScoreJob, Tally]) -> None:
-    for job, tally in tallies.items():
+def _volumes(scene: ObjectScene, pending: dict[ScoreJob, PendingScores]) -> None:
+    for job, scores in pending.items():
         if job.geometry and "vol_iou" in job.protocol.metrics:
             with stage("forge: volume"):
-                tally.geometry["vol_iou"] = volume_iou(scene.mesh(job.prediction), scene.gt(job))
+                scores.geometry["vol_iou"] = volume_iou(scene.mesh(job.prediction), scene.gt(job))

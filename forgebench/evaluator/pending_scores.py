@@ -18,7 +18,7 @@ _NEAR_ZERO_COVERAGE, _SEVERAL_TIMES = 0.05, 3.0
 
 
 @dataclass(eq=False)
-class Tally:
+class PendingScores:
     job: ScoreJob
     views: list[tuple[dict[str, int], dict[str, Tensor]]] = field(default_factory=list)  # tiles by tag, metrics by tile
     geometry: dict[str, Tensor] = field(default_factory=dict)
@@ -53,11 +53,11 @@ class Tally:
         return Scores(views, geometry if self.job.geometry else None, lists.get("f_curve"), self.flags)
 
 
-def read_back(tallies: Sequence[Tally]) -> dict[ScoreJob, Scores | Failed]:
+def read_back(pending: Sequence[PendingScores]) -> dict[ScoreJob, Scores | Failed]:
     """The batch's one wait for the device."""
-    tensors = [tensor.flatten().double() for tally in tallies for tensor in tally.tensors()]
+    tensors = [tensor.flatten().double() for scores in pending for tensor in scores.tensors()]
     numbers = iter(torch.cat(tensors).tolist() if tensors else [])
-    return {tally.job: tally.outcome(numbers) for tally in tallies}
+    return {scores.job: scores.outcome(numbers) for scores in pending}
 
 
 def frame_flags(pred: DeviceMesh, gt: DeviceMesh) -> dict[str, str]:

@@ -13,10 +13,10 @@ from forgebench.evaluator.geometry.neighbours import Cloud
 from forgebench.evaluator.geometry.sampling import sample_surface
 from forgebench.evaluator.geometry.surfaces import SURFACE_POINTS
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
-from forgebench.evaluator.render.atlas import GPU_SHEET_HEIGHT, pack
+from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT, pack
 from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.drawing import ObjectScene
-from forgebench.evaluator.render.mesh import render_sheet
+from forgebench.evaluator.render.mesh import render_atlas
 from forgebench.evaluator.render.projection import Viewports
 from forgebench.jobs import Camera, ScoreJob
 
@@ -37,14 +37,14 @@ def object_pictures(scene: ObjectScene) -> dict[ScoreJob, Pictures]:
     found: dict[ScoreJob, Pictures] = {}
     for jobs in scene.rounds():
         found |= {job: Pictures() for job in jobs}
-        backdrop = None
+        references = None
         for drawn in scene.draw(jobs):
-            if drawn.backdrop is not backdrop:
-                backdrop = drawn.backdrop
-                ref = _as_bytes(reference_image(backdrop.photo, backdrop.gt_render, backdrop.protocol))
-            pred = _as_bytes(prediction_image(drawn.render, backdrop.photo, backdrop.protocol))
+            if drawn.references is not references:
+                references = drawn.references
+                ref = _as_bytes(reference_image(references.photo, references.gt_render, references.protocol))
+            pred = _as_bytes(prediction_image(drawn.render, references.photo, references.protocol))
             for tag, number in drawn.tiles.items():
-                tile = backdrop.sheet.tiles[number]
+                tile = references.atlas.tiles[number]
                 found[drawn.job].pairs[tag] = (
                     tile.of(pred).permute(1, 2, 0).numpy(),
                     tile.of(ref).permute(1, 2, 0).numpy(),
@@ -69,15 +69,15 @@ def _distances(shown: DeviceMesh, other: DeviceMesh, gt: DeviceMesh) -> NDArray[
         Camera(1.8 * size, 1.8 * size, size / 2, size / 2, look_at(eye, centre), (size, size), (0, size, 0, size))
         for eye in eyes
     ]
-    (sheet,) = pack([(size, size)] * len(cameras), GPU_SHEET_HEIGHT)
+    (atlas,) = pack([(size, size)] * len(cameras), GPU_ATLAS_HEIGHT)
     # Colouring the mesh by position turns the render into the surface point under each pixel.
     low = upload(shown.bounds[0].astype(np.float32), device)
     attributes = torch.zeros_like(shown.attributes)
     attributes[:, 2:5] = (shown.vertices - low) / shown.extent
     white = upload(np.array([[0, 1, 1, 0, 0]]), device), upload(np.array([-1], np.int32), device)
     painted = replace(shown, attributes=attributes, materials=white[0], texels=white[1])
-    image = render_sheet(painted, Viewports.of(sheet, cameras, device), antialias=False)
-    pixels = torch.stack([tile.of(image) for tile in sheet.tiles]).permute(0, 2, 3, 1)
+    image = render_atlas(painted, Viewports.of(atlas, cameras, device), antialias=False)
+    pixels = torch.stack([tile.of(image) for tile in atlas.tiles]).permute(0, 2, 3, 1)
     covered = pixels[..., 3] > 0
     distances = torch.full(covered.shape, torch.nan, device=device)
     if covered.any():

@@ -34,8 +34,8 @@ def _context(device: torch.device) -> Any:
 def draw(projection: Projection, antialias: bool) -> Tensor:
     import nvdiffrast.torch as dr
 
-    mesh, sheet = projection.mesh, projection.sheet
-    image = mesh.vertices.new_zeros(4, sheet.height, sheet.width)
+    mesh, atlas = projection.mesh, projection.atlas
+    image = mesh.vertices.new_zeros(4, atlas.height, atlas.width)
     for (x, y, z), (x0, y0, x1, y1, left, top) in zip(
         projection.points.unbind(1), projection.windows.tolist(), strict=True
     ):

@@ -16,13 +16,13 @@ from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.inputs.loading import Decoders, ObjectInputs
 from forgebench.evaluator.inputs.reading import FileChanged
 from forgebench.evaluator.object_scoring import score_object
-from forgebench.evaluator.pending_scores import Tally, read_back
+from forgebench.evaluator.pending_scores import PendingScores, read_back
 from forgebench.evaluator.pictures import Pictures, object_pictures
 from forgebench.evaluator.placement import place
 from forgebench.evaluator.provenance import provenance
-from forgebench.evaluator.render.atlas import pack, sheet_height
+from forgebench.evaluator.render.atlas import atlas_height, pack
 from forgebench.evaluator.render.drawing import Drawn, ObjectScene
-from forgebench.evaluator.task_pool import Crew
+from forgebench.evaluator.task_pool import TaskPool
 from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Outcome, PlaceJob, Provenance, ScoreJob
 from forgebench.protocols.protocol import Protocol
@@ -46,7 +46,7 @@ class Evaluator:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self.networks = Networks(self.device)
         self._decoders = Decoders(self.device)
-        self._crew = Crew(self.device)
+        self._pool = TaskPool(self.device)
 
     def require(self, protocol: Protocol) -> Provenance:
         """Load all that `protocol` needs, or raise."""
@@ -59,7 +59,7 @@ class Evaluator:
 
     def prefetch(self, jobs: Sequence[Job]) -> Batch:
         """Start decoding the jobs' files, and return at once."""
-        return self._prefetch(jobs, sheet_height(self.device))
+        return self._prefetch(jobs, atlas_height(self.device))
 
     def run(self, batch: Batch) -> list[Outcome]:
         """An outcome for each job, in order. After an error, the jobs run again alone and a view at a time."""
@@ -70,11 +70,11 @@ class Evaluator:
         return [self._run_alone(job) for job in batch.jobs]
 
     def renders(self, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
-        """The jobs' sheets as they are before scoring. Raises InputError for a bad input."""
+        """The jobs' atlases as they are before scoring. Raises InputError for a bad input."""
         for inputs in self.prefetch(jobs).objects:
             scene = ObjectScene(inputs, self.device)
-            for lot in scene.rounds():
-                drawings = scene.draw(lot)
+            for chunk in scene.rounds():
+                drawings = scene.draw(chunk)
                 while drawn := self._next(drawings):
                     yield drawn
             for error in scene.errors.values():
@@ -116,19 +116,19 @@ class Evaluator:
 
     def _run(self, batch: Batch) -> list[Outcome]:
         outcomes: dict[Job, Outcome] = {}
-        tallies: list[Tally] = []
+        pending: list[PendingScores] = []
         clip_queue = ClipQueue()
         with self.computing():
             for inputs in batch.objects:
                 outcomes |= {job: self._place(job, inputs) for job in inputs.jobs if isinstance(job, PlaceJob)}
                 scene = ObjectScene(inputs, self.device)
-                for lot in scene.rounds():
-                    scored = score_object(scene, lot, self.networks, self._crew, clip_queue)
-                    tallies += [tally for tally in scored if tally.job not in scene.errors]
+                for chunk in scene.rounds():
+                    scored = score_object(scene, chunk, self.networks, self._pool, clip_queue)
+                    pending += [scores for scores in scored if scores.job not in scene.errors]
                 outcomes.update((job, _failure(error)) for job, error in scene.errors.items())
-            clip_queue.flush(self._crew)
+            clip_queue.flush(self._pool)
             with stage("forge: read back"):
-                outcomes.update(read_back(tallies).items())
+                outcomes.update(read_back(pending).items())
         return [outcomes[job] for job in batch.jobs]
 
     def _place(self, job: PlaceJob, inputs: ObjectInputs) -> Outcome:
@@ -168,10 +168,10 @@ class Evaluator:
         try:
             with self.computing():
                 torch.empty(_ROOM_BYTES, dtype=torch.uint8, device=self.device)
-                (sheet,) = pack([(64, 64)], 0)
-                blank = torch.ones(4, sheet.height, sheet.width, dtype=torch.float32, device=self.device)
-                Reference(self.networks, clip_queue := ClipQueue(), protocol, sheet, None, blank).compare(blank)
-                clip_queue.flush(self._crew)
+                (atlas,) = pack([(64, 64)], 0)
+                blank = torch.ones(4, atlas.height, atlas.width, dtype=torch.float32, device=self.device)
+                Reference(self.networks, clip_queue := ClipQueue(), protocol, atlas, None, blank).compare(blank)
+                clip_queue.flush(self._pool)
                 blank.sum().item()
         except Exception as error:
             raise WorkerStopped(f"{self.device} is full or has stopped working ({error}); claim again") from error

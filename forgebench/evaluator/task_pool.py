@@ -17,14 +17,14 @@ T = TypeVar("T")
 _MOST_THREADS = 4
 
 
-class Crew:
-    """A GPU's crew is the calling thread alone."""
+class TaskPool:
+    """A GPU's pool is the calling thread alone."""
 
     def __init__(self, device: torch.device) -> None:
         cores = torch.get_num_threads()
         # Only under OpenMP does each thread have its own number of cores.
         self.size = 1 if is_gpu(device) or not torch.backends.openmp.is_available() else min(cores, _MOST_THREADS)
-        self._threads = ThreadPoolExecutor(self.size, "forge-crew", _take_cores, (cores // self.size,))
+        self._threads = ThreadPoolExecutor(self.size, "forge-pool", _take_cores, (cores // self.size,))
 
     def run(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         """The results, in order. A task alone has every core."""

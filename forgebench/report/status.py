@@ -26,7 +26,7 @@ _FLAG_MEANINGS = {
 _ROUTINE_FLAGS = ("grey_factor_ignored",)  # most exporters cause it, so it is left to --json
 
 
-class Finding(NamedTuple):
+class Advice(NamedTuple):
     text: str
     remedy: str = ""
     details: Sequence[str] = ()
@@ -122,7 +122,7 @@ def _dataset_lines(states: Sequence[CellState]) -> Iterator[str]:
         yield from (f"  {departure}" for departure in summary.departures)
 
 
-def _findings(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
+def _findings(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
     yield from _unfinished(state, settings)
     run = state.cell.run
     for code, names in state.flags.items():
@@ -134,31 +134,31 @@ def _findings(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
             remedy = f"{_adding(state)} --place align"
         elif code == "ambiguous_pose" and state.protocol.align_tiebreak != "colour":
             remedy = command("claim", *set_options([*settings, "align_tiebreak=colour"]))
-        yield Finding(f"{len(names)} flagged {code}{meaning}: {listing(names, _NAMES_SHOWN)}", remedy)
+        yield Advice(f"{len(names)} flagged {code}{meaning}: {listing(names, _NAMES_SHOWN)}", remedy)
 
 
-def _unfinished(state: CellState, settings: Sequence[str]) -> Iterator[Finding]:
+def _unfinished(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
     cell, claim = state.cell, command("claim", *set_options(settings))
     if not state.expected:
-        yield Finding("every object is excluded", command("exclude", cell.dataset.name, "OBJECT", "--undo"))
+        yield Advice("every object is excluded", command("exclude", cell.dataset.name, "OBJECT", "--undo"))
     if state.missing:
         remedy = f"forge generate {cell.words}" if _is_generated(state) else _adding(state)
-        yield Finding(_named(state.missing, "missing"), remedy, _details(state, state.missing))
+        yield Advice(_named(state.missing, "missing"), remedy, _details(state, state.missing))
     if state.pending:
-        yield Finding(f"{len(state.pending)} pending", claim)
+        yield Advice(f"{len(state.pending)} pending", claim)
     if state.running:
-        yield Finding(_named(state.running, "running"))
+        yield Advice(_named(state.running, "running"))
     reasons = defaultdict(list)
     for name in state.stale:
         reasons[state.objects[name].detail].append(name)
     for reason, names in reasons.items():
-        yield Finding(_named(names, f"stale ({reason})"), claim)
+        yield Advice(_named(names, f"stale ({reason})"), claim)
     # With no step, the fault is in the dataset's own files, and no job was ever run.
     if tried := [name for name in state.failed if state.objects[name].step]:
-        yield Finding(f"{len(tried)} failed", f"forge retry {cell.words}", _details(state, tried))
+        yield Advice(f"{len(tried)} failed", f"forge retry {cell.words}", _details(state, tried))
     if refused := [name for name in state.failed if not state.objects[name].step]:
         check = command("check", cell.dataset.name, *set_options(settings))
-        yield Finding(f"{len(refused)} failed", check, _details(state, refused))
+        yield Advice(f"{len(refused)} failed", check, _details(state, refused))
 
 
 def _is_generated(state: CellState) -> bool:

@@ -1,4 +1,4 @@
-"""The driver's side of one worker: what it holds, how much more it gets, and what its death means."""
+"""The scheduler's side of one worker: what it holds, how much more it gets, and what its death means."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from forgebench.errors import ForgeError, WorkerStopped
 from forgebench.jobs import Outcome
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Db
-from forgebench.registry.queue.leases import Claim, JobRow, Worker
+from forgebench.registry.queue.leases import Claim, JobRow, LeaseHolder
 from forgebench.workers.worker import Link, WorkerDied
 
 
@@ -18,7 +18,7 @@ class _Pipeline(NamedTuple):
     objects: int  # in a batch, at most
     jobs: int  # likewise
     batches: int  # held at once
-    # Of those, how many are ordered to run, which keeps the device busy while the driver writes. The rest decode.
+    # Of those, how many are ordered to run, which keeps the device busy while the scheduler writes. The rest decode.
     ordered: int
 
 
@@ -29,7 +29,7 @@ _MOST_FAILED_STARTS = 3
 _MOST_DEATHS_WITHOUT_A_RESULT = 12
 
 
-class BatchLeases(Worker):
+class BatchLeases(LeaseHolder):
     """Ends a claim between two objects, since only the jobs of one batch share an object's photos and GT."""
 
     most_objects = 1
@@ -42,7 +42,7 @@ class BatchLeases(Worker):
         return [row for jobs in objects[: self.most_objects] for row in jobs][:limit]
 
 
-class Lane:
+class WorkerHandle:
     """No method waits for the worker. `wake` is called, from any thread, when `collect` has something to take."""
 
     def __init__(

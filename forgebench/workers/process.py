@@ -24,7 +24,7 @@ class ProcessLink:
     def __init__(self, device: int | str, make_evaluator: MakeEvaluator | None, gpu: str | None = None) -> None:
         environment = {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
         self._child = start_child(serve, environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        # A thread for each direction, so that a busy or stopped child never blocks the driver.
+        # A thread for each direction, so that a busy or stopped child never blocks the scheduler.
         self._sender, self._receiver = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._sender.submit(_send, self._child.stdin, pickle.dumps((device, make_evaluator)))
 
@@ -59,7 +59,7 @@ def _send(pipe: IO[bytes] | None, message: bytes) -> None:
 
 
 def serve() -> None:
-    """The child's side: answer calls until the driver is gone."""
+    """The child's side: answer calls until the scheduler is gone."""
     calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the answers
     inbox: SimpleQueue[Any] = SimpleQueue()
@@ -76,7 +76,7 @@ def _read_calls(calls: IO[bytes], inbox: SimpleQueue[Any]) -> None:
         while True:
             inbox.put(pickle.load(calls))
     except (EOFError, pickle.UnpicklingError):
-        pass  # the driver was killed: free the GPU now, even in the middle of a batch
+        pass  # the scheduler was killed: free the GPU now, even in the middle of a batch
     except Exception:
         traceback.print_exc()
     os._exit(1)

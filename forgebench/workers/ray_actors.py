@@ -74,10 +74,10 @@ class _Actor:
     def call(self, method: str, args: tuple[Any, ...], revision: int, folders: Sequence[Path]) -> Any:
         # Either fault would be stored as the mesh's: another revision's numbers, or "no such file".
         if revision != REVISION:
-            return WorkerStopped(f"its forgebench scores revision {REVISION}, not {revision}; install the driver's")
+            return WorkerStopped(f"its forgebench scores revision {REVISION}, not {revision}; install the scheduler's")
         for folder in folders:
             if not folder.is_dir():
-                return WorkerStopped(f"it cannot see {folder}; every node needs the data at the driver's paths")
+                return WorkerStopped(f"it cannot see {folder}; every node needs the data at the scheduler's paths")
         return answer(self._worker, method, args)
 
 

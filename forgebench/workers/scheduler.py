@@ -1,4 +1,4 @@
-"""The driver's loop: keep every worker fed, write what comes back, and replace those that die."""
+"""The scheduler's loop: keep every worker fed, write what comes back, and replace those that die."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.queue.commands import queue_counts
 from forgebench.registry.queue.leases import Claim
-from forgebench.workers.handle import BatchLeases, Lane
+from forgebench.workers.handle import BatchLeases, WorkerHandle
 from forgebench.workers.worker import Link, WorkerDied
 
 # The places where a worker can run now, by name. A cluster gains some while we work.
@@ -35,7 +35,7 @@ class Progress:
     seconds: float = 0.0  # since the first claim
 
 
-class Fleet:
+class Scheduler:
     def __init__(
         self,
         registry: Registry,
@@ -48,7 +48,7 @@ class Fleet:
     ) -> None:
         self._registry, self._protocols, self._slots = registry, list(protocols), slots
         self._batch, self._lease_seconds, self._on_progress, self._say = batch, lease_seconds, on_progress, say
-        self._lanes: dict[str, Lane] = {}
+        self._handles: dict[str, WorkerHandle] = {}
         self._stopped: set[str] = set()
         self._leases = ExitStack()
         self._answers: SimpleQueue[None] = SimpleQueue()
@@ -67,13 +67,13 @@ class Fleet:
         """Work until no job is held and none can be claimed, and for `at_least` seconds."""
         deadline = time.monotonic() + at_least
         self._poll()
-        if not self._lanes and self._left:
+        if not self._handles and self._left:
             self._say("waiting for the cluster to offer a device")
         while True:
             if time.monotonic() - self._polled_at >= _POLL_SECONDS:
                 self._poll()
-            for lane in list(self._lanes.values()):
-                self._tend(lane)
+            for handle in list(self._handles.values()):
+                self._tend(handle)
             if self._nothing_to_do():
                 self._count()  # `_left` was an estimate
             self._on_progress(self.progress())
@@ -83,7 +83,7 @@ class Fleet:
 
     def progress(self) -> Progress:
         seconds = 0.0 if self._first_claim_at is None else time.monotonic() - self._first_claim_at
-        workers = sum(lane.ready for lane in self._lanes.values())
+        workers = sum(handle.ready for handle in self._handles.values())
         return Progress(
             self._tally["scored"], self._tally["placed"], self._tally["failed"], self._left, workers, seconds
         )
@@ -91,15 +91,17 @@ class Fleet:
     def close(self) -> None:
         """End the workers, keep what they have finished, and hand the rest back."""
         with self._leases:
-            for lane in self._lanes.values():
-                lane.collect()
-                lane.stop()
-            for lane in self._lanes.values():
-                self._record(lane.exchange(share=0))
+            for handle in self._handles.values():
+                handle.collect()
+                handle.stop()
+            for handle in self._handles.values():
+                self._record(handle.exchange(share=0))
 
     def _nothing_to_do(self) -> bool:
-        lanes = self._lanes.values()
-        return not any(lane.held for lane in lanes) and (not self._left or any(lane.drained for lane in lanes))
+        handles = self._handles.values()
+        return not any(handle.held for handle in handles) and (
+            not self._left or any(handle.drained for handle in handles)
+        )
 
     def _wait_for_an_answer(self) -> None:
         with suppress(Empty):
@@ -109,53 +111,53 @@ class Fleet:
 
     def _poll(self) -> None:
         for name, connect in self._slots().items():
-            if name not in self._lanes and name not in self._stopped:
+            if name not in self._handles and name not in self._stopped:
                 leases = BatchLeases(self._registry, self._lease_seconds)
                 self._leases.enter_context(leases)
-                self._lanes[name] = Lane(name, connect, leases, self._batch, lambda: self._answers.put(None))
+                self._handles[name] = WorkerHandle(name, connect, leases, self._batch, lambda: self._answers.put(None))
         self._count()
-        if self._left > sum(lane.held for lane in self._lanes.values()):
+        if self._left > sum(handle.held for handle in self._handles.values()):
             self._ask_again()
         self._polled_at = time.monotonic()
 
     def _count(self) -> None:
         counts = queue_counts(self._registry, self._protocols)
         self._left = counts.pending + counts.running
-        self._other_workers = max(0, counts.workers - sum(lane.held > 0 for lane in self._lanes.values()))
+        self._other_workers = max(0, counts.workers - sum(handle.held > 0 for handle in self._handles.values()))
 
     def _ask_again(self) -> None:
-        for lane in self._lanes.values():
-            lane.ask_again()
+        for handle in self._handles.values():
+            handle.ask_again()
 
-    def _tend(self, lane: Lane) -> None:
-        lane.require(self._protocols)
-        trouble = lane.collect()
+    def _tend(self, handle: WorkerHandle) -> None:
+        handle.require(self._protocols)
+        trouble = handle.collect()
         # Nobody holds more than an even part of what is left, so that all finish together.
-        share = max(1, math.ceil(self._left / (len(self._lanes) + self._other_workers)))
-        self._record(lane.exchange(0 if trouble else share))
-        if lane.held and self._first_claim_at is None:
+        share = max(1, math.ceil(self._left / (len(self._handles) + self._other_workers)))
+        self._record(handle.exchange(0 if trouble else share))
+        if handle.held and self._first_claim_at is None:
             self._first_claim_at = time.monotonic()
         if trouble is None:
             return
         if isinstance(trouble, WorkerDied):
-            trouble = lane.hopeless(trouble) or trouble
+            trouble = handle.hopeless(trouble) or trouble
         if isinstance(trouble, WorkerDied):
-            self._say(f"{lane.name} died ({trouble.cause}); starting another")
-            self._record(lane.restart(trouble))
+            self._say(f"{handle.name} died ({trouble.cause}); starting another")
+            self._record(handle.restart(trouble))
         elif isinstance(trouble, WorkerStopped):
-            self._retire(lane, trouble)
+            self._retire(handle, trouble)
         elif isinstance(trouble, InputError):
-            raise InputError(f"{lane.name}: {trouble}")
+            raise InputError(f"{handle.name}: {trouble}")
         else:
             raise trouble
         self._ask_again()
 
-    def _retire(self, lane: Lane, reason: WorkerStopped) -> None:
-        lane.stop()
-        lane.hand_back()
-        self._stopped.add(self._lanes.pop(lane.name).name)
-        message = f"{lane.name} stopped, and its jobs are pending again: {reason}"
-        if not self._lanes:
+    def _retire(self, handle: WorkerHandle, reason: WorkerStopped) -> None:
+        handle.stop()
+        handle.hand_back()
+        self._stopped.add(self._handles.pop(handle.name).name)
+        message = f"{handle.name} stopped, and its jobs are pending again: {reason}"
+        if not self._handles:
             raise WorkerStopped(message)
         self._say(message)
 

@@ -82,7 +82,7 @@ class Worker:
 
 
 def answer(worker: Worker, method: str, args: tuple[Any, ...]) -> Any:
-    """A call's result or its error. Foreign errors become text: unpickling torch's would load torch in the driver."""
+    """Return a call's result or error. A foreign error becomes text, so that unpickling it cannot load torch."""
     try:
         return getattr(worker, method)(*args)
     except ForgeError as error:

@@ -1,4 +1,4 @@
-"""`forge claim`: one driver opens the registry, claims and writes; its workers only evaluate."""
+"""`forge claim`: one scheduler opens the registry, claims and writes; its workers only evaluate."""
 
 import math
 import time
@@ -15,7 +15,7 @@ from forgebench.registry.queue.recovery import live_workers
 from forgebench.registry.state.cells import dataset_faults
 from forgebench.workers.gpus import choose_gpus
 from forgebench.workers.process import ProcessLink
-from forgebench.workers.scheduler import Fleet, Progress, Slots
+from forgebench.workers.scheduler import Progress, Scheduler, Slots
 from forgebench.workers.signals import interruptible
 from forgebench.workers.worker import Link, MakeEvaluator, ThreadLink
 
@@ -60,18 +60,20 @@ def claim(
         protocols = queue_work(registry, settings)
         progress = Progress()
         if watch or _has_claimable_work(registry, protocols):
-            fleet = Fleet(registry, protocols, cleanup.enter_context(cluster), batch, lease_seconds, on_progress, say)
-            cleanup.callback(fleet.close)
+            scheduler = Scheduler(
+                registry, protocols, cleanup.enter_context(cluster), batch, lease_seconds, on_progress, say
+            )
+            cleanup.callback(scheduler.close)
             cleanup.callback(busy.stop_waiting_soon)
             while watch:
                 began = time.monotonic()
-                fleet.add_protocols(queue_work(registry, settings, scan=True))
+                scheduler.add_protocols(queue_work(registry, settings, scan=True))
                 # Looking at every file is slow on network storage, so spend at most a tenth of the time on it.
-                fleet.drain(at_least=max(_WATCH_SECONDS, 9 * (time.monotonic() - began)))
-            fleet.drain()
-            while not settings and fleet.add_protocols(pending_protocols(registry)):
-                fleet.drain()
-            progress = fleet.progress()
+                scheduler.drain(at_least=max(_WATCH_SECONDS, 9 * (time.monotonic() - began)))
+            scheduler.drain()
+            while not settings and scheduler.add_protocols(pending_protocols(registry)):
+                scheduler.drain()
+            progress = scheduler.progress()
         _say_what_remains(registry, settings, say)
         return progress
 

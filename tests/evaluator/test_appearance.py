@@ -1,4 +1,4 @@
-"""Metrics on a shared sheet against each library's own answer for the crop alone."""
+"""Metrics on a shared atlas against each library's own answer for the crop alone."""
 
 import warnings
 
@@ -12,7 +12,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from forgebench.errors import WeightsUnavailable
 from forgebench.evaluator.appearance.clip_queue import ClipQueue
 from forgebench.evaluator.appearance.reference import Networks, Reference
-from forgebench.evaluator.render.atlas import GPU_SHEET_HEIGHT, pack
+from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT, pack
 from forgebench.protocols.protocol import Protocol
 from tests.support.shapes import DEVICE
 
@@ -23,19 +23,19 @@ SIZES = [(39, 39), (40, 55), (23, 71), (64, 31), (87, 48), (11, 12), (55, 103)]
 def scored(protocol, height):
     """For each size: the prediction over white, the photo, and our metrics. The gaps hold noise."""
     networks, generator, rows = Networks(DEVICE), torch.manual_seed(0), []
-    for sheet in pack(SIZES, height):
-        photo = torch.randint(256, (4, sheet.height, sheet.width), generator=generator, dtype=torch.uint8)
+    for atlas in pack(SIZES, height):
+        photo = torch.randint(256, (4, atlas.height, atlas.width), generator=generator, dtype=torch.uint8)
         photo[3] = 255
         render = (photo + photo.roll(1, 2).float()) / 510 * 0.8
-        values = Reference(networks, ClipQueue(), protocol, sheet, photo.to(DEVICE)).compare(render.to(DEVICE))
-        for number, tile in enumerate(sheet.tiles):
+        values = Reference(networks, ClipQueue(), protocol, atlas, photo.to(DEVICE)).compare(render.to(DEVICE))
+        for number, tile in enumerate(atlas.tiles):
             ours = {metric: value[number].item() for metric, value in values.items()}
             rows.append((tile.of(render[:3] + 0.2), tile.of(photo[:3] / 255), ours))
     assert len(rows) == len(SIZES)
     return rows
 
 
-@pytest.mark.parametrize("height", [0, GPU_SHEET_HEIGHT])
+@pytest.mark.parametrize("height", [0, GPU_ATLAS_HEIGHT])
 def test_psnr_and_ssim_equal_scikit_image_s(height):
     for pred, ref, ours in scored(Protocol.named("fb150", ["metrics=psnr,ssim"]), height):
         pair = ref.double().numpy(), pred.double().numpy()
@@ -44,7 +44,7 @@ def test_psnr_and_ssim_equal_scikit_image_s(height):
         assert ours["psnr"] == pytest.approx(peak_signal_noise_ratio(*pair, data_range=1), abs=1e-4)
 
 
-@pytest.mark.parametrize(("height", "input_range"), [(0, "signed"), (GPU_SHEET_HEIGHT, "signed"), (0, "unit")])
+@pytest.mark.parametrize(("height", "input_range"), [(0, "signed"), (GPU_ATLAS_HEIGHT, "signed"), (0, "unit")])
 def test_lpips_equals_the_package_s(shared, height, input_range):
     import lpips
 

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from forgebench.evaluator.render import mesh as render
-from forgebench.evaluator.render import projection
-from forgebench.evaluator.render import scanlines as spans
-from forgebench.evaluator.render.atlas import GPU_SHEET_HEIGHT, pack
+from forgebench.evaluator.render import projection, scanlines
+from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT, pack
 from forgebench.evaluator.render.mesh import render_views
 from forgebench.formats.dataset.cameras import read_camera
 from forgebench.formats.mesh.model import Mesh
@@ -83,13 +82,13 @@ def test_a_window_equals_that_part_of_the_frame_and_may_reach_outside_it():
     )
 
 
-def test_views_do_not_depend_on_their_sheet_or_on_piece_sizes(monkeypatch):
+def test_views_do_not_depend_on_their_atlas_or_on_piece_sizes(monkeypatch):
     mesh, cameras = lumpy(1), [camera((2, 1, 1)), camera((0, -21.6, 1), (70, 33)), camera((0.1, 0.5, 0), (20, 90))]
     alone = [picture(mesh, view) for view in cameras]
     assert all(image[..., 3].mean() > 0.1 for image in alone)
-    monkeypatch.setattr(render, "sheet_height", lambda device: GPU_SHEET_HEIGHT)
+    monkeypatch.setattr(render, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
     monkeypatch.setattr(projection, "_MOST_PROJECTED", 700)
-    monkeypatch.setattr(spans, "piece_size", lambda device: 50)
+    monkeypatch.setattr(scanlines, "piece_size", lambda device: 50)
     for together, image in zip(render_views(mesh, cameras, DEVICE), alone, strict=True):
         torch.testing.assert_close(together.cpu(), torch.from_numpy(image), atol=1e-6, rtol=0)
 
@@ -105,15 +104,15 @@ def test_a_vertex_a_million_units_away_draws_its_triangle():
 
 @given(st.lists(st.tuples(st.integers(1, 2500), st.integers(1, 2500)), min_size=1, max_size=30))
 def test_packing_holds_every_crop_once_and_apart(sizes):
-    sheets = pack(sizes, GPU_SHEET_HEIGHT)
-    assert sorted(index for sheet in sheets for index in sheet.members) == list(range(len(sizes)))
-    for sheet in sheets:
-        taken = np.zeros((sheet.height, sheet.width), np.uint8)
-        for index, (top, left, height, width) in zip(sheet.members, sheet.tiles, strict=True):
+    atlases = pack(sizes, GPU_ATLAS_HEIGHT)
+    assert sorted(index for atlas in atlases for index in atlas.members) == list(range(len(sizes)))
+    for atlas in atlases:
+        taken = np.zeros((atlas.height, atlas.width), np.uint8)
+        for index, (top, left, height, width) in zip(atlas.members, atlas.tiles, strict=True):
             assert (height, width) == sizes[index]
             taken[top - 1 : top + height + 1, left - 1 : left + width + 1] += 1
         assert taken.max() == 1
-        assert taken.sum() == sum((height + 2) * (width + 2) for *_, height, width in sheet.tiles)
+        assert taken.sum() == sum((height + 2) * (width + 2) for *_, height, width in atlas.tiles)
 
 
 def test_fixture_renders_match_the_ray_cast_ones(shared):

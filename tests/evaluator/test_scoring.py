@@ -15,7 +15,7 @@ from PIL import Image
 
 from forgebench.errors import InputError, WorkerStopped
 from forgebench.evaluator import scoring
-from forgebench.evaluator.render.atlas import GPU_SHEET_HEIGHT
+from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.hashing import sha256_file
 from forgebench.jobs import Failed, Prediction, ScoreJob, Scores, Source, View
@@ -56,11 +56,11 @@ def job(tmp_path):
     return ScoreJob("ball", PIXELS_ONLY, pred, write_ball(tmp_path / "gt.glb"), views, geometry=False)
 
 
-def test_a_score_does_not_depend_on_its_batch_or_sheet(evaluator, job, monkeypatch, caplog):
+def test_a_score_does_not_depend_on_its_batch_or_atlas(evaluator, job, monkeypatch, caplog):
     front = replace(job, views=job.views[:1])
     jobs = [front, replace(job, prediction=Prediction(job.gt)), replace(job, object_name="other"), job]
     alone = [evaluator.evaluate([each])[0] for each in jobs]
-    monkeypatch.setattr(scoring, "sheet_height", lambda device: GPU_SHEET_HEIGHT)
+    monkeypatch.setattr(scoring, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
     for together, expected in zip(evaluator.evaluate(jobs), alone, strict=True):
         assert together.views == {tag: pytest.approx(row, abs=1e-6) for tag, row in expected.views.items()}
     assert list(alone[0].views) == ["front"]
@@ -121,19 +121,19 @@ def test_several_cores_give_the_numbers_of_one_and_the_same_each_time(shared, jo
     assert not caplog.records, "the batch fell back to single jobs"
 
 
-def test_crops_wait_for_about_one_pass_of_clip_however_many_jobs_share_a_sheet(job, torch_cores, monkeypatch):
+def test_crops_wait_for_about_one_pass_of_clip_however_many_jobs_share_a_atlas(job, torch_cores, monkeypatch):
     backlog = [0]
 
-    def crops(image, sheet):
-        backlog.append(backlog[-1] + len(sheet.tiles))
-        return torch.stack([tile.of(image).mean((1, 2)) for tile in sheet.tiles])
+    def crops(image, atlas):
+        backlog.append(backlog[-1] + len(atlas.tiles))
+        return torch.stack([tile.of(image).mean((1, 2)) for tile in atlas.tiles])
 
     def embed(crops):
         backlog.append(backlog[-1] - len(crops))
         return torch.nn.functional.normalize(crops)
 
     torch_cores(1)
-    monkeypatch.setattr(scoring, "sheet_height", lambda device: GPU_SHEET_HEIGHT)
+    monkeypatch.setattr(scoring, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
     monkeypatch.setattr(
         scoring.Networks, "clip", lambda *_: Mock(batch=4, width=3, crops=crops, embed=embed, digests={})
     )

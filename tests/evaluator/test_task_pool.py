@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forgebench.evaluator.appearance.clip_queue import ClipQueue
-from forgebench.evaluator.task_pool import Crew
+from forgebench.evaluator.task_pool import TaskPool
 
 CPU = torch.device("cpu")
 
@@ -18,14 +18,14 @@ CPU = torch.device("cpu")
 @pytest.mark.parametrize(("cores", "size", "each"), [(2, 2, 1), (8, 4, 2)])
 def test_tasks_run_at_once_on_a_share_of_the_cores_and_leave_the_program_s_number(torch_cores, cores, size, each):
     torch_cores(cores)
-    crew, all_running = Crew(CPU), threading.Barrier(size, timeout=30)
+    pool, all_running = TaskPool(CPU), threading.Barrier(size, timeout=30)
 
     def task():
         all_running.wait()
         return torch.get_num_threads(), torch.is_grad_enabled()
 
-    assert crew.run([task] * size) == [(each, False)] * size
-    assert crew.run([torch.get_num_threads]) == [cores]
+    assert pool.run([task] * size) == [(each, False)] * size
+    assert pool.run([torch.get_num_threads]) == [cores]
     with ThreadPoolExecutor(1) as later:
         assert later.submit(torch.get_num_threads).result() == cores
 
@@ -36,12 +36,12 @@ def test_each_pair_gets_its_own_cosine_however_the_passes_fall(counts, batch, si
         assert 0 < len(crops) <= batch
         return torch.nn.functional.normalize(crops)
 
-    clip, crew = Mock(batch=batch, width=5, embed=embed), Mock(size=size, run=lambda tasks: [task() for task in tasks])
+    clip, pool = Mock(batch=batch, width=5, embed=embed), Mock(size=size, run=lambda tasks: [task() for task in tasks])
     generator, queue, cosines, expected = torch.Generator().manual_seed(0), ClipQueue(), [], []
     for count in counts:
-        pair, sheet = torch.randn(2, count, 5, generator=generator), ClipQueue()
-        cosines.append(sheet.cosines(*(sheet.embeddings(clip, crops) for crops in pair)))
+        pair, atlas = torch.randn(2, count, 5, generator=generator), ClipQueue()
+        cosines.append(atlas.cosines(*(atlas.embeddings(clip, crops) for crops in pair)))
         expected.append(torch.cosine_similarity(*pair))
-        queue.take(sheet, crew)
-    queue.flush(crew)
+        queue.take(atlas, pool)
+    queue.flush(pool)
     torch.testing.assert_close(cosines, expected)

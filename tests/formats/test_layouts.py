@@ -115,7 +115,7 @@ def test_a_prediction_folder(tmp_path):
 
 
 def test_listing_files_needs_no_numpy():
-    code = "import sys, forgebench.formats.dataset.layout, forgebench.formats.dataset.predictions; sys.exit('numpy' in sys.modules)"
+    code = "import sys; from forgebench.formats.dataset import layout, predictions; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -18,7 +18,7 @@ from forgebench.registry.queue.generation import (
     generation_states,
     queue_generation,
 )
-from forgebench.registry.queue.leases import Worker
+from forgebench.registry.queue.leases import LeaseHolder
 from forgebench.registry.state.history import object_record
 from tests.support.registry_kit import (
     NAMES,
@@ -214,7 +214,7 @@ def test_generation_registers_each_mesh_with_its_origin_and_queues_the_rest(regi
     cell = start_run(registry, get_cell(registry, "fb", "4v", "a"), tmp_path / "new", "align", "driver")
     assert queue_generation(registry, cell) == state_of(registry).missing == list(NAMES)
     folder = make_meshes(tmp_path / "top-up", NAMES[:2])
-    with Worker(registry) as worker:
+    with LeaseHolder(registry) as worker:
         claims = claim_generation(worker, cell, 5)
         results = [Generated(folder / f"{name}.glb", {"seed": 42}) for name in NAMES[:2]] + [Failed("out of memory")]
         finish_generation(worker, zip(claims, results, strict=True))
@@ -230,7 +230,7 @@ def test_generation_registers_each_mesh_with_its_origin_and_queues_the_rest(regi
 def test_a_new_run_takes_generation_away_from_the_old_one(registry, tmp_path):
     cell = start_run(registry, get_cell(registry, "fb", "4v", "a"), tmp_path / "one", "none", "driver")
     queue_generation(registry, cell)
-    with Worker(registry) as worker:
+    with LeaseHolder(registry) as worker:
         (claim,) = claim_generation(worker, cell, 1)
         queue_generation(registry, start_run(registry, cell, tmp_path / "two", "none", "driver"))
         finish_generation(worker, [(claim, Generated(tmp_path / "a/cup_1.glb", {}))])

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from forgebench.evaluator import scoring
-from forgebench.evaluator.render.atlas import GPU_SHEET_HEIGHT
+from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT
 from forgebench.report.site import build as site
 from forgebench.workflows.gallery import run as gallery
 from tests.conftest import unavailable
@@ -147,7 +147,7 @@ def test_every_object_is_drawn_as_time_allows_and_a_later_run_goes_on(forge, tmp
 
 
 def test_pictures_show_what_was_scored(forge, tmp_path, shared, page, monkeypatch):
-    monkeypatch.setattr(scoring, "sheet_height", lambda device: GPU_SHEET_HEIGHT)  # views share a sheet, as on a GPU
+    monkeypatch.setattr(scoring, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)  # views share a sheet, as on a GPU
     fixtures, name = shared / "fixtures", "power_drill_000"
     (tmp_path / "objects.txt").write_text(name)
     forge(

@@ -17,7 +17,7 @@ from forgebench.registry.db.connection import open_registry
 from forgebench.registry.ingest.datasets import add_dataset
 from forgebench.registry.ingest.runs import add_meshes
 from forgebench.registry.queue.commands import queue_work
-from forgebench.registry.queue.leases import Worker
+from forgebench.registry.queue.leases import LeaseHolder
 from forgebench.registry.state.cells import cell_state
 
 PROVENANCE = Provenance("e" * 64, {"alexnet": "a" * 64}, {"torch": "0.0"}, "test-host", "cpu")
@@ -106,7 +106,7 @@ def fake_outcome(job):
 
 def start_worker(registry, settings=(), **options):
     """A worker that accepts all that is due. Outside a `with` block it has no heartbeat."""
-    worker = Worker(registry, **options)
+    worker = LeaseHolder(registry, **options)
     for protocol in queue_work(registry, settings):
         worker.accept(protocol, PROVENANCE)
     return worker

@@ -1,4 +1,4 @@
-"""A scorer without torch that misbehaves on cue. `python -m tests.support.worker_kit ARGS` is `forge ARGS` with that scorer.
+"""A scorer without torch that misbehaves on cue. Run as a module, this is `forge` with that scorer.
 
 It reads its cues from, and keeps its log in, the folder that WORKER_KIT names, so that they reach any process.
 """

@@ -104,13 +104,13 @@ _FLAGS |= {"clamp": st.sampled_from(["on", "off"]), "psnr_cap": st.sampled_from(
 _SIDES = st.fixed_dictionaries(_FLAGS).map(lambda flags: ",".join(map("=".join, flags.items())))
 
 
-@given(start=_SIDES, end=_SIDES, sheet_height=st.just(0))
-@example(start="forge3d,psnr_pool=channel", end="brush", sheet_height=528)
-def test_any_two_sides_equal_the_evaluators_own_scores(scene, start, end, sheet_height):
+@given(start=_SIDES, end=_SIDES, atlas_height=st.just(0))
+@example(start="forge3d,psnr_pool=channel", end="brush", atlas_height=528)
+def test_any_two_sides_equal_the_evaluators_own_scores(scene, start, end, atlas_height):
     request = Request(start, end, "val", "val", ["metrics=psnr,ssim"])
     plan, subjects = find_subjects([str(scene), str(scene / "poor.ply")], request, Path("absent.db"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scoring, "sheet_height", lambda device: sheet_height)  # views share a sheet on a GPU
+        patch.setattr(scoring, "atlas_height", lambda device: atlas_height)  # views share an atlas on a GPU
         gap, (job,) = audit(plan, subjects, "cpu").gap, subjects.audited[0].jobs["val"]
     protocols = [plan.start, plan.end, *(plan.switched([axis]) for axis in plan.axes)]
     outcomes = Evaluator("cpu").evaluate([replace(job, protocol=protocol) for protocol in protocols])

@@ -9,7 +9,7 @@ from torch.profiler import record_function as stage
 
 from forgebench.evaluator import weights
 from forgebench.evaluator.device import is_gpu
-from forgebench.evaluator.render.atlas import Sheet
+from forgebench.evaluator.render.atlas import Atlas
 
 if TYPE_CHECKING:
     from open_clip.transformer import VisionTransformer
@@ -67,12 +67,12 @@ class Clip:
             [OPENAI_DATASET_MEAN, OPENAI_DATASET_STD], dtype=torch.float32, device=device
         )[..., None, None]
 
-    def crops(self, image: Tensor, sheet: Sheet) -> Tensor:
-        """The tiles of a (3, H, W) sheet as the network's (T, 3, 224, 224) inputs."""
+    def crops(self, image: Tensor, atlas: Atlas) -> Tensor:
+        """The tiles of a (3, H, W) atlas as the network's (T, 3, 224, 224) inputs."""
         with stage("forge: clip resize"):
             batch = image[None]
             crops = [
-                F.interpolate(tile.of(batch), (_SIDE, _SIDE), mode="bicubic", antialias=True) for tile in sheet.tiles
+                F.interpolate(tile.of(batch), (_SIDE, _SIDE), mode="bicubic", antialias=True) for tile in atlas.tiles
             ]
             return torch.cat(crops).clamp_(0, 1).sub_(self._mean).div_(self._std).to(self._dtype)
 

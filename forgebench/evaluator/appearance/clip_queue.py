@@ -1,4 +1,4 @@
-"""Gathering the crops of many sheets and objects into each pass of CLIP."""
+"""Gathering the crops of many atlases and objects into each pass of CLIP."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from forgebench.evaluator.appearance.clip_net import Clip
-from forgebench.evaluator.task_pool import Crew
+from forgebench.evaluator.task_pool import TaskPool
 
 
 class ClipQueue:
@@ -25,21 +25,21 @@ class ClipQueue:
         self._comparisons.append((first, second, cosines := first.new_empty(len(first))))
         return cosines
 
-    def take(self, other: "ClipQueue", crew: Crew) -> None:
+    def take(self, other: "ClipQueue", pool: TaskPool) -> None:
         """Empty `other` into this queue, which is flushed first where the two together would overfill a pass."""
-        if any(self._count(clip) + other._count(clip) > clip.batch * crew.size for clip in other._crops):
-            self.flush(crew)
+        if any(self._count(clip) + other._count(clip) > clip.batch * pool.size for clip in other._crops):
+            self.flush(pool)
         for clip, waiting in other._crops.items():
             self._crops.setdefault(clip, []).extend(waiting)
         self._comparisons += other._comparisons
         other._crops, other._comparisons = {}, []
 
-    def flush(self, crew: Crew) -> None:
+    def flush(self, pool: TaskPool) -> None:
         for clip, waiting in self._crops.items():
             inputs, outputs = zip(*waiting, strict=True)
             crops = torch.cat(inputs)
-            passes = crew.size * -(-len(crops) // (clip.batch * crew.size))
-            embeddings = torch.cat(crew.run([partial(clip.embed, piece) for piece in crops.chunk(passes)]))
+            passes = pool.size * -(-len(crops) // (clip.batch * pool.size))
+            embeddings = torch.cat(pool.run([partial(clip.embed, piece) for piece in crops.chunk(passes)]))
             for output, piece in zip(outputs, embeddings.split(list(map(len, outputs))), strict=True):
                 output.copy_(piece)
         for first, second, cosines in self._comparisons:

@@ -1,4 +1,4 @@
-"""LPIPS of every tile of a sheet in one pass, with the `lpips` package's layers and weights."""
+"""LPIPS of every tile of an atlas in one pass, with the `lpips` package's layers and weights."""
 
 import warnings
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from forgebench.evaluator import weights
-from forgebench.evaluator.render.atlas import MARGIN, SMALLEST_SIDE, Regions, Sheet
+from forgebench.evaluator.render.atlas import MARGIN, SMALLEST_SIDE, Atlas, Regions
 
 _TRUNKS = {"alex": "alexnet", "vgg": "vgg16"}
 
@@ -35,16 +35,16 @@ class Lpips:
         self.shift, self.scale = model.scaling_layer.shift.flatten(), model.scaling_layer.scale.flatten()
 
 
-class LpipsOnSheet:
+class LpipsOnAtlas:
     """Zeroing the gaps before each convolution gives every tile the padding that it would have alone."""
 
-    def __init__(self, net: Lpips, sheet: Sheet, input_range: str, reference: Tensor) -> None:
+    def __init__(self, net: Lpips, atlas: Atlas, input_range: str, reference: Tensor) -> None:
         self._net = net
         gain, bias = (2, -1) if input_range == "signed" else (1, 0)
         self._gain, self._bias = gain / net.scale, (bias - net.shift) / net.scale
-        crops = np.array(sheet.tiles) - (MARGIN, MARGIN, 0, 0)
+        crops = np.array(atlas.tiles) - (MARGIN, MARGIN, 0, 0)
         tiles = np.maximum(crops, (0, 0, SMALLEST_SIDE, SMALLEST_SIDE))
-        shape = np.array([sheet.height, sheet.width]) - 2 * MARGIN
+        shape = np.array([atlas.height, atlas.width]) - 2 * MARGIN
         self._unpadded = None if (tiles == crops).all() else Regions(crops, shape, reference.device).mask[..., None] > 0
         self._has_gaps = (tiles[0, 2:] != shape).any()
         self._layouts = [Regions(tiles, shape, reference.device)]  # before each layer, and after the last
@@ -59,7 +59,7 @@ class LpipsOnSheet:
         self._reference = [unit for unit, _ in self._features(reference)]
 
     def distances(self, image: Tensor) -> Tensor:
-        """(T,) from the reference to a (3, H, W) sheet."""
+        """(T,) from the reference to a (3, H, W) atlas."""
         stages = zip(self._features(image), self._reference, self._net.heads, strict=True)
         return torch.stack([tiles.means(unit.sub_(ref).square_() @ head) for (unit, tiles), ref, head in stages]).sum(0)
 

@@ -1,4 +1,4 @@
-"""PSNR and SSIM of each tile of two (3, H, W) sheets."""
+"""PSNR and SSIM of each tile of two (3, H, W) atlases."""
 
 from collections.abc import Sequence
 from functools import cache

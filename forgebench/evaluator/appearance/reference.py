@@ -1,4 +1,4 @@
-"""The appearance metrics of every tile of a sheet, against a reference that any number of predictions share."""
+"""The appearance metrics of every tile of an atlas, against a reference that any number of predictions share."""
 
 import torch
 from torch import Tensor
@@ -7,9 +7,9 @@ from torch.profiler import record_function as stage
 from forgebench.evaluator.appearance import pixel_metrics
 from forgebench.evaluator.appearance.clip_net import Clip
 from forgebench.evaluator.appearance.clip_queue import ClipQueue
-from forgebench.evaluator.appearance.lpips_net import Lpips, LpipsOnSheet
+from forgebench.evaluator.appearance.lpips_net import Lpips, LpipsOnAtlas
 from forgebench.evaluator.appearance.pairs import prediction_image, reference_image, visible
-from forgebench.evaluator.render.atlas import Regions, Sheet
+from forgebench.evaluator.render.atlas import Atlas, Regions
 from forgebench.protocols.protocol import Protocol
 
 
@@ -38,29 +38,29 @@ class Networks:
 
 
 class Reference:
-    """What a sheet's predictions are compared with: a (4, H, W) uint8 photo, or the GT's render."""
+    """What an atlas's predictions are compared with: a (4, H, W) uint8 photo, or the GT's render."""
 
     def __init__(
         self,
         networks: Networks,
         clip_queue: ClipQueue,
         protocol: Protocol,
-        sheet: Sheet,
+        atlas: Atlas,
         photo: Tensor | None,
         gt_render: Tensor | None = None,
     ) -> None:
-        self._protocol, self._sheet, self._photo = protocol, sheet, photo
+        self._protocol, self._atlas, self._photo = protocol, atlas, photo
         self.image = reference_image(photo, gt_render, protocol)
-        self._crops = Regions(sheet.tiles, (sheet.height, sheet.width), self.image.device)
+        self._crops = Regions(atlas.tiles, (atlas.height, atlas.width), self.image.device)
         if "lpips" in protocol.metrics:
             with stage("forge: lpips"):
-                self._lpips = LpipsOnSheet(networks.lpips(protocol), sheet, protocol.lpips_range, self.image)
+                self._lpips = LpipsOnAtlas(networks.lpips(protocol), atlas, protocol.lpips_range, self.image)
         if "clip" in protocol.metrics:
             self._clip, self._clip_queue = networks.clip(protocol), clip_queue
             self._embeddings = self._embed(self.image)
 
     def compare(self, render: Tensor) -> dict[str, Tensor]:
-        """Each metric's (T,) values for a premultiplied (4, H, W) render. CLIP's wait for their queue."""
+        """Each metric's (T,) values for a premultiplied (4, H, W) render. `clip` is unset until `ClipQueue.flush`."""
         protocol, image = self._protocol, prediction_image(render, self._photo, self._protocol)
         values = {}
         if "lpips" in protocol.metrics:
@@ -68,7 +68,7 @@ class Reference:
                 values["lpips"] = self._lpips.distances(image)
         if "ssim" in protocol.metrics:
             with stage("forge: ssim"):
-                values["ssim"] = pixel_metrics.ssim(image, self.image, self._sheet.tiles, protocol.ssim_border)
+                values["ssim"] = pixel_metrics.ssim(image, self.image, self._atlas.tiles, protocol.ssim_border)
         if "psnr" in protocol.metrics:
             values["psnr"] = pixel_metrics.psnr(image, self.image, self._crops, protocol.psnr_pool, protocol.psnr_cap)
         if "clip" in protocol.metrics:
@@ -80,4 +80,4 @@ class Reference:
         return values
 
     def _embed(self, image: Tensor) -> Tensor:
-        return self._clip_queue.embeddings(self._clip, self._clip.crops(image, self._sheet))
+        return self._clip_queue.embeddings(self._clip, self._clip.crops(image, self._atlas))

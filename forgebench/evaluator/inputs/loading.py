@@ -19,7 +19,7 @@ from forgebench.evaluator.appearance.pixel_metrics import WINDOW
 from forgebench.evaluator.device import is_gpu, staging
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh, stage_mesh
 from forgebench.evaluator.inputs.reading import PhotoFacts, checked, read_photos
-from forgebench.evaluator.render.atlas import Sheet, pack
+from forgebench.evaluator.render.atlas import Atlas, pack
 from forgebench.evaluator.render.cameras import orbit_cameras, window_size
 from forgebench.formats.image.photos import Photo, read_photo, read_rendered
 from forgebench.formats.mesh.model import Mesh
@@ -34,8 +34,8 @@ _PHOTOS_A_TASK = 12
 
 
 @dataclass(frozen=True, eq=False)
-class SheetOfViews:
-    sheet: Sheet
+class ViewLayout:
+    atlas: Atlas
     views: list[View]  # one for each tile
     cameras: list[Camera]
     photo: Tensor | None  # (H, W, 4) uint8 on the host; None for orbit views
@@ -70,16 +70,16 @@ class Decoders:
 class ObjectInputs:
     """The files of jobs that share an object. Each is decoded once, and asking for a bad one raises InputError."""
 
-    def __init__(self, jobs: Sequence[Job], decoders: Decoders, sheet_height: int) -> None:
+    def __init__(self, jobs: Sequence[Job], decoders: Decoders, atlas_height: int) -> None:
         self.jobs, self._decoders = jobs, decoders
         self._started: dict[Hashable, Future] = {}
         scoring = [job for job in jobs if isinstance(job, ScoreJob)]
         views = list(dict.fromkeys(view for job in scoring if job.protocol.view_metrics for view in job.views))
         self._photo_views = {view: view.photo for view in views if view.photo}
         sources = list(self._photo_views.values())
-        lots = (sources[start : start + _PHOTOS_A_TASK] for start in range(0, len(sources), _PHOTOS_A_TASK))
-        self._photos = [decoders.files.submit(decoders.read, read_photos, lot) for lot in lots]
-        self._sheets = decoders.objects.submit(self._lay_out, views, sheet_height)
+        chunks = (sources[start : start + _PHOTOS_A_TASK] for start in range(0, len(sources), _PHOTOS_A_TASK))
+        self._photos = [decoders.files.submit(decoders.read, read_photos, chunk) for chunk in chunks]
+        self._atlases = decoders.objects.submit(self._lay_out, views, atlas_height)
         for job in jobs:
             self._futures(job)
 
@@ -88,13 +88,13 @@ class ObjectInputs:
         for future in self._futures(job):
             future.result()
         if isinstance(job, ScoreJob) and job.protocol.view_metrics:
-            facts = self._sheets.result()[1]
+            facts = self._atlases.result()[1]
             for view in job.views:
                 if view.photo is not None:
                     _check_photo(view.photo.path, facts[view], job.protocol)
 
-    def sheets(self) -> list[SheetOfViews]:
-        return self._sheets.result()[0]
+    def atlases(self) -> list[ViewLayout]:
+        return self._atlases.result()[0]
 
     def staged(self, prediction: Prediction) -> Future[Staged]:
         return self._start(self._decoders.staged_mesh, prediction.source, prediction.transform, read_mesh)
@@ -113,7 +113,7 @@ class ObjectInputs:
         return self._start(checked, source, read_splats)
 
     def images(self, sources: Sequence[Source]) -> list[NDArray[np.float32]]:
-        """Predicted images are large, so they are decoded a sheet at a time."""
+        """Predicted images are large, so they are decoded an atlas at a time."""
         read = self._decoders.files.map(lambda source: checked(source, read_rendered, lambda pair: pair[1]), sources)
         return [pixels for pixels, _ in read]
 
@@ -136,35 +136,33 @@ class ObjectInputs:
             futures.append(self.splats(job.prediction.source))
         return futures
 
-    def _lay_out(
-        self, views: list[View], height: int
-    ) -> tuple[list[SheetOfViews], dict[View, PhotoFacts | InputError]]:
+    def _lay_out(self, views: list[View], height: int) -> tuple[list[ViewLayout], dict[View, PhotoFacts | InputError]]:
         facts: dict[View, PhotoFacts | InputError] = {}
         photos: dict[View, Photo] = {}
-        for view, result in zip(self._photo_views, chain(*(lot.result() for lot in self._photos)), strict=True):
+        for view, result in zip(self._photo_views, chain(*(chunk.result() for chunk in self._photos)), strict=True):
             if isinstance(result, InputError):
                 facts[view] = result
             else:
                 photos[view], facts[view] = result
-        self._photos.clear()  # the sheets hold the pixels from here on
-        sheets = []
+        self._photos.clear()  # the atlases hold the pixels from here on
+        atlases = []
         for group in (list(photos), [view for view in views if not view.photo]):
             cameras = [view.camera or orbit_cameras()[view.tag] for view in group]
             sizes = [
                 photos[view].pixels.shape[:2] if view.photo else window_size(camera)
                 for view, camera in zip(group, cameras, strict=True)
             ]
-            for sheet in pack(sizes, height):
-                members = [group[index] for index in sheet.members]
-                photo = self._paste(sheet, [photos[view] for view in members]) if members[0].photo else None
-                sheets.append(SheetOfViews(sheet, members, [cameras[index] for index in sheet.members], photo))
-        return sheets, facts
+            for atlas in pack(sizes, height):
+                members = [group[index] for index in atlas.members]
+                photo = self._paste(atlas, [photos[view] for view in members]) if members[0].photo else None
+                atlases.append(ViewLayout(atlas, members, [cameras[index] for index in atlas.members], photo))
+        return atlases, facts
 
-    def _paste(self, sheet: Sheet, photos: list[Photo]) -> Tensor:
+    def _paste(self, atlas: Atlas, photos: list[Photo]) -> Tensor:
         # The gaps stay unset: no metric reads them, and any byte is a valid pixel.
-        staged = staging((sheet.height, sheet.width, 4), np.uint8, self._decoders.device)
+        staged = staging((atlas.height, atlas.width, 4), np.uint8, self._decoders.device)
         pixels = staged.numpy()
-        for (top, left, height, width), photo in zip(sheet.tiles, photos, strict=True):
+        for (top, left, height, width), photo in zip(atlas.tiles, photos, strict=True):
             pixels[top : top + height, left : left + width] = photo.pixels
         return staged
 

@@ -149,9 +149,9 @@ def draw_large(
 
 
 def rasterise(projection: Projection, large_grid: tuple[int, int] = (2048, 2)) -> Tensor:
-    sheet, faces = projection.sheet, projection.mesh.faces
+    atlas, faces = projection.atlas, projection.mesh.faces
     _, views, vertex_count = projection.points.shape
-    hits = faces.new_zeros(sheet.height * sheet.width, dtype=torch.int64)
+    hits = faces.new_zeros(atlas.height * atlas.width, dtype=torch.int64)
     queued, queue = faces.new_zeros(1), faces.new_empty(views * len(faces))
     arguments = (
         hits,
@@ -163,7 +163,7 @@ def rasterise(projection: Projection, large_grid: tuple[int, int] = (2048, 2)) -
         views,
         len(faces),
         vertex_count,
-        sheet.width,
+        atlas.width,
     )
     draw_small[(triton.cdiv(len(queue), BLOCK.value),)](*arguments)
     draw_large[large_grid](*arguments)

@@ -110,9 +110,9 @@ def _share(
     AXIS: tl.constexpr,
 ) -> tensor:  # fmt: skip
     """How far `pixel` moves towards the colour of its `neighbour` along AXIS."""
-    on_sheet = (pixel < size) & (neighbour >= 0) & (neighbour < size)
-    other = tl.load(hits + neighbour, on_sheet, 0)
-    live = on_sheet & ((hit & LAST_TRIANGLE) != (other & LAST_TRIANGLE))
+    on_atlas = (pixel < size) & (neighbour >= 0) & (neighbour < size)
+    other = tl.load(hits + neighbour, on_atlas, 0)
+    live = on_atlas & ((hit & LAST_TRIANGLE) != (other & LAST_TRIANGLE))
     nearer = hit > other
     direction = tl.where(nearer == (neighbour > pixel), 1.0, -1.0)
     view, face, x, y = _locate(
@@ -188,7 +188,7 @@ def colour(projection: Projection, hits: Tensor, antialias: bool) -> Tensor:
         views,
         len(mesh.faces),
         vertex_count,
-        projection.sheet.width,
+        projection.atlas.width,
     )
     grid = (triton.cdiv(len(hits), BLOCK.value),)
     image = projection.points.new_empty(4, len(hits))

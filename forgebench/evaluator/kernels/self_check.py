@@ -15,7 +15,7 @@ from forgebench.evaluator.kernels import nearest, ssim, voxels
 from forgebench.evaluator.kernels import raster as raster_kernel
 from forgebench.evaluator.kernels import render as render_kernel
 from forgebench.evaluator.render import antialias, raster, shading
-from forgebench.evaluator.render.atlas import Sheet, Tile
+from forgebench.evaluator.render.atlas import Atlas, Tile
 from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.projection import Viewports, project
 from forgebench.formats.mesh.model import Mesh, Part, Texture
@@ -50,8 +50,8 @@ def check_render(device: str, scale: int = 3) -> None:
         Camera(zoom * side, zoom * side, side / 2, side / 2, look_at(eye), (side, side), (edge, side + edge, 0, side))
         for eye, zoom, edge in (((1.5, 1, 1.2), 1.7, 2), ((0.02, 0.13, 0.1), 0.4, 0))
     ]
-    sheet = Sheet(side + 2, 2 * side + 5, (Tile(1, 1, side, side), Tile(1, side + 4, side, side)), (0, 1))
-    plain, fast = (next(project(mesh.to(each), Viewports.of(sheet, cameras, each))) for each in ("cpu", device))
+    atlas = Atlas(side + 2, 2 * side + 5, (Tile(1, 1, side, side), Tile(1, side + 4, side, side)), (0, 1))
+    plain, fast = (next(project(mesh.to(each), Viewports.of(atlas, cameras, each))) for each in ("cpu", device))
     hits, found = raster.rasterise(plain), raster_kernel.rasterise(fast, large_grid=(3, 2))
     _assert_mostly(raster.triangle_of(found).cpu() == raster.triangle_of(hits), "visible triangles")
     image = shading.shade(plain, hits)

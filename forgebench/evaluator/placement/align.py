@@ -8,7 +8,7 @@ from torch import Tensor
 from forgebench.evaluator.placement.icp import chamfer, refine
 from forgebench.evaluator.placement.search import axes_of, best_by_voxels, by_principal_axes, voxel_f1
 from forgebench.evaluator.placement.shapes import SURFACE_POINTS, Poses, Shape, rotation_about
-from forgebench.evaluator.placement.view_tiebreak import ColourCue, InputViews, silhouette_iou
+from forgebench.evaluator.placement.view_tiebreak import ColourTiebreak, InputViews, silhouette_iou
 from forgebench.formats.mesh.model import Mesh
 from forgebench.jobs import Placed
 
@@ -28,7 +28,7 @@ def align(source: Mesh, target: Mesh, views: InputViews, device: str | torch.dev
     """The rotation, scale and shift that lay `source` on `target`. With no views, geometry alone decides."""
     mesh, gt = Shape.of(source, device), Shape.of(target, device)
     coloured = by_colour and views and any(part.has_colour for part in source.parts)
-    colour = ColourCue(source, mesh, gt, views) if coloured else None
+    colour = ColourTiebreak(source, mesh, gt, views) if coloured else None
 
     poses = refine(_finalists(mesh, gt, colour), mesh, gt, steps=12, queries=1024, targets=16_384)
     poses, distances, is_trimmed = _plain_or_trimmed(poses, mesh, gt)
@@ -55,7 +55,7 @@ def align(source: Mesh, target: Mesh, views: InputViews, device: str | torch.dev
     return Placed(tuple(map(tuple, transform.tolist())), fit, _ambiguity(poses, distances, winner, judge))
 
 
-def _finalists(mesh: Shape, gt: Shape, colour: ColourCue | None) -> Poses:
+def _finalists(mesh: Shape, gt: Shape, colour: ColourTiebreak | None) -> Poses:
     """The best different poses. A few cheap ICP steps come first, as starts are too rough to rank fairly."""
     starts = Poses.joined(best_by_voxels(mesh, gt, _STARTS), by_principal_axes(mesh, gt))
     poses, distances = _settle(starts, mesh, gt)

@@ -1,6 +1,6 @@
 """What the input views say about poses that geometry cannot tell apart.
 
-Both cues work on surface points, so a pose costs the same whatever the mesh's size. Neither reads the GT's colours.
+Both tests work on surface points, so a pose costs the same whatever the mesh's size. Neither reads the GT's colours.
 """
 
 from collections.abc import Sequence
@@ -98,7 +98,7 @@ def silhouette_iou(poses: Poses, mesh: Shape, gt: Shape, views: InputViews) -> T
     return ((drawn & mask).sum(2) / (drawn | mask).sum(2).clamp(min=1)).mean(1)
 
 
-class ColourCue:
+class ColourTiebreak:
     """Paints the GT's surface from the photos and the mesh's from its own renders, and compares them under any pose."""
 
     def __init__(self, source: Mesh, mesh: Shape, gt: Shape, views: InputViews) -> None:

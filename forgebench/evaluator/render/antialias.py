@@ -15,7 +15,7 @@ def antialias(projection: Projection, hits: Tensor, image: Tensor) -> Tensor:
     """Blend the (4, H·W) premultiplied `image` across silhouette edges."""
     blended = image.clone()
     numbers = (hits & LAST_TRIANGLE).int()
-    for axis, stride in enumerate((1, projection.sheet.width)):
+    for axis, stride in enumerate((1, projection.atlas.width)):
         for first in (numbers[:-stride] != numbers[stride:]).nonzero()[:, 0].split(piece_size(hits.device)):
             first_hit, second_hit = hits.index_select(0, first), hits.index_select(0, first + stride)
             from_first = first_hit > second_hit

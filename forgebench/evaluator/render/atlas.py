@@ -21,7 +21,7 @@ SMALLEST_SIDE = 32  # LPIPS pads crops to this
 
 _STRIDE, _GAP = 16, 9
 # Four orbit views wide and six high. Sizes come in steps because cuDNN plans anew for each new one.
-_WIDTH, _HEIGHT_STEP, GPU_SHEET_HEIGHT = 2112, 528, 3168
+_WIDTH, _HEIGHT_STEP, GPU_ATLAS_HEIGHT = 2112, 528, 3168
 
 
 class Tile(NamedTuple):
@@ -31,12 +31,12 @@ class Tile(NamedTuple):
     width: int
 
     def of(self, image: Tensor) -> Tensor:
-        """This tile of a (..., H, W) sheet, as a view."""
+        """This tile of a (..., H, W) atlas, as a view."""
         return image[..., self.top : self.top + self.height, self.left : self.left + self.width]
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Atlas:
     height: int
     width: int
     tiles: tuple[Tile, ...]
@@ -63,21 +63,21 @@ class Regions:
         return ((self._rows @ values.double()) * self._columns).sum(-1) / self._areas
 
 
-def sheet_height(device: torch.device | str) -> int:
-    """A CPU gains nothing from sharing a sheet, and would pay for the gaps."""
-    return GPU_SHEET_HEIGHT if is_gpu(device) else 0
+def atlas_height(device: torch.device | str) -> int:
+    """A CPU gains nothing from sharing an atlas, and would pay for the gaps."""
+    return GPU_ATLAS_HEIGHT if is_gpu(device) else 0
 
 
-def pack(sizes: Sequence[tuple[int, int]], max_height: int) -> list[Sheet]:
-    """Shelve (height, width) crops, tallest first. One that fits no shared sheet gets its own, cut to size."""
-    sheets: list[Sheet] = []
+def pack(sizes: Sequence[tuple[int, int]], max_height: int) -> list[Atlas]:
+    """Shelve (height, width) crops, tallest first. One that fits no shared atlas gets its own, cut to size."""
+    atlases: list[Atlas] = []
     shelves: list[list[int]] = []  # the top of each, and how much of its width is taken
     placed: dict[int, Tile] = {}
     bottom = 0
 
-    def close_sheet() -> None:
+    def close_atlas() -> None:
         if placed:
-            sheets.append(Sheet(_round_up(bottom, _HEIGHT_STEP), _WIDTH, tuple(placed.values()), tuple(placed)))
+            atlases.append(Atlas(_round_up(bottom, _HEIGHT_STEP), _WIDTH, tuple(placed.values()), tuple(placed)))
         placed.clear()
         shelves.clear()
 
@@ -85,21 +85,21 @@ def pack(sizes: Sequence[tuple[int, int]], max_height: int) -> list[Sheet]:
         padded = [max(side, SMALLEST_SIDE) for side in size]
         height, width = (_round_up(side + _GAP, _STRIDE) for side in padded)
         if height > max_height or width > _WIDTH:
-            sheets.append(
-                Sheet(padded[0] + 2 * MARGIN, padded[1] + 2 * MARGIN, (Tile(MARGIN, MARGIN, *size),), (index,))
+            atlases.append(
+                Atlas(padded[0] + 2 * MARGIN, padded[1] + 2 * MARGIN, (Tile(MARGIN, MARGIN, *size),), (index,))
             )
             continue
         shelf = next((shelf for shelf in shelves if shelf[1] + width <= _WIDTH), None)
         if shelf is None:
             if bottom + height > max_height:
-                close_sheet()
+                close_atlas()
                 bottom = 0
             shelves.append(shelf := [bottom, 0])
             bottom += height
         placed[index] = Tile(shelf[0] + MARGIN, shelf[1] + MARGIN, *size)
         shelf[1] += width
-    close_sheet()
-    return sheets
+    close_atlas()
+    return atlases
 
 
 def _round_up(value: int, step: int) -> int:

@@ -1,4 +1,4 @@
-"""One object's predictions, of any kind, drawn into the sheets that hold its views."""
+"""One object's predictions, of any kind, drawn into the atlases that hold its views."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from forgebench.errors import InputError
 from forgebench.evaluator.device import upload
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
-from forgebench.evaluator.inputs.loading import ObjectInputs, SheetOfViews, compares_with_gt_render, uses_gt_render
+from forgebench.evaluator.inputs.loading import ObjectInputs, ViewLayout, compares_with_gt_render, uses_gt_render
 from forgebench.evaluator.pending_scores import frame_flags
-from forgebench.evaluator.render.atlas import Sheet
-from forgebench.evaluator.render.mesh import render_sheet
+from forgebench.evaluator.render.atlas import Atlas
+from forgebench.evaluator.render.mesh import render_atlas
 from forgebench.evaluator.render.projection import Viewports
 from forgebench.evaluator.render.splats.render import DeviceSplats, render_splats, upload_splats
 from forgebench.jobs import Prediction, ScoreJob
@@ -23,11 +23,11 @@ _RESIDENT_BYTES = 512 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Backdrop:
-    """What the jobs of one protocol are compared with on one sheet."""
+class ReferenceImages:
+    """What the jobs of one protocol are compared with on one atlas."""
 
     protocol: Protocol
-    sheet: Sheet
+    atlas: Atlas
     photo: Tensor | None  # (4, H, W) uint8; None for orbit views
     gt_render: Tensor | None  # (4, H, W), where it stands in for the photo
 
@@ -35,8 +35,8 @@ class Backdrop:
 @dataclass(frozen=True, eq=False)
 class Drawn:
     job: ScoreJob
-    backdrop: Backdrop  # the same object for consecutive results that share it
-    tiles: dict[str, int]  # the job's views on this sheet: tag → tile number
+    references: ReferenceImages  # the same object for consecutive results that share it
+    tiles: dict[str, int]  # the job's views on this atlas: tag → tile number
     render: Tensor  # (4, H, W) premultiplied
 
 
@@ -49,8 +49,8 @@ class ObjectScene:
         self.errors: dict[ScoreJob, InputError] = {}
 
     def rounds(self) -> Iterator[list[ScoreJob]]:
-        """The jobs that can run, in as few lots as keep the predictions on the device within a budget."""
-        lot: list[ScoreJob] = []
+        """The jobs that can run, in as few chunks as keep the predictions on the device within a budget."""
+        chunk: list[ScoreJob] = []
         size = 0
         for job in dict.fromkeys(job for job in self._inputs.jobs if isinstance(job, ScoreJob)):
             try:
@@ -59,15 +59,15 @@ class ObjectScene:
             except InputError as error:
                 self.errors[job] = error
                 continue
-            lot.append(job)
+            chunk.append(job)
             if job.prediction.kind == "mesh":
                 size += self.mesh(job.prediction).nbytes
             if job.prediction.kind == "splats" or size > _RESIDENT_BYTES:
-                yield lot
-                lot, size = [], 0
+                yield chunk
+                chunk, size = [], 0
                 self._resident.clear()
-        if lot:
-            yield lot
+        if chunk:
+            yield chunk
 
     def mesh(self, prediction: Prediction) -> DeviceMesh:
         return self._on_device(self._inputs.staged(prediction).result()[0])
@@ -85,29 +85,29 @@ class ObjectScene:
             flags |= remarks | (frame_flags(pred, self._inputs.staged_gt(job).result()[0]) if job.gt else {})
         return flags
 
-    def pages(self) -> list[SheetOfViews]:
-        return self._inputs.sheets()
+    def atlases(self) -> list[ViewLayout]:
+        return self._inputs.atlases()
 
     def draw(self, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
-        for page in self.pages():
-            yield from self.draw_page(page, jobs)
+        for layout in self.atlases():
+            yield from self.draw_atlas(layout, jobs)
 
-    def draw_page(self, page: SheetOfViews, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
+    def draw_atlas(self, layout: ViewLayout, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
         by_protocol: dict[str, list[ScoreJob]] = {}
         for job in jobs:
             if job.protocol.view_metrics:
                 by_protocol.setdefault(job.protocol.key, []).append(job)
-        numbers = {view: number for number, view in enumerate(page.views)}
-        viewports = Viewports.of(page.sheet, page.cameras, self.device)
+        numbers = {view: number for number, view in enumerate(layout.views)}
+        viewports = Viewports.of(layout.atlas, layout.cameras, self.device)
         for alike in by_protocol.values():
-            backdrop = None
+            references = None
             for job in alike:
                 tiles = {view.tag: numbers[view] for view in job.views if view in numbers}
                 if not tiles or job in self.errors:
                     continue
-                backdrop = backdrop or self._backdrop(job, page, viewports)
+                references = references or self._reference_images(job, layout, viewports)
                 try:
-                    yield Drawn(job, backdrop, tiles, self._render(job, page, viewports, tiles))
+                    yield Drawn(job, references, tiles, self._render(job, layout, viewports, tiles))
                 except InputError as error:
                     self.errors[job] = error
 
@@ -118,32 +118,32 @@ class ObjectScene:
         assert isinstance(mesh, DeviceMesh)
         return mesh
 
-    def _backdrop(self, job: ScoreJob, page: SheetOfViews, viewports: Viewports) -> Backdrop:
+    def _reference_images(self, job: ScoreJob, layout: ViewLayout, viewports: Viewports) -> ReferenceImages:
         photo, gt_render = None, None
-        if page.photo is not None:
-            photo = page.photo.to(self.device, non_blocking=True).permute(2, 0, 1).contiguous()
-        if compares_with_gt_render(page.views[0], job.protocol):
+        if layout.photo is not None:
+            photo = layout.photo.to(self.device, non_blocking=True).permute(2, 0, 1).contiguous()
+        if compares_with_gt_render(layout.views[0], job.protocol):
             gt_render = self._render_mesh(self.gt(job), viewports, job.protocol)
-        return Backdrop(job.protocol, page.sheet, photo, gt_render)
+        return ReferenceImages(job.protocol, layout.atlas, photo, gt_render)
 
     def _render_mesh(self, mesh: DeviceMesh, viewports: Viewports, protocol: Protocol) -> Tensor:
-        return render_sheet(mesh, viewports, protocol.antialias, engine_for(protocol, self.device).draw)
+        return render_atlas(mesh, viewports, protocol.antialias, engine_for(protocol, self.device).draw)
 
-    def _render(self, job: ScoreJob, page: SheetOfViews, viewports: Viewports, tiles: dict[str, int]) -> Tensor:
-        prediction, sheet = job.prediction, page.sheet
+    def _render(self, job: ScoreJob, layout: ViewLayout, viewports: Viewports, tiles: dict[str, int]) -> Tensor:
+        prediction, atlas = job.prediction, layout.atlas
         if prediction.kind == "mesh":
             return self._render_mesh(self.mesh(prediction), viewports, job.protocol)
-        sizes = {tag: sheet.tiles[number][2:] for tag, number in tiles.items()}
+        sizes = {tag: atlas.tiles[number][2:] for tag, number in tiles.items()}
         crops: Iterator[Tensor]
         if prediction.kind == "splats":
             crops = (
-                render_splats(self._splats(prediction), page.cameras[tiles[tag]], size) for tag, size in sizes.items()
+                render_splats(self._splats(prediction), layout.cameras[tiles[tag]], size) for tag, size in sizes.items()
             )
         else:
             crops = self._images(prediction, sizes)
-        image = torch.zeros(4, sheet.height, sheet.width, dtype=torch.float32, device=self.device)
+        image = torch.zeros(4, atlas.height, atlas.width, dtype=torch.float32, device=self.device)
         for number, crop in zip(tiles.values(), crops, strict=True):
-            sheet.tiles[number].of(image).copy_(crop.permute(2, 0, 1))
+            atlas.tiles[number].of(image).copy_(crop.permute(2, 0, 1))
         return image
 
     def _splats(self, prediction: Prediction) -> DeviceSplats:

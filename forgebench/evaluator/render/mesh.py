@@ -1,4 +1,4 @@
-"""Draw a mesh into the crop windows of a sheet."""
+"""Draw a mesh into the crop windows of an atlas."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -11,7 +11,7 @@ from torch.profiler import record_function as stage
 from forgebench.evaluator import kernels
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh, stage_mesh
 from forgebench.evaluator.render.antialias import antialias as blend_silhouettes
-from forgebench.evaluator.render.atlas import pack, sheet_height
+from forgebench.evaluator.render.atlas import atlas_height, pack
 from forgebench.evaluator.render.cameras import window_size
 from forgebench.evaluator.render.projection import Projection, Viewports, project
 from forgebench.evaluator.render.raster import rasterise
@@ -33,11 +33,11 @@ def draw(projection: Projection, antialias: bool) -> Tensor:
     return blend_silhouettes(projection, hits, image).clamp_(0, 1) if antialias else image.clamp_(0, 1)
 
 
-def render_sheet(mesh: DeviceMesh, viewports: Viewports, antialias: bool, draw: Draw = draw) -> Tensor:
+def render_atlas(mesh: DeviceMesh, viewports: Viewports, antialias: bool, draw: Draw = draw) -> Tensor:
     """(4, H, W) premultiplied RGBA. What lies between the tiles is not part of any view."""
     with stage("forge: render"):
         image = reduce(Tensor.add_, (draw(projection, antialias) for projection in project(mesh, viewports)))
-    return image.view(4, viewports.sheet.height, viewports.sheet.width)
+    return image.view(4, viewports.atlas.height, viewports.atlas.width)
 
 
 def render_views(
@@ -50,11 +50,11 @@ def render_views(
     """Each camera's `bbox` window as (H, W, 4) premultiplied RGBA."""
     on_device = stage_mesh(mesh, device, transform).to(device)
     crops: dict[int, Tensor] = {}
-    for sheet in pack([window_size(camera) for camera in cameras], sheet_height(device)):
-        image = render_sheet(
-            on_device, Viewports.of(sheet, [cameras[index] for index in sheet.members], device), antialias
+    for atlas in pack([window_size(camera) for camera in cameras], atlas_height(device)):
+        image = render_atlas(
+            on_device, Viewports.of(atlas, [cameras[index] for index in atlas.members], device), antialias
         )
         crops |= {
-            index: tile.of(image).permute(1, 2, 0) for index, tile in zip(sheet.members, sheet.tiles, strict=True)
+            index: tile.of(image).permute(1, 2, 0) for index, tile in zip(atlas.members, atlas.tiles, strict=True)
         }
     return [crops[index] for index in range(len(cameras))]

@@ -1,4 +1,4 @@
-"""A mesh's vertices as each view of a sheet sees them."""
+"""A mesh's vertices as each view of an atlas sees them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from forgebench.evaluator.device import upload
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
-from forgebench.evaluator.render.atlas import MARGIN, Sheet, Tile
+from forgebench.evaluator.render.atlas import MARGIN, Atlas, Tile
 from forgebench.evaluator.render.cameras import window_intrinsics
 from forgebench.jobs import Camera
 
@@ -20,20 +20,20 @@ _MOST_PROJECTED = 1 << 24
 
 @dataclass(frozen=True, eq=False)
 class Viewports:
-    """A camera for each tile of a sheet. Pixels count from the tile's corner, so its position changes nothing."""
+    """A camera for each tile of an atlas. Pixels count from the tile's corner, so its position changes nothing."""
 
-    sheet: Sheet
+    atlas: Atlas
     matrices: Tensor  # (N, 3, 4) float64: world → (x·z, y·z, z)
     windows: Tensor  # (N, 6) int32: x0, y0, x1, y1 of what is drawn, then the tile's left and top
 
     @staticmethod
-    def of(sheet: Sheet, cameras: Sequence[Camera], device: torch.device | str) -> "Viewports":
+    def of(atlas: Atlas, cameras: Sequence[Camera], device: torch.device | str) -> "Viewports":
         """`cameras` has one for each tile."""
-        pairs = list(zip(cameras, sheet.tiles, strict=True))
+        pairs = list(zip(cameras, atlas.tiles, strict=True))
         intrinsics = np.stack([window_intrinsics(camera, tile[2:]) for camera, tile in pairs])
         matrices = intrinsics @ np.linalg.inv([camera.c2w for camera in cameras])[:, :3]
         windows = np.array([_window(camera, tile) for camera, tile in pairs], np.int32)
-        return Viewports(sheet, upload(matrices, device), upload(windows, device))
+        return Viewports(atlas, upload(matrices, device), upload(windows, device))
 
 
 def _window(camera: Camera, tile: Tile) -> tuple[int, ...]:
@@ -49,18 +49,18 @@ class Projection:
     """Face f in view n is triangle n·F + f."""
 
     mesh: DeviceMesh
-    sheet: Sheet
+    atlas: Atlas
     points: Tensor  # (3, N, V) float32: x·z, y·z, z
     windows: Tensor  # as in Viewports
 
     def corners(self, triangles: Tensor, pixels: Tensor) -> "Corners":
-        """`triangles` as seen from the centres of the sheet's flat `pixels`, one for each."""
+        """`triangles` as seen from the centres of the atlas's flat `pixels`, one for each."""
         # With a single view, as on a CPU, one entry broadcasts to every pixel.
         view = triangles // len(self.mesh.faces) if len(self.windows) > 1 else triangles.new_zeros(1)
         face = triangles - view * len(self.mesh.faces)
         window = self.windows.T.index_select(1, view)
-        row = pixels // self.sheet.width
-        centre = torch.stack([pixels - row * self.sheet.width, row]).int().sub_(window[4:]) + 0.5
+        row = pixels // self.atlas.width
+        centre = torch.stack([pixels - row * self.atlas.width, row]).int().sub_(window[4:]) + 0.5
         return Corners(self, face, view * len(self.mesh.vertices), centre, window)
 
 
@@ -97,4 +97,4 @@ def project(mesh: DeviceMesh, viewports: Viewports) -> Iterator[Projection]:
         viewports.matrices.split(views_at_once), viewports.windows.split(views_at_once), strict=True
     ):
         points = (matrices.transpose(0, 1).reshape(-1, 4) @ homogeneous).float()
-        yield Projection(mesh, viewports.sheet, points.view(3, len(matrices), -1), windows)
+        yield Projection(mesh, viewports.atlas, points.view(3, len(matrices), -1), windows)

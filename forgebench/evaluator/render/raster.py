@@ -22,9 +22,9 @@ def triangle_of(hits: Tensor) -> Tensor:
 
 
 def rasterise(projection: Projection) -> Tensor:
-    """(H·W,) hits for the sheet."""
-    sheet, faces = projection.sheet, projection.mesh.faces
-    hits = torch.zeros(sheet.height * sheet.width, dtype=torch.int64, device=faces.device)
+    """(H·W,) hits for the atlas."""
+    atlas, faces = projection.atlas, projection.mesh.faces
+    hits = torch.zeros(atlas.height * atlas.width, dtype=torch.int64, device=faces.device)
     _, views, vertex_count = projection.points.shape
     points, snapped = _snap(projection.points)
     # The first pixel centre at or past each vertex. An unsnapped one may put its triangle anywhere.
@@ -41,8 +41,8 @@ def rasterise(projection: Projection) -> Tensor:
         view, face = ((first[0] < stop[0]) & (first[1] < stop[1]) & (a & b & c == 0)).nonzero().T
         corners = _at(points.flatten(1), piece.index_select(1, face) + view * vertex_count)
         box = _at(torch.cat([first, stop]).flatten(1), view * piece.shape[1] + face).double()
-        origins = (projection.windows[:, 5] * sheet.width + projection.windows[:, 4]).index_select(0, view)
-        _fill(hits, corners, box, view * len(faces) + first_face + face, origins, sheet.width)
+        origins = (projection.windows[:, 5] * atlas.width + projection.windows[:, 4]).index_select(0, view)
+        _fill(hits, corners, box, view * len(faces) + first_face + face, origins, atlas.width)
     return hits
 
 

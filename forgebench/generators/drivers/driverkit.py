@@ -23,7 +23,7 @@ FAILURES_IN_A_ROW = 5  # of the model; the environment is then the likely cause,
 
 
 @dataclass
-class View:
+class InputView:
     tag: str
     path: Path
     image: Image.Image  # RGBA; alpha is the visible mask
@@ -45,7 +45,7 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-def read_view(exp: Path, name: str, tag: str) -> View:
+def read_view(exp: Path, name: str, tag: str) -> InputView:
     path = exp / "inputs" / f"{name}_{tag}.png"
     image = Image.open(path).convert("RGBA")
     if np.asarray(image)[..., 3].max() <= SOLID_ALPHA:
@@ -57,7 +57,7 @@ def read_view(exp: Path, name: str, tag: str) -> View:
     # The PNG may be a resized copy of its window.
     zoom = np.diag([image.width / (x1 - x0), image.height / (y1 - y0), 1])
     intrinsics = zoom @ [[fx, 0, cx - x0], [0, fy, cy - y0], [0, 0, 1]]
-    return View(tag, path, image, intrinsics, c2w, int(res), 2 * np.arctan(res / (2 * fx)))
+    return InputView(tag, path, image, intrinsics, c2w, int(res), 2 * np.arctan(res / (2 * fx)))
 
 
 def square_box(image: Image.Image, margin: float = 1.2) -> tuple[int, int, int, int]:
@@ -69,7 +69,7 @@ def square_box(image: Image.Image, margin: float = 1.2) -> tuple[int, int, int, 
     return left, top, left + side, top + side
 
 
-def squared(view: View) -> Image.Image:
+def squared(view: InputView) -> Image.Image:
     return view.image.crop(square_box(view.image))
 
 
@@ -94,7 +94,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 
 def run(
-    parser: argparse.ArgumentParser, load: Callable[[argparse.Namespace], Callable[[list[View], Path], bytes]]
+    parser: argparse.ArgumentParser, load: Callable[[argparse.Namespace], Callable[[list[InputView], Path], bytes]]
 ) -> None:
     """Write each missing `<obj>.glb`, and exit 1 if any failed.
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from driverkit import View, unit
+from driverkit import InputView, unit
 
 SIZE = 1024  # the largest that the model reads
 MARGIN = 1.1  # upstream's, around the mask
@@ -26,12 +26,12 @@ class Redrawn:
     fov: float
 
 
-def full_frame(view: View) -> Redrawn:
+def full_frame(view: InputView) -> Redrawn:
     """The crop back in its frame."""
     return _redraw(view, view.c2w, np.tan(view.frame_fov / 2), view.frame_width)
 
 
-def recentred(view: View) -> Redrawn:
+def recentred(view: InputView) -> Redrawn:
     """Turned to face the origin. As in training, a unit width there fills the image, unless the mask needs more."""
     distance = np.linalg.norm(view.c2w[:3, 3])
     if distance < 1e-6:
@@ -41,7 +41,7 @@ def recentred(view: View) -> Redrawn:
     return _redraw(view, c2w, max(0.5 / distance, MARGIN * reach), SIZE)
 
 
-def close_up(view: View) -> Redrawn:
+def close_up(view: InputView) -> Redrawn:
     """The single-view pipeline's crop, centred on the mask's box, but with a camera that is known exactly."""
     rays = view.mask_rays()
     c2w = _turned(view.c2w, rays.mean(0))
@@ -93,7 +93,7 @@ def _on_image_plane(rays: np.ndarray, c2w: np.ndarray) -> np.ndarray:
     return local[:, :2] / local[:, 2:]
 
 
-def _redraw(view: View, c2w: np.ndarray, half_width: float, size: int) -> Redrawn:
+def _redraw(view: InputView, c2w: np.ndarray, half_width: float, size: int) -> Redrawn:
     """`half_width` is the tangent of half the field of view."""
     focal = size / 2 / half_width
     intrinsics = np.array([[focal, 0, size / 2], [0, focal, size / 2], [0, 0, 1]])

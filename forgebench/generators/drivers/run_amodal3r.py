@@ -15,7 +15,7 @@ OCCLUDED, VISIBLE, BACKGROUND = 0, 188, 255
 SIZE = (512, 512)
 
 
-def image_and_mask(view: driverkit.View) -> tuple[Image.Image, Image.Image]:
+def image_and_mask(view: driverkit.InputView) -> tuple[Image.Image, Image.Image]:
     """A square RGB image and its three-valued mask. Only `EXP/occluders/<obj>_<tag>.png` can mark pixels occluded."""
     box = driverkit.square_box(view.image)
     image = view.image.crop(box).resize(SIZE, Image.Resampling.BICUBIC)
@@ -35,7 +35,7 @@ def load(options: Namespace) -> Callable:
     pipeline = Amodal3RImageTo3DPipeline.from_pretrained(options.checkpoints[0])
     pipeline.cuda()
 
-    def generate(views: list[driverkit.View], target: Path) -> bytes:
+    def generate(views: list[driverkit.InputView], target: Path) -> bytes:
         images, masks = zip(*map(image_and_mask, views))
         # For one view too: `run` takes no mask.
         outputs = pipeline.run_multi_image(

@@ -16,7 +16,7 @@ def load(options: Namespace) -> Callable:
     pipeline = Cupid3DPipeline.from_pretrained(options.checkpoints[0])
     pipeline.cuda()
 
-    def generate(views: list[driverkit.View], target: Path) -> bytes:
+    def generate(views: list[driverkit.InputView], target: Path) -> bytes:
         outputs = pipeline.run(driverkit.squared(views[0]), seed=options.seed, formats=["mesh", "gaussian"])
         return driverkit.textured_mesh(postprocessing_utils, outputs).export(file_type="glb")
 

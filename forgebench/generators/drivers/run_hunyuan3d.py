@@ -22,7 +22,7 @@ def load(options: Namespace) -> Callable:
     )
     paint = Hunyuan3DPaintPipeline.from_pretrained(paint_weights)
 
-    def generate(views: list[driverkit.View], target: Path) -> bytes:
+    def generate(views: list[driverkit.InputView], target: Path) -> bytes:
         images = {SLOTS[view.tag]: driverkit.squared(view) for view in views}
         mesh = shape(
             image=images,

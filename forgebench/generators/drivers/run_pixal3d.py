@@ -50,7 +50,7 @@ def load(options: Namespace) -> Callable:
             pixal3d_views.write_views(redrawn, Path(folder))
             return pipeline.run_mv(script.load_views(folder), **sampling)
 
-    def generate(views: list[driverkit.View], target: Path) -> bytes:
+    def generate(views: list[driverkit.InputView], target: Path) -> bytes:
         redrawn = [REDRAW[options.pipeline](view) for view in views]
         cams = pixal3d_views.camera_map(options.pipeline, redrawn[0])
         meshes, (_, _, resolution) = sample_one(redrawn[0]) if single else sample_many(redrawn)

@@ -22,7 +22,7 @@ def load(options: Namespace) -> Callable:
     for part in (pipeline, pipeline.VGGT_model, pipeline.birefnet_model):
         part.cuda()
 
-    def generate(views: list[driverkit.View], target: Path) -> bytes:
+    def generate(views: list[driverkit.InputView], target: Path) -> bytes:
         # `run` ignores its own `preprocess_image` argument.
         images = [pipeline.preprocess_image(driverkit.squared(view)) for view in views]
         outputs, _, _ = pipeline.run(

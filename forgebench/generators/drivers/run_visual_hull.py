@@ -9,13 +9,13 @@ import trimesh
 from scipy import ndimage
 
 import driverkit
-from driverkit import View, unit
+from driverkit import InputView, unit
 
 GRID = 72
 MASK_SIZE = 256  # finer than the grid can use
 
 
-def generate(views: list[View], target: Path) -> bytes:
+def generate(views: list[InputView], target: Path) -> bytes:
     centre, radius = bounding_ball(views)
     axis = np.linspace(-1.05, 1.05, GRID) * radius
     step = axis[1] - axis[0]
@@ -31,7 +31,7 @@ def generate(views: list[View], target: Path) -> bytes:
     return trimesh.exchange.gltf.export_glb(trimesh.Scene(mesh))
 
 
-def bounding_ball(views: list[View]) -> tuple[np.ndarray, float]:
+def bounding_ball(views: list[InputView]) -> tuple[np.ndarray, float]:
     """Centred where the masks' middle rays pass closest; along a single ray, where it is nearest the origin."""
     eyes = np.array([view.c2w[:3, 3] for view in views])
     rays = [view.mask_rays() for view in views]
@@ -43,7 +43,7 @@ def bounding_ball(views: list[View]) -> tuple[np.ndarray, float]:
 
 
 class Silhouette:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: InputView) -> None:
         left, top, right, _ = box = driverkit.square_box(view.image)
         pixels = np.asarray(view.image.crop(box).resize((MASK_SIZE, MASK_SIZE)))
         zoom = MASK_SIZE / (right - left)

@@ -27,7 +27,7 @@ def insert_tuples(db: Db, table: str, columns: Sequence[str], rows: Iterable[tup
     db.executemany(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", rows)
 
 
-class Link:
+class RegistryPair:
     def __init__(self, db: Db, source: Db, name: str) -> None:
         self.db, self.source, self.name = db, source, name
         self.ids: dict[str, dict[int, int]] = defaultdict(dict)  # table → their id → ours

@@ -8,7 +8,7 @@ from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, pu
 from forgebench.registry.files.stamps import written_at
 from forgebench.registry.ingest.artifacts import adopt_scores, artifact_hashes, follow_gt
 from forgebench.registry.ingest.runs import insert_run
-from forgebench.registry.merge.link import Link, Row, read_files, rows_of
+from forgebench.registry.merge.link import RegistryPair, Row, read_files, rows_of
 from forgebench.registry.merge.scores import CellMerge
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.cells import current_cells
@@ -30,7 +30,7 @@ def merge_registry(ours: Registry, theirs: Registry) -> Merged:
         raise InputError(f"{ours.path} is the registry in use; name another one to merge into it")
     current_cells(ours)
     with ours.writing() as db, theirs.reading() as source:
-        link = Link(db, source, theirs.path.name)
+        link = RegistryPair(db, source, theirs.path.name)
         for row in rows_of(source, "protocol"):
             link.match("protocol", row | {"standing": False}, "name", "settings", "revision")
         for row in rows_of(source, "provenance"):
@@ -53,7 +53,7 @@ def merge_registry(ours: Registry, theirs: Registry) -> Merged:
     return Merged(sum(merge.n_scores for merge in merges), conflicts, link.notes)
 
 
-def _merge_dataset(link: Link, theirs: Dataset) -> None:
+def _merge_dataset(link: RegistryPair, theirs: Dataset) -> None:
     ours = next((dataset for dataset in read_datasets(link.db) if dataset.name == theirs.name), theirs)
     if ours.is_nerf != theirs.is_nerf:
         raise InputError(f"{theirs.name} is another kind of dataset in {link.name}, so nothing was merged")
@@ -66,7 +66,7 @@ def _merge_dataset(link: Link, theirs: Dataset) -> None:
     _merge_objects(link, theirs, dataset_id)
 
 
-def _merge_objects(link: Link, theirs: Dataset, dataset_id: int) -> None:
+def _merge_objects(link: RegistryPair, theirs: Dataset, dataset_id: int) -> None:
     """Objects that we lack are added. For the rest, our GT, views and exclusions stand."""
     known = {row["name"]: row for row in rows_of(link.db, "object", dataset_id=dataset_id)}
     objects = rows_of(link.source, "object", dataset_id=theirs.id)
@@ -97,7 +97,7 @@ def _gt_hashes(db: Db, objects: list[Row]) -> dict[int, str | None]:
     return {row["id"]: files[row["gt_id"]].sha256 if row["gt_id"] else None for row in objects}
 
 
-def _merge_views(link: Link, dataset_id: int, their_objects: list[int], new_objects: set[int]) -> set[int]:
+def _merge_views(link: RegistryPair, dataset_id: int, their_objects: list[int], new_objects: set[int]) -> set[int]:
     """Returns those of their objects with a current view that is not current here."""
     query = f"SELECT object_id, digest, id, is_current FROM object_view WHERE object_id {IN_LIST}"
     objects, differing = link.ids["object"], set()
@@ -119,7 +119,7 @@ def _merge_views(link: Link, dataset_id: int, their_objects: list[int], new_obje
     return differing
 
 
-def _merge_cell(link: Link, theirs: Cell) -> CellMerge:
+def _merge_cell(link: RegistryPair, theirs: Cell) -> CellMerge:
     row = rows_of(link.source, "cell", id=theirs.id)[0]
     (cell,) = read_cells(link.db, [link.match("cell", row, "dataset_id", "setting", "method_id")])
     if rows_of(link.db, "cell", id=cell.id)[0]["removed"]:
@@ -176,13 +176,13 @@ def _supersedes(db: Db, cell_id: int, run: Run) -> bool:
     return run.created in runs[:-1] and run.created != runs[-1]
 
 
-def _take_run(link: Link, cell: Cell, run: Run) -> None:
+def _take_run(link: RegistryPair, cell: Cell, run: Run) -> None:
     taken = insert_run(link.db, cell.id, replace(run, id=0))
     if not run.pred_is_gt:
         _copy_artifacts(link, run, taken, set(link.ids["object"].values()), joining=False)
 
 
-def _copy_artifacts(link: Link, theirs: Run, cell: Cell, object_ids: set[int], joining: bool) -> None:
+def _copy_artifacts(link: RegistryPair, theirs: Run, cell: Cell, object_ids: set[int], joining: bool) -> None:
     assert cell.run
     rows = [
         row | {"run_id": cell.run.id}
@@ -195,7 +195,7 @@ def _copy_artifacts(link: Link, theirs: Run, cell: Cell, object_ids: set[int], j
     put(link.db, "artifact_image", [link.translate(image) for image in images])
 
 
-def _merge_imported(link: Link) -> None:
+def _merge_imported(link: RegistryPair) -> None:
     for row in rows_of(link.source, "imported"):
         key = {name: row[name] for name in ("dataset", "setting", "method", "evaluator")}
         if all(own["created"] < row["created"] for own in rows_of(link.db, "imported", **key)):

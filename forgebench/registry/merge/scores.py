@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from forgebench.protocols.protocol import GEOMETRY_METRICS, VIEW_METRICS
 from forgebench.registry.db.connection import IN_LIST, as_list, insert, put, update
-from forgebench.registry.merge.link import Link, Row, insert_tuples, rows_of
+from forgebench.registry.merge.link import RegistryPair, Row, insert_tuples, rows_of
 
 # A row of a value table without its score's id: the attempt, the view if it has one, and the values.
 # There are millions, so they stay tuples.
@@ -22,7 +22,7 @@ _SCORE_KEY = ("cell_id", "value_flags", "object_id", "revision", "prediction_sha
 class CellMerge:
     """An attempt is known everywhere by its token, so only the rows of attempts never seen here are looked at."""
 
-    def __init__(self, link: Link, their_cell_id: int, cell_id: int) -> None:
+    def __init__(self, link: RegistryPair, their_cell_id: int, cell_id: int) -> None:
         self.link, self.db, self.their_cell_id, self.cell_id = link, link.db, their_cell_id, cell_id
         self.n_scores = 0
         # When each (object, prediction hash) was last scored: here before the merge, and there by new attempts.

@@ -11,7 +11,7 @@ from forgebench.registry.catalog import Cell, read_cells
 from forgebench.registry.db.connection import Db, Registry, as_list, update
 from forgebench.registry.ingest.artifacts import examine_supplied, store_artifacts
 from forgebench.registry.ingest.folders import Supplied
-from forgebench.registry.queue.leases import Worker, holds
+from forgebench.registry.queue.leases import LeaseHolder, holds
 from forgebench.registry.queue.outcomes import Claim
 from forgebench.registry.queue.planning import add_jobs, plan
 from forgebench.registry.queue.recovery import live_workers
@@ -60,7 +60,7 @@ def generation_states(registry: Registry, cell: Cell) -> dict[str, tuple[str, st
         }
 
 
-def claim_generation(worker: Worker, cell: Cell, limit: int) -> list[Claim]:
+def claim_generation(worker: LeaseHolder, cell: Cell, limit: int) -> list[Claim]:
     """Nothing, once the cell has moved on to another run than `cell.run`."""
     with worker.registry.writing() as db:
         worker.renew(db)
@@ -73,7 +73,7 @@ def claim_generation(worker: Worker, cell: Cell, limit: int) -> list[Claim]:
     return claims
 
 
-def finish_generation(worker: Worker, results: Iterable[tuple[Claim, Generated | Failed]]) -> None:
+def finish_generation(worker: LeaseHolder, results: Iterable[tuple[Claim, Generated | Failed]]) -> None:
     """Register each mesh in its cell's run, and queue its placement and scoring."""
     for claim, outcome in results:
         verdict, cause = ("failed", outcome.cause) if isinstance(outcome, Failed) else ("generated", None)

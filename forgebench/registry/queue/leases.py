@@ -35,8 +35,8 @@ class JobRow(NamedTuple):
     suspect: bool
 
 
-class Worker:
-    """Use it in a `with` block, which beats for it, and hands its claims back however the block ends."""
+class LeaseHolder:
+    """Renew the lease in a background thread, and release the claims on exit."""
 
     def __init__(self, registry: Registry, lease_seconds: float = 60.0) -> None:
         self.registry, self.lease_seconds = registry, lease_seconds
@@ -50,7 +50,7 @@ class Worker:
         with registry.writing() as db:
             self.id = insert(db, "worker", **Process.current()._asdict(), lease_ends=time.time() + lease_seconds)
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> "LeaseHolder":
         self._heart.start()
         return self
 

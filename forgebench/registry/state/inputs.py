@@ -25,7 +25,7 @@ class ViewInputs:
 
 
 @dataclass(frozen=True)
-class ObjectInputs:
+class ObjectFiles:
     name: str
     gt: Source | None
     exclusion: str | None
@@ -33,7 +33,7 @@ class ObjectInputs:
     problem: str | None  # with the GT
 
 
-def dataset_inputs(registry: Registry, dataset: str, settings: Sequence[str] = ()) -> list[ObjectInputs]:
+def dataset_inputs(registry: Registry, dataset: str, settings: Sequence[str] = ()) -> list[ObjectFiles]:
     registry.catch_up()
     chosen = get_dataset(registry, dataset)
     notice_changes(registry, chosen, [], None)
@@ -48,4 +48,4 @@ def dataset_inputs(registry: Registry, dataset: str, settings: Sequence[str] = (
             has_alpha = None if each.has_alpha is None else bool(each.has_alpha)
             facts = (each.kind, each.camera_path, each.visibility, each.mask_px, has_alpha, each.problem)
             views[each.object_name].append(ViewInputs(view, *facts, each[:2] in selected))
-    return [ObjectInputs(row.name, row.gt, row.exclusion, tuple(views[row.name]), row.gt_problem) for row in rows]
+    return [ObjectFiles(row.name, row.gt, row.exclusion, tuple(views[row.name]), row.gt_problem) for row in rows]

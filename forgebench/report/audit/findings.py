@@ -13,7 +13,7 @@ Values: TypeAlias = dict[str, float]  # by metric
 
 
 @dataclass(frozen=True)
-class Side:
+class AuditSide:
     """One end of the gap: a prediction, scored under a protocol."""
 
     label: str
@@ -44,8 +44,8 @@ class PresetScore:
 class Gap:
     """With two predictions the last axis is the prediction itself, and `real` is its effect under each convention."""
 
-    start: Side
-    end: Side
+    start: AuditSide
+    end: AuditSide
     psnr_ends: tuple[float, float]  # the two PSNRs, with `infinity` for each infinite view
     infinity: float | None  # None where no view is infinite
     axes: list[Axis]
@@ -124,7 +124,7 @@ def audit_json(audit: Audit) -> dict[str, Any]:
 
 
 def _gap_json(gap: Gap) -> dict[str, Any]:
-    def side(side: Side) -> dict[str, Any]:
+    def side(side: AuditSide) -> dict[str, Any]:
         facts = {"prediction": side.prediction, "signature": side.protocol.signature, "n_views": side.n_views}
         return side.values | {"convention": side.label} | facts
 

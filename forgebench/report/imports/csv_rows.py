@@ -16,7 +16,7 @@ UNLISTED = "(unlisted)"
 
 
 @dataclass(frozen=True)
-class Sheet:
+class CsvFile:
     header: list[str]
     rows: list[tuple[int, list[str]]]  # line number, fields
 
@@ -26,7 +26,7 @@ def bare(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())
 
 
-def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+def read_csv(path: Path, is_header: Callable[[list[str]], bool]) -> CsvFile | None:
     """The rows under the first one that `is_header` accepts. The delimiter is the one that makes it a header."""
     text = read_text(path)
     for delimiter in ",;\t|":
@@ -38,7 +38,7 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet | No
         for index, (_, header) in enumerate(rows):
             if is_header(header):
                 # Shards joined with `cat` repeat the header.
-                return Sheet(header, [row for row in rows[index + 1 :] if any(row[1]) and row[1] != header])
+                return CsvFile(header, [row for row in rows[index + 1 :] if any(row[1]) and row[1] != header])
     return None
 
 
@@ -51,22 +51,22 @@ def read_groups(spec: str, objects: Collection[str]) -> tuple[str, dict[str, lis
     """`FILE` or `FILE:COLUMN` gives the attribute's name and its groups. Objects that it lacks form the last one."""
     name, _, attribute = spec.rpartition(":") if ":" in spec and not Path(spec).is_file() else (spec, "", "")
     path = Path(name)
-    sheet = read_sheet(path, lambda row: sum(map(bool, row)) > 1 and object_column(row) is not None)
-    if sheet is None:
+    csv_file = read_csv(path, lambda row: sum(map(bool, row)) > 1 and object_column(row) is not None)
+    if csv_file is None:
         raise InputError(f"{path}: no header found; --by needs a CSV whose first row is like object,category")
-    names = object_column(sheet.header) or 0
-    others = [index for index, heading in enumerate(sheet.header) if heading and index != names]
-    chosen = [index for index in others if not attribute or bare(sheet.header[index]) == bare(attribute)]
+    names = object_column(csv_file.header) or 0
+    others = [index for index, heading in enumerate(csv_file.header) if heading and index != names]
+    chosen = [index for index in others if not attribute or bare(csv_file.header[index]) == bare(attribute)]
     if len(chosen) != 1:
-        headings = ", ".join(sheet.header[index] for index in others)
+        headings = ", ".join(csv_file.header[index] for index in others)
         raise InputError(f"{path}: say which attribute, as --by FILE:COLUMN; its columns are {headings}")
 
     group_of: dict[str, str] = {}
     spellings: dict[str, str] = {}
-    for line, fields in sheet.rows:
-        if any(fields[len(sheet.header) :]):
+    for line, fields in csv_file.rows:
+        if any(fields[len(csv_file.header) :]):
             raise InputError(f"{path}, line {line}: more fields than the header has; quote text with a delimiter in it")
-        padded = fields + [""] * len(sheet.header)
+        padded = fields + [""] * len(csv_file.header)
         item, group = canonical(padded[names]), padded[chosen[0]]
         group = spellings.setdefault(canonical(group).casefold(), group)  # Tool and tool are one group
         if item and group and group_of.setdefault(item, group) != group:
@@ -76,4 +76,4 @@ def read_groups(spec: str, objects: Collection[str]) -> tuple[str, dict[str, lis
         groups.setdefault(group_of.get(canonical(item), UNLISTED), []).append(item)
     if set(groups) <= {UNLISTED}:
         raise InputError(f"{path} names none of this dataset's objects, such as {next(iter(objects), '')}")
-    return sheet.header[chosen[0]], dict(sorted(groups.items(), key=lambda pair: (pair[0] == UNLISTED, pair[0])))
+    return csv_file.header[chosen[0]], dict(sorted(groups.items(), key=lambda pair: (pair[0] == UNLISTED, pair[0])))

@@ -11,7 +11,7 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.formats.files import canonical, read_json
-from forgebench.report.imports.csv_rows import OBJECT_HEADINGS, bare, object_column, read_sheet
+from forgebench.report.imports.csv_rows import OBJECT_HEADINGS, bare, object_column, read_csv
 from forgebench.report.table.columns import COLUMN_BY_KEY, COLUMNS, Column, mean
 
 OBJECT = "object"
@@ -54,7 +54,7 @@ _FAILED_STATUS = ("fail", "err", "miss", "skip", "timeout", "timed", "crash", "o
 
 
 @dataclass
-class Row:
+class ImportedRow:
     name: str
     where: str
     means: dict[str, float] = field(default_factory=dict)  # by column key
@@ -64,7 +64,7 @@ class Row:
 
 @dataclass
 class ForeignResults:
-    rows: dict[str, Row]  # the last complete row of each object
+    rows: dict[str, ImportedRow]  # the last complete row of each object
     conflicts: list[str]
     incomplete: list[str]
     matched: dict[str, str]  # their heading → our column key
@@ -103,7 +103,7 @@ def read_results(paths: Sequence[Path], mapping: Mapping[str, str], objects: Col
         )
     # An object may have no novel view at all, so a row without any of those columns can still be complete.
     without_nv = {key for key in wanted if COLUMN_BY_KEY[key].part != "nv"}
-    kept: dict[str, Row] = {}
+    kept: dict[str, ImportedRow] = {}
     conflicts, incomplete = [], []
     for row in rows:
         earlier = kept.get(row.name)
@@ -130,25 +130,27 @@ class _Reader:
         self.only_values: dict[str, Any] = {}
         self._meaning = cache(self._meaning_of)  # every row has the same fields
 
-    def read(self, path: Path) -> Iterator[Row]:
+    def read(self, path: Path) -> Iterator[ImportedRow]:
         return self._json_rows(path) if path.suffix.lower() == ".json" else self._csv_rows(path)
 
-    def _csv_rows(self, path: Path) -> Iterator[Row]:
-        sheet = read_sheet(path, lambda row: len(row) > 1 and object_column(row, self.object_headings) is not None)
-        if sheet is None:
+    def _csv_rows(self, path: Path) -> Iterator[ImportedRow]:
+        csv_file = read_csv(path, lambda row: len(row) > 1 and object_column(row, self.object_headings) is not None)
+        if csv_file is None:
             raise InputError(f"{path}: no header with a column of object names; name it with --map THEIRS=object")
-        names = object_column(sheet.header, self.object_headings) or 0
-        width = max(index for index, heading in enumerate(sheet.header) if heading) + 1
-        for line, fields in sheet.rows:
+        names = object_column(csv_file.header, self.object_headings) or 0
+        width = max(index for index, heading in enumerate(csv_file.header) if heading) + 1
+        for line, fields in csv_file.rows:
             if len(fields) > names and fields[names] and (name := self._known(fields[names])):
-                pairs = [((heading,), value) for heading, value in zip(sheet.header, fields, strict=False) if heading]
+                pairs = [
+                    ((heading,), value) for heading, value in zip(csv_file.header, fields, strict=False) if heading
+                ]
                 # A worker killed in mid-line leaves too few fields, or too many once another line is appended.
                 if len(fields) < width or any(fields[width:]):
-                    yield Row(name, f"{path}, line {line}", broken=True)
+                    yield ImportedRow(name, f"{path}, line {line}", broken=True)
                 else:
                     yield self._row(name, f"{path}, line {line}", pairs)
 
-    def _json_rows(self, path: Path) -> Iterator[Row]:
+    def _json_rows(self, path: Path) -> Iterator[ImportedRow]:
         data = read_json(path)
         if isinstance(data, dict):
             data = next((data[key] for key in ("results", "objects", "per_object") if key in data), data)
@@ -169,8 +171,8 @@ class _Reader:
             self.strangers.append(name)
         return self.objects.get(canonical(name))
 
-    def _row(self, name: str, where: str, fields: Sequence[tuple[tuple[str, ...], Any]]) -> Row:
-        row = Row(name, where)
+    def _row(self, name: str, where: str, fields: Sequence[tuple[tuple[str, ...], Any]]) -> ImportedRow:
+        row = ImportedRow(name, where)
         sources: dict[tuple[str, str], str] = {}
         for keys, value in fields:
             heading, tag, column = self._meaning(keys)
@@ -216,7 +218,7 @@ class _Reader:
             return None
         return _SPELLINGS.get(_MEAN.sub("", spelling))
 
-    def _check_remark(self, row: Row, heading: str, value: Any) -> None:
+    def _check_remark(self, row: ImportedRow, heading: str, value: Any) -> None:
         if heading in self.mapping:
             return
         if heading == "status" and str(value).lower().startswith(_FAILED_STATUS):

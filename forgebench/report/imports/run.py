@@ -8,7 +8,7 @@ from forgebench.registry.catalog import get_dataset, list_cells, object_ids
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.imported import load_imported, store_imported
 from forgebench.registry.ingest.runs import check_name, check_setting
-from forgebench.report.imports.results import ForeignResults, Row, parse_mapping, read_results
+from forgebench.report.imports.results import ForeignResults, ImportedRow, parse_mapping, read_results
 from forgebench.report.output.text import command
 from forgebench.report.table.columns import COLUMN_BY_KEY, by_part
 
@@ -46,7 +46,7 @@ def import_results(
     ]
 
 
-def _stored(row: Row) -> dict[str, dict]:
+def _stored(row: ImportedRow) -> dict[str, dict]:
     tags = {COLUMN_BY_KEY[key].part: sorted(views) for key, views in row.views.items()}
     return by_part(row.means, [COLUMN_BY_KEY[key] for key in row.means]) | {"tags": tags}
 

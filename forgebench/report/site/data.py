@@ -22,7 +22,7 @@ ObjectViews: TypeAlias = dict[str, Groups]  # one object's `view_tuples`, by eac
 
 
 @dataclass(frozen=True)
-class Tile:
+class Thumbnail:
     """Row `index` of the `count` rows of an image file."""
 
     file: str
@@ -31,12 +31,12 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Pictures:
+class ObjectPictures:
     """One object under one method. A view's tile holds the render and its error map, side by side."""
 
-    references: dict[str, Tile] = field(default_factory=dict)
-    views: dict[str, Tile] = field(default_factory=dict)
-    geometry: list[Tile] = field(default_factory=list)
+    references: dict[str, Thumbnail] = field(default_factory=dict)
+    views: dict[str, Thumbnail] = field(default_factory=dict)
+    geometry: list[Thumbnail] = field(default_factory=list)
     failure: str | None = None
 
     @property
@@ -79,7 +79,7 @@ class Section:
         self.columns = [column for column in self.columns if any(self.values[column].values())]
         # Novel-view LPIPS, the protocol's primary metric, wherever it is scored.
         self.columns.sort(key=lambda column: column.part != "nv")
-        self.pictures: dict[str, dict[str, Pictures]] = {}  # object → method → pictures
+        self.pictures: dict[str, dict[str, ObjectPictures]] = {}  # object → method → pictures
         self._registry = registry
 
     @cached_property
@@ -131,7 +131,7 @@ class Section:
         """Whether each method has its pictures of the object, or a reason for having none."""
         return len(self.pictures.get(name, ())) == len(self.scored_in(name))
 
-    def drawn(self, name: str) -> list[Pictures]:
+    def drawn(self, name: str) -> list[ObjectPictures]:
         return [pictures for pictures in self.pictures.get(name, {}).values() if not pictures.failure]
 
     def gallery(self) -> list[str]:

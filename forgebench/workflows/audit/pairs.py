@@ -1,4 +1,4 @@
-"""Score one drawn sheet under many protocols. 2^k of them make far fewer distinct pairs, and each is scored once."""
+"""Score one drawn atlas under many protocols. 2^k of them make far fewer distinct pairs, and each is scored once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from forgebench.evaluator.appearance import pixel_metrics
-from forgebench.evaluator.appearance.lpips_net import LpipsOnSheet
+from forgebench.evaluator.appearance.lpips_net import LpipsOnAtlas
 from forgebench.evaluator.appearance.pairs import prediction_image, reference_image
 from forgebench.evaluator.appearance.reference import Networks
 from forgebench.evaluator.render.atlas import Regions, Tile
-from forgebench.evaluator.render.drawing import Backdrop
+from forgebench.evaluator.render.drawing import ReferenceImages
 from forgebench.protocols.protocol import Protocol
 
 # The flags that act on one metric alone.
@@ -30,13 +30,13 @@ class Question(NamedTuple):
 _Measure: TypeAlias = Callable[[Tensor, Tensor, Question], Tensor]  # of a prediction and a reference
 
 
-class SheetScorer:
-    """Keeps a sheet's reference images for all the predictions that are drawn on it."""
+class AtlasScorer:
+    """Keeps an atlas's reference images for all the predictions that are drawn on it."""
 
-    def __init__(self, networks: Networks, backdrop: Backdrop) -> None:
-        self.backdrop, self._networks = backdrop, networks
-        self._whole = _References(backdrop.photo, backdrop.gt_render)
-        self._features: dict[Hashable, LpipsOnSheet] = {}
+    def __init__(self, networks: Networks, references: ReferenceImages) -> None:
+        self.references, self._networks = references, networks
+        self._whole = _References(references.photo, references.gt_render)
+        self._features: dict[Hashable, LpipsOnAtlas] = {}
 
     def score(self, render: Tensor, questions: Sequence[Question]) -> dict[Question, list[float]]:
         """A value for each tile."""
@@ -46,8 +46,8 @@ class SheetScorer:
         return dict(zip(found, torch.stack(list(found.values())).tolist(), strict=True))
 
     def _psnr(self, render: Tensor, questions: Sequence[Question]) -> Iterator[tuple[Question, Tensor]]:
-        photo, gt_render = self.backdrop.photo, self.backdrop.gt_render
-        runs = _Runs(self.backdrop.sheet.tiles, [layer for layer in (render, photo, gt_render) if layer is not None])
+        photo, gt_render = self.references.photo, self.references.gt_render
+        runs = _Runs(self.references.atlas.tiles, [layer for layer in (render, photo, gt_render) if layer is not None])
         references = _References(*(None if layer is None else runs.of(layer) for layer in (photo, gt_render)))
 
         def uncapped(image: Tensor, reference: Tensor, question: Question) -> Tensor:
@@ -57,13 +57,13 @@ class SheetScorer:
             yield question, values.clamp(max=question.protocol.psnr_cap)
 
     def _windowed(self, image: Tensor, reference: Tensor, question: Question) -> Tensor:
-        protocol, sheet = question.protocol, self.backdrop.sheet
+        protocol, atlas = question.protocol, self.references.atlas
         if question.metric == "ssim":
-            return pixel_metrics.ssim(image, reference, sheet.tiles, protocol.ssim_border)
+            return pixel_metrics.ssim(image, reference, atlas.tiles, protocol.ssim_border)
         if (key := (self._whole.rules(protocol), protocol.lpips_net, protocol.lpips_range)) not in self._features:
             if len(self._features) == _FEATURES_KEPT:
                 self._features.clear()
-            self._features[key] = LpipsOnSheet(self._networks.lpips(protocol), sheet, protocol.lpips_range, reference)
+            self._features[key] = LpipsOnAtlas(self._networks.lpips(protocol), atlas, protocol.lpips_range, reference)
         return self._features[key].distances(image)
 
 
@@ -87,7 +87,7 @@ class _Runs(Regions):
         self._places = torch.cat(places)
 
     def of(self, layer: Tensor) -> Tensor:
-        """(C, 1, N) of a (C, H, W) sheet."""
+        """(C, 1, N) of a (C, H, W) atlas."""
         return torch.stack([channel.flatten().index_select(0, self._places) for channel in layer])[:, None]
 
     def means(self, values: Tensor) -> Tensor:

@@ -9,11 +9,11 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.protocols.protocol import CONVENTIONS, Protocol
 from forgebench.report.audit.findings import (
     Audit,
+    AuditSide,
     Axis,
     Choices,
     Gap,
     PresetScore,
-    Side,
     difference,
     shapley_values,
     subsets,
@@ -108,8 +108,10 @@ def _gap(plan: Plan, audited: dict[str, Answers], asking: _Asking) -> Gap:
         before, after = values(first, plan.start, infinity), values(answers, protocol, infinity)
         return {metric: difference(after[metric], value) for metric, value in before.items() if metric in after}
 
-    def side(label: str, name: str, protocol: Protocol) -> Side:
-        return Side(label, name, protocol, len(audited[name].views[protocol.split]), values(audited[name], protocol))
+    def side(label: str, name: str, protocol: Protocol) -> AuditSide:
+        return AuditSide(
+            label, name, protocol, len(audited[name].views[protocol.split]), values(audited[name], protocol)
+        )
 
     worths = [{axes: each.mean(corner, "nv", infinity) for axes, corner in corners.items()} for each in (first, last)]
     # With two predictions, the convention as a whole and the prediction are switched in either order.

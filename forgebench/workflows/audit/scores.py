@@ -11,7 +11,7 @@ from forgebench.evaluator.render.drawing import Drawn
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import ScoreJob
 from forgebench.report.table.columns import mean
-from forgebench.workflows.audit.pairs import Question, SheetScorer
+from forgebench.workflows.audit.pairs import AtlasScorer, Question
 from forgebench.workflows.audit.subjects import Subject
 
 _PROGRESS_SECONDS = 10
@@ -46,10 +46,10 @@ class Answers:
                 if not values[tile] > -inf:
                     self.failure = f"{drawn.job.prediction.source.path}: {question.metric} of {tag} is {values[tile]}"
                 self.values[question].setdefault(part, {}).setdefault(name, []).append(values[tile])
-            if drawn.backdrop.photo is not None:
-                crop = drawn.backdrop.sheet.tiles[tile].of
+            if drawn.references.photo is not None:
+                crop = drawn.references.atlas.tiles[tile].of
                 for alpha in (0, 255):
-                    chosen = crop(drawn.backdrop.photo[3]) == alpha
+                    chosen = crop(drawn.references.photo[3]) == alpha
                     self.pixels[alpha] += int(chosen.count_nonzero())
                     self.covered[alpha] += (crop(drawn.render[3]) * chosen).sum().item()
 
@@ -61,7 +61,7 @@ def answer(
     answers = [Answers({question: {} for question in questions}) for _, questions in asked]
     # The evaluator checks the photos for these metrics. Unmasked, it lets those with no alpha pass.
     metrics = tuple({question.metric for each in answers for question in each.values})
-    lots: dict[tuple[str, str], dict[ScoreJob, list[tuple[int, list[Question]]]]] = defaultdict(dict)
+    chunks: dict[tuple[str, str], dict[ScoreJob, list[tuple[int, list[Question]]]]] = defaultdict(dict)
     for index, (subject, _) in enumerate(asked):
         by_render = defaultdict(list)
         for question in answers[index].values:
@@ -72,22 +72,22 @@ def answer(
                     job.protocol, split=split, antialias=antialias, alpha="premultiplied", metrics=metrics
                 )
                 drawing = replace(job, protocol=protocol, geometry=False)
-                lots[split, job.object_name].setdefault(drawing, []).append((index, questions))
+                chunks[split, job.object_name].setdefault(drawing, []).append((index, questions))
 
-    done, total = 0, sum(len(job.views) for lot in lots.values() for job in lot)
+    done, total = 0, sum(len(job.views) for chunk in chunks.values() for job in chunk)
     reported, scorer = time.monotonic(), None
     hint = "; --set metrics=psnr is several times faster" * (len(metrics) > 1 and evaluator.device.type == "cpu")
-    for lot in lots.values():
-        jobs = [job for job, askers in lot.items() if any(not answers[index].failure for index, _ in askers)]
+    for chunk in chunks.values():
+        jobs = [job for job, askers in chunk.items() if any(not answers[index].failure for index, _ in askers)]
         for job, drawn in _drawings(evaluator, jobs):
             if isinstance(drawn, InputError):
-                for index, _ in lot[job]:
+                for index, _ in chunk[job]:
                     answers[index].failure = str(drawn)
                 continue
             with evaluator.computing():
-                if scorer is None or scorer.backdrop is not drawn.backdrop:
-                    scorer = SheetScorer(evaluator.networks, drawn.backdrop)
-                for index, questions in lot[job]:
+                if scorer is None or scorer.references is not drawn.references:
+                    scorer = AtlasScorer(evaluator.networks, drawn.references)
+                for index, questions in chunk[job]:
                     answers[index].add(drawn, asked[index][0].input_tags, scorer.score(drawn.render, questions))
             done += len(drawn.tiles)
             if time.monotonic() - reported > _PROGRESS_SECONDS:
@@ -101,7 +101,7 @@ def answer(
 
 
 def _drawings(evaluator: Evaluator, jobs: list[ScoreJob]) -> Iterator[tuple[ScoreJob, Drawn | InputError]]:
-    """Each sheet, then an error for each job that could not be drawn in full."""
+    """Each atlas, then an error for each job that could not be drawn in full."""
     undrawn = {job: len(job.views) for job in jobs}
     try:
         for drawn in evaluator.renders(jobs):

@@ -22,7 +22,7 @@ from forgebench.formats.mesh.model import Mesh, Part
 from forgebench.formats.mesh.read import read_mesh
 from forgebench.jobs import Camera
 from forgebench.protocols.protocol import BENCHMARKS, Protocol
-from forgebench.registry.state.inputs import ObjectInputs, ViewInputs
+from forgebench.registry.state.inputs import ObjectFiles, ViewInputs
 from forgebench.workflows.check.cameras import degeneracy, repeated_cameras
 from forgebench.workflows.check.masks import Agreement, Probe, Strays
 
@@ -60,7 +60,7 @@ class _Loaded:
     findings: list[Finding] = field(default_factory=list)
 
 
-def check_objects(objects: Sequence[ObjectInputs], protocol: Protocol, device: str) -> Iterator[CheckedObject]:
+def check_objects(objects: Sequence[ObjectFiles], protocol: Protocol, device: str) -> Iterator[CheckedObject]:
     """Every registered view is evidence about the GT and the cameras, whether or not `protocol` scores it."""
     objects = _without_absent_inputs(objects)
     threads = min(8, torch.get_num_threads() + 1)
@@ -74,7 +74,7 @@ def check_objects(objects: Sequence[ObjectInputs], protocol: Protocol, device: s
         yield from (future.result() for future in ahead)
 
 
-def _without_absent_inputs(objects: Sequence[ObjectInputs]) -> list[ObjectInputs]:
+def _without_absent_inputs(objects: Sequence[ObjectFiles]) -> list[ObjectFiles]:
     """A dataset made for 1v alone has no side views to miss."""
     views = [each for inputs in objects for each in inputs.views if each.kind == "input" and each.view.tag != "front"]
     if any(each.view.camera or each.mask_px is not None for each in views):
@@ -83,7 +83,7 @@ def _without_absent_inputs(objects: Sequence[ObjectInputs]) -> list[ObjectInputs
     return [replace(item, views=tuple(each for each in item.views if each.view.tag not in absent)) for item in objects]
 
 
-def _check(inputs: ObjectInputs, protocol: Protocol, device: str) -> CheckedObject:
+def _check(inputs: ObjectFiles, protocol: Protocol, device: str) -> CheckedObject:
     loaded = _load(inputs, protocol)
     findings, cameras = loaded.findings, loaded.cameras
     if loaded.gt:
@@ -104,7 +104,7 @@ def _check(inputs: ObjectInputs, protocol: Protocol, device: str) -> CheckedObje
     return CheckedObject(inputs.name, inputs.exclusion, len(inputs.views), findings)
 
 
-def _load(inputs: ObjectInputs, protocol: Protocol) -> _Loaded:
+def _load(inputs: ObjectFiles, protocol: Protocol) -> _Loaded:
     loaded = _Loaded()
     if inputs.gt:
         try:
@@ -159,11 +159,11 @@ def _agreements(
     """None for a view in which the GT does not show at all."""
     agreements, tags, occluded = {}, list(probes), protocol.name in _OCCLUDED_PROTOCOLS
     for start in range(0, len(tags), _VIEWS_AT_ONCE):
-        lot = tags[start : start + _VIEWS_AT_ONCE]
+        chunk = tags[start : start + _VIEWS_AT_ONCE]
         with _RENDERING, torch.cuda.device(device) if is_gpu(device) else nullcontext():
-            images = render_views(shape, [probes[tag].camera for tag in lot], device, antialias=False)
+            images = render_views(shape, [probes[tag].camera for tag in chunk], device, antialias=False)
             silhouettes = [(image[..., 3] > 0.5).cpu().numpy() for image in images]
-        for tag, silhouette in zip(lot, silhouettes, strict=True):
+        for tag, silhouette in zip(chunk, silhouettes, strict=True):
             agreements[tag] = probes[tag].compare(alphas[tag], silhouette, occluded) if silhouette.any() else None
     return agreements
 

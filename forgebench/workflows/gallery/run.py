@@ -22,7 +22,7 @@ from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.history import object_jobs
 from forgebench.registry.state.results import view_results
 from forgebench.report.site.build import PICTURES_FOLDER, claim_folder, read_sections, write_site
-from forgebench.report.site.data import DISTANCE_RANGE, ERROR_RANGE, GALLERY_SIZE, Pictures, Section, Tile
+from forgebench.report.site.data import DISTANCE_RANGE, ERROR_RANGE, GALLERY_SIZE, ObjectPictures, Section, Thumbnail
 from forgebench.report.table.build import signature_line
 from forgebench.report.table.columns import METRIC_TITLES, spell
 from forgebench.workflows.gallery.images import comparison_strip, contact_sheet, distance_map, error_map
@@ -159,12 +159,12 @@ class _Painter:
         return todo
 
     def _draw(
-        self, jobs: dict[str, ScoreJob], plans: dict[str, Pictures], place: str
-    ) -> list[tuple[str, Pictures, "pictures.Pictures"]]:
+        self, jobs: dict[str, ScoreJob], plans: dict[str, ObjectPictures], place: str
+    ) -> list[tuple[str, ObjectPictures, "pictures.Pictures"]]:
         """Add each method to `plans`, and return what `_save` has to write."""
         present = {method: job for method, job in jobs.items() if Path(job.prediction.source.path).exists()}
         for method in [method for method in jobs if method not in present]:
-            plans[method] = Pictures(failure=f"{jobs[method].prediction.source.path} is not on this machine")
+            plans[method] = ObjectPictures(failure=f"{jobs[method].prediction.source.path} is not on this machine")
         if not present:
             return []
         if time.monotonic() - self.reported > _PROGRESS_SECONDS:
@@ -173,14 +173,14 @@ class _Painter:
         files = []
         for method, found in zip(present, self.evaluator.pictures(list(present.values())), strict=True):
             if isinstance(found, Failed):
-                plans[method] = Pictures(failure=found.cause)
+                plans[method] = ObjectPictures(failure=found.cause)
             else:
                 plan = plans[method] = _plan(present[method])
                 files += [(file, plan, found) for file in plan.files - self.saved]
                 self.saved |= plan.files
         return files
 
-    def _save(self, file: str, plan: Pictures, found: "pictures.Pictures") -> None:
+    def _save(self, file: str, plan: ObjectPictures, found: "pictures.Pictures") -> None:
         rows = [[Image.fromarray(found.pairs[tag][1])] for tag, tile in plan.references.items() if tile.file == file]
         for tag, tile in plan.views.items():
             if tile.file == file:
@@ -195,24 +195,24 @@ class _Painter:
         draft.replace(self.folder / file)
 
 
-def _plan(job: ScoreJob) -> Pictures:
+def _plan(job: ScoreJob) -> ObjectPictures:
     reference, reference_tiles = _reference(job.protocol.key, job.gt, job.views)
     own = _digest(reference, job.prediction)
-    geometry = [Tile(f"{own}-geometry.webp", index, 2) for index in range(2)] if job.geometry else []
-    return Pictures(reference_tiles, _tiles(own, list(reference_tiles)), geometry)
+    geometry = [Thumbnail(f"{own}-geometry.webp", index, 2) for index in range(2)] if job.geometry else []
+    return ObjectPictures(reference_tiles, _tiles(own, list(reference_tiles)), geometry)
 
 
 @lru_cache(maxsize=1)  # an object's methods come one after another, and share it
-def _reference(protocol_key: str, gt: Source | None, views: tuple[View, ...]) -> tuple[str, dict[str, Tile]]:
+def _reference(protocol_key: str, gt: Source | None, views: tuple[View, ...]) -> tuple[str, dict[str, Thumbnail]]:
     stem = _digest(protocol_key, gt, views, _TILE_SIDE, ERROR_RANGE, DISTANCE_RANGE)
     return stem, _tiles(stem, [view.tag for view in views])
 
 
-def _tiles(stem: str, tags: Sequence[str]) -> dict[str, Tile]:
-    tiles: dict[str, Tile] = {}
+def _tiles(stem: str, tags: Sequence[str]) -> dict[str, Thumbnail]:
+    tiles: dict[str, Thumbnail] = {}
     for start in range(0, len(tags), _VIEWS_PER_FILE):
         chunk = tags[start : start + _VIEWS_PER_FILE]
-        tiles |= {tag: Tile(f"{stem}-{start}.webp", index, len(chunk)) for index, tag in enumerate(chunk)}
+        tiles |= {tag: Thumbnail(f"{stem}-{start}.webp", index, len(chunk)) for index, tag in enumerate(chunk)}
     return tiles
 
 

@@ -14,7 +14,7 @@ from forgebench.jobs import Failed
 from forgebench.registry.catalog import Cell
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.queue.generation import Generated, claim_generation, finish_generation
-from forgebench.registry.queue.leases import Claim, Worker
+from forgebench.registry.queue.leases import Claim, LeaseHolder
 from forgebench.workflows.generate.destination import generate_command
 
 # With this many launches and no mesh, the fault is the method's or the machine's, and no object is blamed.
@@ -24,7 +24,7 @@ _BARREN_OBJECTS = 5
 
 
 @dataclass
-class Lane:
+class GpuShare:
     registry: Registry
     cell: Cell
     generator: Generator
@@ -36,11 +36,11 @@ class Lane:
 
     def drain(self, batch: int) -> None:
         """Claims that are still held on the way out go back to the queue."""
-        with Worker(self.registry) as worker:
+        with LeaseHolder(self.registry) as worker:
             while not self.stop.is_set() and (claims := claim_generation(worker, self.cell, batch)):
                 self._generate(worker, {claim.object_name: claim for claim in claims})
 
-    def _generate(self, worker: Worker, claims: dict[str, Claim]) -> None:
+    def _generate(self, worker: LeaseHolder, claims: dict[str, Claim]) -> None:
         def finish(name: str, outcome: Generated | Failed) -> None:
             claim = claims[name]
             finish_generation(worker, [(claim, outcome)])

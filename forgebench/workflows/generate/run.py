@@ -22,10 +22,10 @@ from forgebench.registry.ingest.artifacts import shared_side_files
 from forgebench.registry.ingest.runs import declare_cell, start_run
 from forgebench.registry.queue.generation import generation_states, queue_generation
 from forgebench.registry.state.cells import CellState, cell_state
-from forgebench.registry.state.inputs import ObjectInputs, dataset_inputs
+from forgebench.registry.state.inputs import ObjectFiles, dataset_inputs
 from forgebench.workers.gpus import choose_gpus
 from forgebench.workflows.generate.destination import joining_folder, new_folder, refusal
-from forgebench.workflows.generate.gpu_share import Lane
+from forgebench.workflows.generate.gpu_share import GpuShare
 
 
 @dataclass(frozen=True)
@@ -122,11 +122,11 @@ def _fill(registry: Registry, cell: Cell, options: Options) -> CellReport:
 
     share = math.ceil(len(queue_generation(registry, cell)) / len(gpu_lists))
     unusable, stop = _unusable(generator, objects), threading.Event()
-    lanes = [Lane(registry, cell, generator, gpus, unusable, stop, options.say) for gpus in gpu_lists]
-    problem = _drain(lanes, min(definition.batch, share), stop)
+    shares = [GpuShare(registry, cell, generator, gpus, unusable, stop, options.say) for gpus in gpu_lists]
+    problem = _drain(shares, min(definition.batch, share), stop)
     for note in shared_side_files(registry, cell):
         options.say(f"note: {note}")
-    return _report(registry, cell, sum(lane.generated for lane in lanes), problem)
+    return _report(registry, cell, sum(share.generated for share in shares), problem)
 
 
 def _lacking(registry: Registry, cell: Cell, options: Options) -> list[str]:
@@ -137,7 +137,7 @@ def _lacking(registry: Registry, cell: Cell, options: Options) -> list[str]:
     return []
 
 
-def _generator(cell: Cell, objects: list[ObjectInputs], out: Path, options: Options) -> Generator:
+def _generator(cell: Cell, objects: list[ObjectFiles], out: Path, options: Options) -> Generator:
     """Checked before any run is replaced. A dry run may be on a machine that lacks the method."""
     definition = definition_of(cell)
     blanks: dict[str, Any] = {key: key.upper() for key in definition.lacking}
@@ -159,7 +159,7 @@ def _generator(cell: Cell, objects: list[ObjectInputs], out: Path, options: Opti
     return replace(generator, recipe=recipe(definition))
 
 
-def _unusable(generator: Generator, objects: list[ObjectInputs]) -> dict[str, str]:
+def _unusable(generator: Generator, objects: list[ObjectFiles]) -> dict[str, str]:
     """Objects whose input views cannot be read, with the cause."""
     inputs = generator.inputs
     causes = {each.name: f"{lacking[0]}: no such file" for each in objects if (lacking := inputs.lacking(each.name))}
@@ -189,12 +189,12 @@ def _start_run(registry: Registry, cell: Cell, generator: Generator) -> Cell:
         return start_run(registry, current, out, definition.placement, json.dumps(generator.recipe), definition.note)
 
 
-def _drain(lanes: list[Lane], batch: int, stop: threading.Event) -> str | None:
-    """A lane that gives up, as on a full GPU, leaves the others running."""
+def _drain(shares: list[GpuShare], batch: int, stop: threading.Event) -> str | None:
+    """A share that gives up, as on a full GPU, leaves the others running."""
     problem = None
-    with ThreadPoolExecutor(len(lanes)) as pool:
+    with ThreadPoolExecutor(len(shares)) as pool:
         try:
-            for future in [pool.submit(lane.drain, batch) for lane in lanes]:
+            for future in [pool.submit(share.drain, batch) for share in shares]:
                 try:
                     future.result()
                 except (ForgeError, OSError) as error:

@@ -105,7 +105,7 @@ def test_a_missing_face_does_not_enlarge_a_mesh():
         trimesh.creation.icosphere(3, 0.5),
         trimesh.Trimesh([(0, 0, 0), (1, 0, 0), (1, 0.5, 0), (0, 0.5, 0)], [(0, 1, 2), (0, 2, 3)]),
     ],
-    ids=["box", "ball", "sheet"],
+    ids=["box", "ball", "atlas"],
 )
 def test_a_symmetric_shape_fits_and_is_flagged(shape):
     mesh, _ = hidden(plain(shape))
