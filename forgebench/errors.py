@@ -23,6 +23,10 @@ class WeightsUnavailable(ForgeError):
 
 
 class WorkerStopped(ForgeError):
-    """The machine is at fault (a broken CUDA context, a full disk), so no mesh is blamed."""
+    """The machine is at fault (a full card, a full disk), so no mesh is blamed."""
 
     exit_code = 1
+
+
+class DeviceBroken(WorkerStopped):
+    """This process can no longer use its device. One job can do that to a CUDA context, so a fresh process may work."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch.profiler import record_function as stage
 
-from forgebench.errors import ForgeError, InputError, WorkerStopped
+from forgebench.errors import DeviceBroken, ForgeError, InputError, WorkerStopped
 from forgebench.evaluator.appearance.clip_queue import ClipQueue
 from forgebench.evaluator.appearance.reference import Networks, Reference
 from forgebench.evaluator.device import is_gpu
@@ -68,6 +68,21 @@ class Evaluator:
             return result
         logging.getLogger(__name__).warning("Running a batch's jobs one by one after %s", result)
         return [self._run_alone(job) for job in batch.jobs]
+
+    def check_device(self, protocol: Protocol) -> None:
+        """Raise WorkerStopped if the device is full, and DeviceBroken if it cannot score a blank image."""
+        try:
+            with self.computing():
+                torch.empty(_ROOM_BYTES, dtype=torch.uint8, device=self.device)
+                (atlas,) = pack([(64, 64)], 0)
+                blank = torch.ones(4, atlas.height, atlas.width, dtype=torch.float32, device=self.device)
+                Reference(self.networks, clip_queue := ClipQueue(), protocol, atlas, None, blank).compare(blank)
+                clip_queue.flush(self._pool)
+                blank.sum().item()
+        except torch.cuda.OutOfMemoryError as error:
+            raise WorkerStopped(f"{self.device} is full ({error}); free it, or choose another GPU") from error
+        except Exception as error:
+            raise DeviceBroken(f"{self.device} has stopped working: {error}") from error
 
     def renders(self, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
         """The jobs' atlases as they are before scoring. Raises InputError for a bad input."""
@@ -148,7 +163,7 @@ class Evaluator:
         result = self._attempt(self._prefetch([job], 0))
         if not isinstance(result, str):
             return result[0]
-        self._check_machine(job.protocol)
+        self.check_device(job.protocol)  # before the job is blamed
         source = job.mesh if isinstance(job, PlaceJob) else job.prediction.source
         return Failed(f"{source.path}: {result}")
 
@@ -162,19 +177,6 @@ class Evaluator:
             raise WorkerStopped(f"{error}; mend that and claim again") from error
         except Exception as error:
             return f"{type(error).__name__}: {error}"
-
-    def _check_machine(self, protocol: Protocol) -> None:
-        """Before a job is blamed, see that the device has room, and can score a blank image."""
-        try:
-            with self.computing():
-                torch.empty(_ROOM_BYTES, dtype=torch.uint8, device=self.device)
-                (atlas,) = pack([(64, 64)], 0)
-                blank = torch.ones(4, atlas.height, atlas.width, dtype=torch.float32, device=self.device)
-                Reference(self.networks, clip_queue := ClipQueue(), protocol, atlas, None, blank).compare(blank)
-                clip_queue.flush(self._pool)
-                blank.sum().item()
-        except Exception as error:
-            raise WorkerStopped(f"{self.device} is full or has stopped working ({error}); claim again") from error
 
 
 def _failure(error: InputError) -> Failed:

@@ -13,7 +13,7 @@ import torch
 import trimesh
 from PIL import Image
 
-from forgebench.errors import InputError, WorkerStopped
+from forgebench.errors import DeviceBroken, InputError, WorkerStopped
 from forgebench.evaluator import scoring
 from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT
 from forgebench.evaluator.scoring import Evaluator
@@ -220,11 +220,20 @@ def test_an_unforeseen_error_fails_its_own_job(evaluator, job, monkeypatch):
     assert [type(outcome) for outcome in evaluator.evaluate([poison, job])] == [Failed, Scores]
 
 
-@pytest.mark.parametrize("error", [RuntimeError("CUBLAS_STATUS_ALLOC_FAILED"), OSError(28, "No space left")])
+@pytest.mark.parametrize("error", [torch.cuda.OutOfMemoryError("no room"), OSError(28, "No space left")])
 def test_a_full_card_or_disk_blames_no_mesh(evaluator, job, monkeypatch, error):
     raise_from_run(monkeypatch, error, lambda jobs: True)
     monkeypatch.setattr(scoring, "Reference", Mock(side_effect=error))
-    with pytest.raises(WorkerStopped):
+    with pytest.raises(WorkerStopped) as stop:
+        evaluator.evaluate([job])
+    assert not isinstance(stop.value, DeviceBroken)
+
+
+def test_a_lasting_error_asks_for_a_fresh_process(evaluator, job, monkeypatch):
+    error = RuntimeError("CUDA error: device-side assert triggered")
+    raise_from_run(monkeypatch, error, lambda jobs: True)
+    monkeypatch.setattr(scoring, "Reference", Mock(side_effect=error))
+    with pytest.raises(DeviceBroken, match="device-side assert"):
         evaluator.evaluate([job])
 
 
