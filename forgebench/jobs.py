@@ -86,6 +86,8 @@ class Scores:
     f_curve: tuple[float, ...] | None = None
     # Remarks by code: no_colour, gt_no_colour, grey_factor_ignored, other_frame.
     flags: dict[str, str] = field(default_factory=dict)
+    # The cause, for each metric that could not be computed. Such a metric has no value in any view.
+    failures: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

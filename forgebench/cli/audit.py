@@ -7,7 +7,7 @@ import typer
 
 from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, print_json, registry_path, say
 from forgebench.errors import InputError
-from forgebench.protocols.protocol import CONVENTIONS
+from forgebench.protocols.conventions import CONVENTIONS
 
 _PRESET_HELP = f"One of {', '.join(CONVENTIONS)}; flags may follow, as in inria,clamp=off.  [default: the dataset's]"
 

@@ -9,7 +9,8 @@ from scipy.ndimage import gaussian_filter
 
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Prediction, ScoreJob, Source, View
-from forgebench.protocols.protocol import CONVENTIONS, Protocol
+from forgebench.protocols.conventions import CONVENTIONS
+from forgebench.protocols.protocol import Protocol
 from tests.support.splat_cases import camera_at, numpy_psnr, preset_pair
 
 BORDERS = {"brush": "zero", "brush_masked": "zero", "inria": "zero", "gsplat": "mirror"}

@@ -3,7 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forgebench.errors import InputError
-from forgebench.protocols.protocol import CHOICES, CONVENTIONS, METRICS, PROTOCOLS, Protocol
+from forgebench.protocols.conventions import CONVENTIONS
+from forgebench.protocols.options import CHOICES
+from forgebench.protocols.protocol import METRICS, PROTOCOLS, Protocol
 
 SETTINGS = st.lists(
     st.one_of(
@@ -46,3 +48,20 @@ def test_a_bad_setting_is_refused_by_name(setting):
 def test_one_setting_outside_a_list_is_named_whole():
     with pytest.raises(InputError, match=r"\['antialias=off'\]"):
         Protocol.named("fb150", "antialias=off")
+
+
+def test_a_metric_is_subtracted_from_the_datasets_own():
+    dataset = Protocol.named("fb150", ["metrics=psnr,ssim,cd_l1"])
+    assert dataset.with_settings(["metrics=-ssim"]).metrics == ("psnr", "cd_l1")
+    assert dataset.with_settings(["metrics=+clip"]).metrics == ("ssim", "psnr", "clip", "cd_l1")
+    assert Protocol.named("nerf", ["metrics=-lpips"]).metrics == ("ssim", "psnr")
+
+
+def test_repeated_lists_of_metrics_add_up():
+    assert Protocol.named("fb150", ["metrics=psnr", "metrics=cd_l1"]).metrics == ("psnr", "cd_l1")
+    assert not {"clip", "lpips"} & set(Protocol.named("fb150", ["metrics=-clip", "metrics=-lpips"]).metrics)
+
+
+def test_an_option_changes_only_the_metrics_that_read_it():
+    base, vgg = Protocol.named("fb150"), Protocol.named("fb150", ["lpips_net=vgg", "metrics=-clip", "min_vis=0.5"])
+    assert [name for name in base.metrics if base.value_options(name) != vgg.value_options(name)] == ["lpips"]

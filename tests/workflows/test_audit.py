@@ -18,7 +18,8 @@ from forgebench.evaluator import scoring
 from forgebench.evaluator.appearance.reference import Networks
 from forgebench.evaluator.render import drawing
 from forgebench.evaluator.scoring import Evaluator
-from forgebench.protocols.protocol import CHOICES, CONVENTION_FLAGS, CONVENTIONS
+from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
+from forgebench.protocols.options import CHOICES
 from forgebench.report.audit.findings import shapley_values, subsets
 from forgebench.workflows.audit.plan import Request
 from forgebench.workflows.audit.run import audit

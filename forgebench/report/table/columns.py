@@ -6,14 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.protocols.protocol import (
-    CONVENTION_FLAGS,
-    GEOMETRY_METRICS,
-    LOWER_IS_BETTER,
-    METRIC_GROUPS,
-    VIEW_METRICS,
-    Protocol,
-)
+from forgebench.protocols.conventions import CONVENTION_FLAGS
+from forgebench.protocols.protocol import GEOMETRY_METRICS, LOWER_IS_BETTER, METRIC_GROUPS, VIEW_METRICS, Protocol
 from forgebench.registry.state.results import Groups
 
 VIEW_PARTS = ("iv", "nv")

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from forgebench.errors import InputError
-from forgebench.protocols.protocol import CHOICES, CONVENTION_FLAGS, CONVENTIONS, Protocol
+from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
+from forgebench.protocols.options import CHOICES
+from forgebench.protocols.protocol import Protocol
 
 AXES = ("split", "antialias", *CONVENTION_FLAGS)
 _METRICS = ("psnr", "ssim", "lpips")

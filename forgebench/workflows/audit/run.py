@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 from forgebench.errors import WeightsUnavailable
 from forgebench.evaluator.scoring import Evaluator
-from forgebench.protocols.protocol import CONVENTIONS, Protocol
+from forgebench.protocols.conventions import CONVENTIONS
+from forgebench.protocols.protocol import Protocol
 from forgebench.report.audit.findings import (
     Audit,
     AuditSide,

@@ -1,0 +1,97 @@
+"""The options that `--set` varies: their defaults, their values, and how each is spelt."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from forgebench.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Stored values are keyed by their departures from these defaults, so a default must never change."""
+
+    nv_set: str = "heldout"
+    min_vis: float = 0.0
+    min_px: int = 0
+    split: str = "test"
+
+    align_tiebreak: str = "silhouette"
+
+    frame: str = "stored"
+    materials: str = "stored"
+    engine: str = "default"
+    antialias: bool = True
+    ref: str = "photo"
+    alpha: str = "masked"
+    ref_background: str = "white"
+    pred_background: str = "white"
+    clamp: bool = True
+    quantise: str = "none"
+    ref_quantise: str = "none"
+    psnr_pool: str = "image"
+    psnr_cap: float = math.inf
+    ssim_border: str = "valid"
+    lpips_net: str = "alex"
+    lpips_range: str = "signed"
+    clip_weights: str = "openai"
+
+
+OPTIONS = tuple(field.name for field in fields(Options))
+CHOICES = {
+    "nv_set": ("saved", "heldout", "all", "orbit"),
+    "split": ("train", "val", "test"),
+    "align_tiebreak": ("silhouette", "colour"),
+    "frame": ("stored", "gt_box"),
+    "materials": ("stored", "authored"),
+    "engine": ("default", "reference"),
+    "ref": ("photo", "gtrender"),
+    "alpha": ("masked", "premultiplied", "premultiplied_bytes", "straight"),
+    "ref_background": ("white", "black"),
+    "pred_background": ("white", "black"),
+    "quantise": ("none", "round", "truncate"),
+    "ref_quantise": ("none", "truncate32", "truncate64"),
+    "psnr_pool": ("image", "channel"),
+    "ssim_border": ("valid", "zero", "mirror"),
+    "lpips_net": ("alex", "vgg"),
+    "lpips_range": ("signed", "unit"),
+    "clip_weights": ("openai", "laion400m_e32", "laion2b_s34b_b79k"),
+}
+# These choose which rows a cell is made of, so changing one needs no new render.
+SELECTION_FLAGS = ("nv_set", "min_vis", "min_px", "split")
+# These change a placement's transform, and reach a score only through it.
+PLACEMENT_FLAGS = ("align_tiebreak",)
+
+_SWITCHES = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
+_RANGES = {"min_vis": (0, 1), "min_px": (0, math.inf), "psnr_cap": (1, math.inf)}
+
+
+def spell(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "none" if value == math.inf else str(value)
+
+
+def parse_option(option: str, text: str) -> Any:
+    if option in _RANGES:
+        return _parse_number(option, text)
+    is_switch = isinstance(getattr(Options, option), bool)
+    return choose(option, text, _SWITCHES if is_switch else {choice: choice for choice in CHOICES[option]})
+
+
+def choose(option: str, text: str, choices: Mapping[str, Any]) -> Any:
+    if text.lower() not in choices:
+        raise InputError(f"--set {option}={text}: {option} is one of {', '.join(choices)}")
+    return choices[text.lower()]
+
+
+def _parse_number(option: str, text: str) -> float:
+    low, high = _RANGES[option]
+    try:
+        number = math.inf if (option, text) == ("psnr_cap", "none") else type(getattr(Options, option))(text)
+    except ValueError:
+        number = math.nan
+    if not low <= number <= high:
+        raise InputError(f"--set {option}={text}: expected a number from {low} to {high}")
+    return number
