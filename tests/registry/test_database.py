@@ -64,7 +64,7 @@ def mount(monkeypatch, fstype, options, at="/"):
 def test_the_migrations_build_the_declared_tables(registry):
     engine = create_engine(f"sqlite:///{registry.path}")
     with engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.SQLModel.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
     engine.dispose()
     assert query(registry, "PRAGMA journal_mode") == [("delete",)]
     assert query(registry, "PRAGMA foreign_keys") == [(1,)]

@@ -13,12 +13,10 @@ from forgebench.registry.ingest.runs import add_meshes, start_run
 from forgebench.registry.queue.commands import queue_counts, queue_work, retry
 from forgebench.registry.queue.generation import (
     Generated,
-    claim_generation,
-    finish_generation,
+    GenerationLeases,
     generation_states,
     queue_generation,
 )
-from forgebench.registry.queue.leases import LeaseHolder
 from forgebench.registry.state.history import object_record
 from tests.support.registry_kit import (
     NAMES,
@@ -214,10 +212,10 @@ def test_generation_registers_each_mesh_with_its_origin_and_queues_the_rest(regi
     cell = start_run(registry, get_cell(registry, "fb", "4v", "a"), tmp_path / "new", "align", "driver")
     assert queue_generation(registry, cell) == state_of(registry).missing == list(NAMES)
     folder = make_meshes(tmp_path / "top-up", NAMES[:2])
-    with LeaseHolder(registry) as worker:
-        claims = claim_generation(worker, cell, 5)
+    with GenerationLeases(registry, cell) as worker:
+        claims = worker.exchange(limit=5)
         results = [Generated(folder / f"{name}.glb", {"seed": 42}) for name in NAMES[:2]] + [Failed("out of memory")]
-        finish_generation(worker, zip(claims, results, strict=True))
+        worker.exchange(zip(claims, results, strict=True))
     assert generation_states(registry, cell) == {"mug": ("failed", "out of memory")}
     assert queue_generation(registry, cell) == []
     add_meshes(registry, "fb", "4v", "a", make_meshes(tmp_path / "new", []))
@@ -230,9 +228,9 @@ def test_generation_registers_each_mesh_with_its_origin_and_queues_the_rest(regi
 def test_a_new_run_takes_generation_away_from_the_old_one(registry, tmp_path):
     cell = start_run(registry, get_cell(registry, "fb", "4v", "a"), tmp_path / "one", "none", "driver")
     queue_generation(registry, cell)
-    with LeaseHolder(registry) as worker:
-        (claim,) = claim_generation(worker, cell, 1)
+    with GenerationLeases(registry, cell) as worker:
+        (claim,) = worker.exchange(limit=1)
         queue_generation(registry, start_run(registry, cell, tmp_path / "two", "none", "driver"))
-        finish_generation(worker, [(claim, Generated(tmp_path / "a/cup_1.glb", {}))])
-        assert claim.verdict == "lost" and claim_generation(worker, cell, 1) == []
+        worker.exchange([(claim, Generated(tmp_path / "a/cup_1.glb", {}))])
+        assert claim.verdict == "lost" and worker.exchange(limit=1) == []
     assert state_of(registry).missing == list(NAMES)

@@ -21,6 +21,7 @@ from forgebench.registry.files.watched import Watched, look_for_changes
 from forgebench.registry.ingest.artifacts import drop_leftovers
 from forgebench.registry.ingest.views import read_views, store_views, stored_views
 from forgebench.registry.queue.planning import plan
+from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.views import view_kinds
 
 T = TypeVar("T")
@@ -76,8 +77,8 @@ def notice_side_files(registry: Registry, dataset: Dataset) -> None:
             """SELECT DISTINCT path, kind, sha256, stamp, side_files FROM job
                JOIN object ON object.id = job.object_id JOIN artifact ON artifact.object_id = job.object_id
                AND run_id = (SELECT max(id) FROM run WHERE cell_id = job.cell_id)
-               JOIN file ON file.id IN (file_id, gt_id) WHERE state = 'failed' AND object.dataset_id = ?""",
-            (dataset.id,),
+               JOIN file ON file.id IN (file_id, gt_id) WHERE state = ? AND object.dataset_id = ?""",
+            (JobState.FAILED, dataset.id),
         ).fetchall()
     if completed := {row[0] for row in rows if gained_side_files(FileRecord(*row))}:
         _register(registry, dataset, completed, trust_stamps=True)

@@ -25,6 +25,7 @@ from forgebench.registry.ingest.artifacts import follow_gt
 from forgebench.registry.ingest.exclusions import exclude_objects
 from forgebench.registry.ingest.runs import check_name
 from forgebench.registry.ingest.views import ViewRecord, read_views, stays_behind, store_views, stored_views
+from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.views import DatasetSummary, ObjectRow, lack_of_novel_views, select_views, summarise
 
@@ -207,8 +208,7 @@ def _replan(db: Db, dataset: Dataset, old: Dataset | None) -> None:
     cells = [cell for cell in read_cells(db) if cell.dataset.id == dataset.id]
     for cell in cells:
         if old and old.protocol != dataset.protocol:
-            query = "DELETE FROM job WHERE cell_id = ? AND protocol_id = ?"
-            db.execute(query, (cell.id, known_protocol_id(db, old.protocol)))
+            job_table.drop_scoring(db, cell.id, known_protocol_id(db, old.protocol))
         if cell.is_ceiling:
             follow_gt(db, cell)
     plan(db, cells)

@@ -24,6 +24,7 @@ from forgebench.registry.ingest.artifacts import (
     store_artifacts,
 )
 from forgebench.registry.ingest.folders import Contents, Supplied, read_folder, scene_photos
+from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 
 ALPHAS = ("straight", "premultiplied")
@@ -82,7 +83,7 @@ def remove_cell(registry: Registry, cell: Cell) -> None:
     """Take a cell out of the tables and the queue. Its rows stay, and count again if it is added again."""
     with registry.writing() as db:
         update(db, "cell", cell.id, removed=time.time())
-        db.execute("DELETE FROM job WHERE cell_id = ?", (cell.id,))
+        job_table.drop_cell(db, cell.id)
 
 
 def start_run(
@@ -191,7 +192,7 @@ def scan_folders(registry: Registry, cell: Cell) -> None:
 def insert_run(db: Db, cell_id: int, run: Run) -> Cell:
     columns = {name: value for name, value in vars(run).items() if name != "id"}
     insert(db, "run", **columns | {"cell_id": cell_id, "folders": as_list(run.folders)})
-    db.execute("DELETE FROM job WHERE cell_id = ? AND protocol_id IS NULL", (cell_id,))
+    job_table.drop_generation(db, cell_id)
     return read_cells(db, [cell_id])[0]
 
 

@@ -17,7 +17,9 @@ from forgebench.registry.catalog import (
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list
 from forgebench.registry.files.refresh import notice_side_files
 from forgebench.registry.ingest.runs import scan_folders
-from forgebench.registry.queue.planning import AFRESH, plan
+from forgebench.registry.queue import job_table
+from forgebench.registry.queue.planning import plan
+from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import by_dataset, current_cells
 
 
@@ -53,8 +55,9 @@ def pending_protocols(registry: Registry) -> list[Protocol]:
 
 
 def _with_work(registry: Registry, standing: bool) -> list[Protocol]:
-    query = """SELECT 1 FROM protocol JOIN job ON protocol_id = protocol.id
-               WHERE protocol.id = ? AND standing >= ? AND state IN ('pending', 'running') LIMIT 1"""
+    query = f"""SELECT 1 FROM protocol JOIN job ON protocol_id = protocol.id
+                WHERE protocol.id = ? AND standing >= ?
+                AND state IN ('{JobState.PENDING}', '{JobState.RUNNING}') LIMIT 1"""
     with registry.reading() as db:
         return [
             protocol for key, protocol in read_protocols(db).items() if db.execute(query, (key, standing)).fetchone()
@@ -65,12 +68,9 @@ def queue_counts(registry: Registry, protocols: Iterable[Protocol] | None = None
     with registry.reading() as db:
         ids = as_list(read_protocols(db) if protocols is None else [known_protocol_id(db, each) for each in protocols])
         scope = f"FROM job WHERE state = ? AND protocol_id {IN_LIST}"
-        counts = [
-            db.execute(f"SELECT count(*) {scope}", (state, ids)).fetchone()[0] for state in QueueCounts._fields[:4]
-        ]
-        return QueueCounts._make(
-            [*counts, *db.execute(f"SELECT count(DISTINCT worker_id) {scope}", ("running", ids)).fetchone()]
-        )
+        counts = {state.value: db.execute(f"SELECT count(*) {scope}", (state, ids)).fetchone()[0] for state in JobState}
+        (workers,) = db.execute(f"SELECT count(DISTINCT worker_id) {scope}", (JobState.RUNNING, ids)).fetchone()
+        return QueueCounts(**counts, workers=workers)
 
 
 def retry(
@@ -83,10 +83,8 @@ def retry(
     """Queue failed jobs again, of every variant and of generation too. Returns how many."""
     cells = current_cells(registry, dataset, setting, method)
     with registry.writing() as db:
-        query = f"""UPDATE job SET {AFRESH} WHERE cell_id = ? AND +state = 'failed' AND object_id {IN_LIST}
-                    AND (protocol_id IS NULL OR protocol_id {IN_LIST})"""
-        protocols = as_list(read_protocols(db))
-        return sum(db.execute(query, (cell.id, _chosen(db, cell, objects), protocols)).rowcount for cell in cells)
+        protocols = read_protocols(db)
+        return sum(job_table.retry(db, cell.id, _chosen(db, cell, objects), protocols) for cell in cells)
 
 
 def rescore(
@@ -108,12 +106,11 @@ def rescore(
             if protocol == cell.dataset.protocol or protocol.key != cell.dataset.protocol.key:
                 query = f"""UPDATE score SET retired = 1
                             WHERE cell_id = ? AND revision = ? AND value_flags = ? AND object_id {IN_LIST}"""
-                db.execute(query, (cell.id, *score_key(protocol), chosen))
-            query = f"DELETE FROM job WHERE cell_id = ? AND protocol_id = ? AND object_id {IN_LIST}"
-            db.execute(query, (cell.id, known_protocol_id(db, protocol), chosen))
-            plan(db, [cell], settings, object_ids(db, cell.dataset, objects).values() if objects else None)
+                db.execute(query, (cell.id, *score_key(protocol), as_list(chosen)))
+            job_table.drop_scoring(db, cell.id, known_protocol_id(db, protocol), chosen)
+            plan(db, [cell], settings, chosen if objects else None)
             query = f"SELECT count(*) FROM job WHERE cell_id = ? AND protocol_id = ? AND object_id {IN_LIST}"
-            queued += db.execute(query, (cell.id, known_protocol_id(db, protocol), chosen)).fetchone()[0]
+            queued += db.execute(query, (cell.id, known_protocol_id(db, protocol), as_list(chosen))).fetchone()[0]
     return queued
 
 
@@ -126,14 +123,15 @@ def cancel(
     settings: Sequence[str],
 ) -> int:
     """Take a variant's waiting jobs off the queue, and return how many. What it has scored is kept."""
-    query = f"DELETE FROM job WHERE cell_id = ? AND protocol_id = ? AND +state != 'done' AND object_id {IN_LIST}"
     with registry.writing() as db:
         chosen = get_dataset(registry, dataset)
         if (protocol := chosen.variant(settings)) == chosen.protocol:
             raise InputError("--cancel needs the --set flags of a variant; a dataset's own protocol is always due")
         key, cells = known_protocol_id(db, protocol), list_cells(registry, dataset, setting, method)
-        return sum(db.execute(query, (cell.id, key, _chosen(db, cell, objects))).rowcount for cell in cells)
+        return sum(
+            job_table.drop_scoring(db, cell.id, key, _chosen(db, cell, objects), keep_done=True) for cell in cells
+        )
 
 
-def _chosen(db: Db, cell: Cell, objects: Sequence[str]) -> str:
-    return as_list(object_ids(db, cell.dataset, objects or None).values())
+def _chosen(db: Db, cell: Cell, objects: Sequence[str]) -> list[int]:
+    return list(object_ids(db, cell.dataset, objects or None).values())

@@ -1,20 +1,23 @@
 """Generating a cell's missing objects, through the same leases as scoring."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from forgebench.jobs import Failed
 from forgebench.registry.catalog import Cell, read_cells
-from forgebench.registry.db.connection import Db, Registry, as_list, update
+from forgebench.registry.db.connection import Db, Registry, as_list, insert, update
+from forgebench.registry.files.stamps import FileRecord
 from forgebench.registry.ingest.artifacts import examine_supplied, store_artifacts
 from forgebench.registry.ingest.folders import Supplied
-from forgebench.registry.queue.leases import LeaseHolder, holds
+from forgebench.registry.queue import job_table
+from forgebench.registry.queue.leases import JobRow, LeaseHolder
 from forgebench.registry.queue.outcomes import Claim
-from forgebench.registry.queue.planning import add_jobs, plan
+from forgebench.registry.queue.planning import plan
 from forgebench.registry.queue.recovery import live_workers
+from forgebench.registry.queue.states import JobState, Step, Verdict
 
 _SUPPLIED = "SELECT object_id FROM artifact WHERE run_id = :run"
 
@@ -25,85 +28,99 @@ class Generated:
     origin: dict[str, Any]  # command, seed, checkpoints, upstream commit and log, as JSON data
 
 
+class GenerationState(NamedTuple):
+    state: JobState
+    cause: str | None
+
+
+class _HashedMesh(NamedTuple):
+    path: Path
+    files: Mapping[str, FileRecord]
+    origin: dict[str, Any]
+
+
 def queue_generation(registry: Registry, cell: Cell) -> list[str]:
     """Queue the objects that the cell's run lacks, and return those still to be made. Failed ones wait for a retry."""
     assert cell.run
     scope = {"cell": cell.id, "run": cell.run.id, "dataset": cell.dataset.id}
     with registry.writing() as db:
-        db.execute(
-            f"""DELETE FROM job WHERE cell_id = :cell AND protocol_id IS NULL AND state != 'running'
-                AND (state = 'done' OR object_id IN ({_SUPPLIED}))""",
+        needless = db.execute(
+            f"""SELECT id FROM job WHERE cell_id = :cell AND protocol_id IS NULL AND +state != '{JobState.RUNNING}'
+                AND (+state = '{JobState.DONE}' OR object_id IN ({_SUPPLIED}))""",
             scope,
         )
+        job_table.drop(db, [job_id for (job_id,) in needless])
         lacking = db.execute(
             f"""SELECT id FROM object WHERE dataset_id = :dataset AND id NOT IN ({_SUPPLIED})
                 AND id NOT IN (SELECT object_id FROM job WHERE cell_id = :cell AND protocol_id IS NULL)""",
             scope,
         )
-        add_jobs(db, [(cell.id, object_id, None, "generate", "") for (object_id,) in lacking.fetchall()])
-        return [name for name, (state, _) in generation_states(registry, cell).items() if state != "failed"]
+        job_table.add(db, [job_table.NewJob(cell.id, object_id, None, Step.GENERATE) for (object_id,) in lacking])
+        return [name for name, job in generation_states(registry, cell).items() if job.state is not JobState.FAILED]
 
 
-def generation_states(registry: Registry, cell: Cell) -> dict[str, tuple[str, str | None]]:
-    """Each queued object that the run still lacks: pending, running or failed, and the cause."""
+def generation_states(registry: Registry, cell: Cell) -> dict[str, GenerationState]:
+    """Find each queued object that the run still lacks. A dead worker's job counts as pending."""
     with registry.reading() as db:
         live = live_workers(db)
         rows = db.execute(
             f"""SELECT name, state, cause, worker_id FROM job JOIN object ON object.id = object_id
-                WHERE cell_id = :cell AND protocol_id IS NULL AND +state != 'done' AND object_id NOT IN ({_SUPPLIED})
+                WHERE cell_id = :cell AND protocol_id IS NULL AND +state != :done AND object_id NOT IN ({_SUPPLIED})
                 ORDER BY name""",
-            {"cell": cell.id, "run": cell.run.id if cell.run else None},
+            {"cell": cell.id, "run": cell.run.id if cell.run else None, "done": JobState.DONE},
         )
         return {
-            name: ("pending" if state == "running" and worker_id not in live else state, cause)
+            name: GenerationState(
+                JobState.PENDING if state == JobState.RUNNING and worker_id not in live else JobState(state), cause
+            )
             for name, state, cause, worker_id in rows
         }
 
 
-def claim_generation(worker: LeaseHolder, cell: Cell, limit: int) -> list[Claim]:
-    """Nothing, once the cell has moved on to another run than `cell.run`."""
-    with worker.registry.writing() as db:
-        worker.renew(db)
-        rows = worker.next_jobs(db, limit, [None], cell_id=cell.id) if _is_latest_run(db, cell) else []
+class GenerationLeases(LeaseHolder):
+    """Claim one cell's missing objects. `exchange` takes `Generated` or `Failed`, and queues each mesh for scoring."""
+
+    def __init__(self, registry: Registry, cell: Cell) -> None:
+        super().__init__(registry)
+        self._cell = cell
+
+    def next_jobs(self, db: Db, limit: int, n_written: int = 0) -> list[JobRow]:
+        """Offer nothing once the cell has moved on to another run."""
+        (latest,) = db.execute("SELECT max(id) FROM run WHERE cell_id = ?", (self._cell.id,)).fetchone()
+        return super().next_jobs(db, limit, n_written) if self._cell.run and self._cell.run.id == latest else []
+
+    def _scopes(self) -> list[tuple[int | None, int | None]]:
+        return [(None, self._cell.id)]
+
+    def _claims(self, db: Db, rows: list[JobRow]) -> list[Claim]:
         claims = []
         for row in rows:
             (name,) = db.execute("SELECT name FROM object WHERE id = ?", (row.object_id,)).fetchone()
-            claims.append(Claim(None, cell, name, worker.lease(db, row.id), bool(row.suspect), row.id, row.object_id))
-    worker.settle([], claims)
-    return claims
+            token = job_table.lease(db, row.id, self.id, Step.GENERATE)
+            claims.append(Claim(None, self._cell, name, token, bool(row.suspect), row.id, row.object_id))
+        return claims
 
+    def _examine(self, claim: Claim, outcome: Generated | Failed) -> _HashedMesh | Failed:
+        if isinstance(outcome, Failed):
+            return outcome
+        path = outcome.path.parent.resolve() / outcome.path.name
+        files = examine_supplied(self.registry, claim.cell.dataset, {claim.object_name: Supplied.mesh(path)})
+        if files[str(path)].sha256 is None:
+            return Failed(f"{outcome.path}: cannot be read")
+        return _HashedMesh(path, files, outcome.origin)
 
-def finish_generation(worker: LeaseHolder, results: Iterable[tuple[Claim, Generated | Failed]]) -> None:
-    """Register each mesh in its cell's run, and queue its placement and scoring."""
-    for claim, outcome in results:
-        verdict, cause = ("failed", outcome.cause) if isinstance(outcome, Failed) else ("generated", None)
-        if isinstance(outcome, Generated):
-            supplied = Supplied.mesh(outcome.path.parent.resolve() / outcome.path.name)
-            files = examine_supplied(worker.registry, claim.cell.dataset, {claim.object_name: supplied})
-            sha256 = files[supplied.file or ""].sha256
-            if sha256 is None:
-                verdict, cause = "failed", f"{outcome.path}: cannot be read"
-        with worker.registry.writing() as db:
-            if not holds(db, claim):
-                verdict, cause = "lost", None
-            else:
-                attempt_id = worker.finish(db, claim, verdict, cause)
-            if verdict == "generated" and isinstance(outcome, Generated):
-                store_artifacts(db, claim.cell, {claim.object_id: supplied}, files)
-                _add_folder(db, claim.cell, Path(supplied.file or "").parent)
-                origin = (attempt_id, sha256, json.dumps(outcome.origin, default=str))
-                db.execute("INSERT INTO origin (attempt_id, sha256, record) VALUES (?, ?, ?)", origin)
-                plan(db, [claim.cell], object_ids=[claim.object_id])
-        worker.settle([(claim, verdict, cause)])
+    def _store(self, db: Db, claim: Claim, outcome: _HashedMesh, provenance_id: int | None) -> Verdict:
+        attempt_id = job_table.finish(db, claim.job_id, Verdict.GENERATED, None, provenance_id)
+        store_artifacts(db, claim.cell, {claim.object_id: Supplied.mesh(outcome.path)}, outcome.files)
+        _add_folder(db, claim.cell, outcome.path.parent)
+        sha256, record = outcome.files[str(outcome.path)].sha256, json.dumps(outcome.origin, default=str)
+        insert(db, "origin", attempt_id=attempt_id, sha256=sha256, record=record)
+        plan(db, [claim.cell], object_ids=[claim.object_id])
+        return Verdict.GENERATED
 
 
 def _add_folder(db: Db, cell: Cell, folder: Path) -> None:
-    """A top-up is generated into a folder of its own, which a repeated `add` must know of."""
+    """Record a top-up's own folder, which a repeated `add` must know of."""
     run = read_cells(db, [cell.id])[0].run
     if run and str(folder) not in run.folders:
         update(db, "run", run.id, folders=as_list([*run.folders, str(folder)]))
-
-
-def _is_latest_run(db: Db, cell: Cell) -> bool:
-    (latest,) = db.execute("SELECT max(id) FROM run WHERE cell_id = ?", (cell.id,)).fetchone()
-    return cell.run is not None and cell.run.id == latest

@@ -1,26 +1,25 @@
 """A worker's hold on jobs: a token for each, and one heartbeat for all."""
 
 import json
-import secrets
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from forgebench.errors import ForgeError
-from forgebench.jobs import Failed, Outcome, Provenance, Scores
+from forgebench.jobs import Failed, Provenance, Scores
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import protocol_id, read_cells
 from forgebench.registry.db.connection import Db, Registry, find_or_insert, insert, update
 from forgebench.registry.db.hosts import Process
 from forgebench.registry.files.refresh import reexamine
-from forgebench.registry.queue import recovery
+from forgebench.registry.queue import job_table, recovery
 from forgebench.registry.queue.job_data import place_job, score_job
-from forgebench.registry.queue.outcomes import Claim, fault_in, record_attempt, store_placement, store_scores
-from forgebench.registry.queue.planning import AFRESH, UNHELD
+from forgebench.registry.queue.outcomes import Claim, fault_in, store_placement, store_scores
+from forgebench.registry.queue.states import JobState, Step, Verdict
 from forgebench.registry.state.gate import Gate, ObjectState
 from forgebench.registry.state.views import job_views
 
@@ -35,12 +34,27 @@ class JobRow(NamedTuple):
     suspect: bool
 
 
+class _HeldJob(NamedTuple):
+    protocol_id: int | None
+    cause: str | None  # of its last attempt
+
+
+class _Finished(NamedTuple):
+    claim: Claim
+    verdict: Verdict
+    cause: str | None = None
+
+
 class LeaseHolder:
-    """Renew the lease in a background thread, and release the claims on exit."""
+    """Renew the lease in a background thread, and release the claims on exit.
+
+    `exchange` is the one path by which jobs are claimed and finished. It places and scores; generation overrides
+    which jobs are taken (`_scopes`, `_claims`) and what is kept of them (`_examine`, `_store`).
+    """
 
     def __init__(self, registry: Registry, lease_seconds: float = 60.0) -> None:
         self.registry, self.lease_seconds = registry, lease_seconds
-        self.tally: Counter[str] = Counter()
+        self.tally: Counter[Verdict] = Counter()
         self.held: dict[str, Claim] = {}
         self._protocols: dict[int, Protocol] = {}
         self._provenance: dict[int, int] = {}
@@ -58,7 +72,7 @@ class LeaseHolder:
         self._stopping.set()
         # On a full disk this cannot be written either; the next worker here recovers the claims.
         with suppress(ForgeError), self.registry.writing() as db:
-            db.execute(f"UPDATE job SET state = 'pending', {UNHELD} WHERE worker_id = ?", (self.id,))
+            job_table.release(db, self.id)
             db.execute("DELETE FROM worker WHERE id = ?", (self.id,))
         self._heart.join()
 
@@ -69,63 +83,52 @@ class LeaseHolder:
             record = find_or_insert(db, "provenance", {"record": json.dumps(asdict(provenance), sort_keys=True)})
         self._protocols[key], self._provenance[key] = protocol, record
 
-    def exchange(self, results: Iterable[tuple[Claim, Outcome]] = (), limit: int = 0) -> list[Claim]:
+    def exchange(self, results: Iterable[tuple[Claim, Any]] = (), limit: int = 0) -> list[Claim]:
         """Write `results` and claim up to `limit` more jobs, in one transaction."""
-        results = list(results)
-        self._register_changed_files(results)
+        examined = [(claim, self._examine(claim, outcome)) for claim, outcome in results]
         with self.registry.writing() as db:
-            self.renew(db)
-            verdicts = [(claim, *self._write(db, claim, outcome)) for claim, outcome in results]
+            self._renew(db)
+            finished = [self._finish(db, claim, outcome) for claim, outcome in examined]
             claims: list[Claim] = []
-            while not claims and (rows := self.next_jobs(db, limit, self._protocols, len(results))):
+            while not claims and (rows := self.next_jobs(db, limit, len(finished))):
                 claims = self._claims(db, rows)
-        self.settle(verdicts, claims)
+        self._settle(finished)
+        self.held |= {claim.token: claim for claim in claims}
         return claims
 
     def heartbeat(self) -> None:
         with self.registry.writing() as db:
-            self.renew(db)
+            self._renew(db)
 
     def release(self, claims: Iterable[Claim] | None = None) -> None:
         """Hand back some claims, or all, and blame none."""
-        claims = list(self.held.values() if claims is None else claims)
+        tokens = list(self.held) if claims is None else [claim.token for claim in claims]
         with self.registry.writing() as db:
-            query = f"UPDATE job SET state = 'pending', {UNHELD} WHERE id = ? AND token = ?"
-            db.executemany(query, [(claim.job_id, claim.token) for claim in claims])
-        for claim in claims:
-            self.held.pop(claim.token, None)
+            job_table.release(db, self.id, tokens)
+        for token in tokens:
+            self.held.pop(token, None)
 
     def crashed(self, cause: str = "its worker died") -> None:
-        """The process that ran this worker's jobs has died. The worker itself may go on."""
+        """Count a death of the process that ran this worker's jobs. The worker itself may go on."""
         with self.registry.writing() as db:
-            self.renew(db)
-            failures = recovery.count_death(db, self.id, cause)
-        self.settle([(held, "failed", failures[held.job_id]) for held in self.held.values() if held.job_id in failures])
+            self._renew(db)
+            causes = job_table.count_death(db, self.id, cause)
+        failed = [claim for claim in self.held.values() if claim.job_id in causes]
+        self._settle([_Finished(claim, Verdict.FAILED, causes[claim.job_id]) for claim in failed])
         self.held.clear()
 
-    def renew(self, db: Db) -> None:
-        update(db, "worker", self.id, lease_ends=time.time() + self.lease_seconds)
-        # Jobs whose lease ran out but which nobody took are ours again, and our silence was no death.
-        db.execute(
-            """UPDATE job SET state = 'running', cause = NULL, solo_deaths = max(0, solo_deaths - 1)
-               WHERE worker_id = ? AND +state != 'running'""",
-            (self.id,),
-        )
-
-    def next_jobs(
-        self, db: Db, limit: int, protocols: Iterable[int | None], n_written: int = 0, cell_id: int | None = None
-    ) -> list[JobRow]:
-        """The head of the queue. Survivors of a crash come last, each to a worker that holds nothing else."""
+    def next_jobs(self, db: Db, limit: int, n_written: int = 0) -> list[JobRow]:
+        """Read the head of the queue. Survivors of a crash come last, each to a worker that holds nothing else."""
         holding = len(self.held) > n_written
         if limit <= 0 or (holding and any(claim.alone for claim in self.held.values())):
             return []
 
         def head(suspect: bool, count: int) -> list[JobRow]:
-            query = """SELECT object_id, id, cell_id, protocol_id, suspect FROM job INDEXED BY ix_job_queue
-                       WHERE state = 'pending' AND protocol_id IS ? AND suspect = ? AND coalesce(cell_id = ?, 1)
-                       ORDER BY object_id LIMIT ?"""
-            rows = [row for key in protocols for row in db.execute(query, (key, suspect, cell_id, count))]
-            return [JobRow(*row) for row in sorted(rows)[:count]]
+            query = f"""SELECT {", ".join(JobRow._fields)} FROM job INDEXED BY ix_job_queue
+                        WHERE state = ? AND suspect = ? AND protocol_id IS ? AND coalesce(cell_id = ?, 1)
+                        ORDER BY object_id LIMIT ?"""
+            cursors = (db.execute(query, (JobState.PENDING, suspect, *scope, count)) for scope in self._scopes())
+            return sorted(JobRow(*row) for cursor in cursors for row in cursor)[:count]
 
         rows = head(False, limit)
         if len(rows) < limit or time.monotonic() - self._recovered > _RECOVERY_SECONDS:
@@ -134,30 +137,20 @@ class LeaseHolder:
             rows = head(False, limit)
         return rows if rows or holding else head(True, 1)
 
-    def lease(self, db: Db, job_id: int, **values: str) -> str:
-        token = f"{time.time_ns():x}{secrets.token_hex(8)}"  # in time order, to keep the attempts' index compact
-        update(db, "job", job_id, state="running", token=token, worker_id=self.id, claimed=time.time(), **values)
-        return token
+    def _scopes(self) -> list[tuple[int | None, int | None]]:
+        """List whose jobs this worker takes, as pairs of a protocol id and a cell id (None for any cell)."""
+        return [(key, None) for key in self._protocols]
 
-    def finish(
-        self, db: Db, claim: Claim, verdict: str, cause: str | None = None, provenance: int | None = None
-    ) -> int:
-        """Close a job, and return the id of its attempt."""
-        attempt_id = record_attempt(db, claim.job_id, verdict, cause, provenance)
-        state = {"failed": "failed", "changed": "pending"}.get(verdict, "done")
-        if verdict == "placed":
-            db.execute(f"UPDATE job SET step = 'score', {AFRESH} WHERE id = ?", (claim.job_id,))
-        else:
-            db.execute(f"UPDATE job SET state = ?, cause = ?, {UNHELD} WHERE id = ?", (state, cause, claim.job_id))
-        return attempt_id
+    def _renew(self, db: Db) -> None:
+        update(db, "worker", self.id, lease_ends=time.time() + self.lease_seconds)
+        job_table.resume(db, self.id)
 
-    def settle(self, verdicts: Iterable[tuple[Claim, str, str | None]], claims: Iterable[Claim] = ()) -> None:
-        """Call once the transaction has committed, so that an interrupted one can be repeated."""
-        for claim, verdict, cause in verdicts:
+    def _settle(self, finished: Iterable[_Finished]) -> None:
+        """Note the verdicts. This comes after the commit, so that an interrupted transaction can be repeated."""
+        for claim, verdict, cause in finished:
             claim.verdict, claim.cause = verdict, cause
             self.tally[verdict] += 1
             self.held.pop(claim.token, None)
-        self.held |= {claim.token: claim for claim in claims}
 
     def _beat(self) -> None:
         while not self._stopping.wait(self.lease_seconds / 4):
@@ -165,37 +158,42 @@ class LeaseHolder:
             with suppress(ForgeError):
                 self.heartbeat()
 
-    def _register_changed_files(self, results: Sequence[tuple[Claim, Outcome]]) -> None:
-        """Hashing happens outside the transaction. A file that did change requeues the job and revokes its token."""
-        for claim, outcome in results:
-            if isinstance(outcome, Failed) and outcome.changed:
-                with self.registry.reading() as db:
-                    ours = holds(db, claim)
-                if ours:
-                    reexamine(self.registry, claim.cell, claim.object_id)
+    def _examine(self, claim: Claim, outcome: Any) -> Any:
+        """Check an outcome before the transaction, since hashing is slow. Return it, or a `Failed` in its place."""
+        if not isinstance(outcome, Failed):
+            return Failed(fault) if (fault := fault_in(claim.job, outcome)) else outcome
+        if outcome.changed:
+            with self.registry.reading() as db:
+                ours = _held_job(db, claim)
+            if ours:
+                # If a file did change, this queues the job again and revokes its token.
+                reexamine(self.registry, claim.cell, claim.object_id)
+        return outcome
 
-    def _write(self, db: Db, claim: Claim, outcome: Outcome) -> tuple[str, str | None]:
+    def _finish(self, db: Db, claim: Claim, outcome: Any) -> _Finished:
         changed = isinstance(outcome, Failed) and outcome.changed is not None
-        query = "SELECT protocol_id, cause FROM job WHERE id = ? AND token = ?"
-        if (job := db.execute(query, (claim.job_id, claim.token)).fetchone()) is None:
-            return "changed" if changed else "lost", None
-        provenance, changed_before = self._provenance[job[0]], job[1] is not None
-        if isinstance(outcome, Failed):
-            # The hashes still match, so the file was caught while being rewritten with the same bytes. Once is chance.
-            verdict = "changed" if changed and not changed_before else "failed"
-            self.finish(db, claim, verdict, outcome.cause, provenance)
-            return verdict, outcome.cause
-        if fault := fault_in(claim.job, outcome):
-            self.finish(db, claim, "failed", fault, provenance)
-            return "failed", fault
+        if (job := _held_job(db, claim)) is None:
+            return _Finished(claim, Verdict.CHANGED if changed else Verdict.LOST)
+        provenance_id = None if job.protocol_id is None else self._provenance[job.protocol_id]
+        if not isinstance(outcome, Failed):
+            return _Finished(claim, self._store(db, claim, outcome, provenance_id))
+        # The hashes still match, so the file was caught while being rewritten with the same bytes. Once is chance.
+        verdict = Verdict.CHANGED if changed and job.cause is None else Verdict.FAILED
+        job_table.finish(db, claim.job_id, verdict, outcome.cause, provenance_id)
+        return _Finished(claim, verdict, outcome.cause)
+
+    def _store(self, db: Db, claim: Claim, outcome: Any, provenance_id: int | None) -> Verdict:
+        """Close a job that succeeded, and keep what it made."""
+        verdict = Verdict.SCORED if isinstance(outcome, Scores) else Verdict.PLACED
+        attempt_id = job_table.finish(db, claim.job_id, verdict, None, provenance_id)
         if isinstance(outcome, Scores):
-            store_scores(db, claim, outcome, self.finish(db, claim, "scored", None, provenance))
-            return "scored", None
-        store_placement(db, claim, outcome, self.finish(db, claim, "placed", None, provenance))
-        return "placed", None
+            store_scores(db, claim, outcome, attempt_id)
+        else:
+            store_placement(db, claim, outcome, attempt_id)
+        return verdict
 
     def _claims(self, db: Db, rows: list[JobRow]) -> list[Claim]:
-        """The gate says afresh what each job needs, so views that another variant has scored are not drawn again."""
+        """Lease the jobs. The gate says afresh what each needs, so that nothing already stored is computed again."""
         cells = {cell.id: cell for cell in read_cells(db, {row.cell_id for row in rows})}
         groups: dict[tuple[int, int], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         for row in rows:
@@ -212,17 +210,19 @@ class LeaseHolder:
             cell, protocol = cells[row.cell_id], self._protocols[row.protocol_id]
             state = states[row.cell_id, row.protocol_id][row.object_id]
             if state.step is None:
-                db.execute("DELETE FROM job WHERE id = ?", (row.id,))
+                job_table.drop(db, [row.id])
                 continue
             job = (
                 place_job(cell, protocol, state, views)
-                if state.step == "place"
+                if state.step == Step.PLACE
                 else score_job(cell, protocol, state, state.lacking, state.lacks_geometry, views)
             )
-            token = self.lease(db, row.id, step=state.step, inputs=state.inputs)
+            token = job_table.lease(db, row.id, self.id, state.step, state.inputs)
             claims.append(Claim(job, cell, state.row.name, token, bool(row.suspect), row.id, row.object_id, state))
         return claims
 
 
-def holds(db: Db, claim: Claim) -> bool:
-    return bool(db.execute("SELECT 1 FROM job WHERE id = ? AND token = ?", (claim.job_id, claim.token)).fetchone())
+def _held_job(db: Db, claim: Claim) -> _HeldJob | None:
+    query = "SELECT protocol_id, cause FROM job WHERE id = ? AND token = ?"
+    row = db.execute(query, (claim.job_id, claim.token)).fetchone()
+    return _HeldJob(*row) if row else None

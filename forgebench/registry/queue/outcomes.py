@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from forgebench.jobs import Job, Placed, PlaceJob, ScoreJob, Scores
 from forgebench.protocols.protocol import GEOMETRY_METRICS, VIEW_METRICS
 from forgebench.registry.catalog import Cell, score_key
 from forgebench.registry.db.connection import Db, find_or_insert
+from forgebench.registry.queue.states import Verdict
 from forgebench.registry.state.gate import ObjectState
 
 
@@ -26,19 +26,8 @@ class Claim:
     job_id: int
     object_id: int
     state: ObjectState | None = None
-    verdict: str | None = None  # scored, placed, generated, failed, changed or lost
+    verdict: Verdict | None = None
     cause: str | None = None
-
-
-def record_attempt(db: Db, job_id: int, outcome: str, cause: str | None, provenance_id: int | None = None) -> int:
-    cursor = db.execute(
-        """INSERT INTO attempt (token, cell_id, object_id, protocol_id, step, host, pid, started,
-                                provenance_id, outcome, cause, finished)
-           SELECT token, cell_id, object_id, protocol_id, step, host, pid, claimed, ?, ?, ?, ?
-           FROM job JOIN worker ON worker.id = worker_id WHERE job.id = ?""",
-        (provenance_id, outcome, cause, time.time(), job_id),
-    )
-    return cursor.lastrowid or 0
 
 
 def fault_in(job: Job, outcome: Scores | Placed) -> str | None:

@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from forgebench.registry.catalog import Cell, protocol_id, read_protocols
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
+from forgebench.registry.queue import job_table
+from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.gate import Gate, ObjectState
-
-UNHELD = "token = NULL, worker_id = NULL, claimed = NULL"
-AFRESH = f"state = 'pending', cause = NULL, suspect = 0, solo_deaths = 0, {UNHELD}"
 
 
 def plan(
@@ -22,8 +21,8 @@ def plan(
     gates: dict[tuple[int, int], Gate] = {}
     for cell in cells:
         asked = cell.dataset.variant(settings)
-        query = "SELECT DISTINCT protocol_id FROM job WHERE cell_id = ? AND +state != 'done'"
-        protocols = {key: known[key] for (key,) in db.execute(query, (cell.id,)).fetchall() if key in known}
+        query = "SELECT DISTINCT protocol_id FROM job WHERE cell_id = ? AND +state != ?"
+        protocols = {key: known[key] for (key,) in db.execute(query, (cell.id, JobState.DONE)) if key in known}
         for key, protocol in (protocols | {protocol_id(db, asked, standing): asked}).items():
             if (cell.dataset.id, key) not in gates:
                 gates[cell.dataset.id, key] = Gate(db, cell, protocol, object_ids)
@@ -35,26 +34,17 @@ def _update_jobs(db: Db, cell: Cell, protocol: int, states: dict[int, ObjectStat
     query = (
         f"SELECT object_id, id, state, inputs FROM job WHERE cell_id = ? AND protocol_id = ? AND object_id {IN_LIST}"
     )
-    jobs = {row[0]: row[1:] for row in db.execute(query, (cell.id, protocol, as_list(states)))}
-    new, changed, needless = [], [], []
+    jobs = {key: job for key, *job in db.execute(query, (cell.id, protocol, as_list(states)))}
+    new, needless = [], []
     for object_id, state in states.items():
-        job_id, job_state, inputs = jobs.get(object_id, (None, "done", ""))
+        job_id, job_state, inputs = jobs.get(object_id, (None, JobState.DONE, ""))
         if state.step is None:
-            if job_state != "done":
-                needless.append((job_id,))
+            if job_state != JobState.DONE:
+                needless.append(job_id)
         elif job_id is None:
             if add:
-                new.append((cell.id, object_id, protocol, state.step, state.inputs))
-        elif add if job_state == "done" else inputs != state.inputs:
-            changed.append((state.step, state.inputs, job_id))
-    db.executemany("DELETE FROM job WHERE id = ?", needless)
-    db.executemany(f"UPDATE job SET step = ?, inputs = ?, {AFRESH} WHERE id = ?", changed)
-    add_jobs(db, new)
-
-
-def add_jobs(db: Db, jobs: Iterable[tuple[int, int, int | None, str, str]]) -> None:
-    db.executemany(
-        """INSERT INTO job (cell_id, object_id, protocol_id, step, inputs, state, suspect, solo_deaths)
-           VALUES (?, ?, ?, ?, ?, 'pending', 0, 0)""",
-        jobs,
-    )
+                new.append(job_table.NewJob(cell.id, object_id, protocol, state.step, state.inputs))
+        elif add if job_state == JobState.DONE else inputs != state.inputs:
+            job_table.restart(db, job_id, state.step, state.inputs)
+    job_table.drop(db, needless)
+    job_table.add(db, new)

@@ -10,6 +10,7 @@ from forgebench.jobs import Source
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, Run, known_protocol_id, score_key
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
+from forgebench.registry.queue.states import JobState, Step
 from forgebench.registry.state.views import (
     ObjectRow,
     ViewRow,
@@ -63,7 +64,7 @@ class ObjectState:
     placement_id: int | None = None
     transform: str = ""  # JSON
     score_id: int | None = None
-    step: str | None = None
+    step: Step | None = None
     inputs: str = ""
     lacking: Sequence[ViewRow] = ()
     lacks_geometry: bool = False
@@ -117,13 +118,13 @@ class Gate:
     def show_jobs(self, cell: Cell, states: dict[int, ObjectState], live_workers: Collection[int]) -> None:
         rows = self.db.execute(
             """SELECT object_id, inputs, state, cause, worker_id FROM job
-               WHERE cell_id = ? AND protocol_id = ? AND +state IN ('running', 'failed')""",
-            (cell.id, known_protocol_id(self.db, self.protocol)),
+               WHERE cell_id = ? AND protocol_id = ? AND +state IN (?, ?)""",
+            (cell.id, known_protocol_id(self.db, self.protocol), JobState.RUNNING, JobState.FAILED),
         )
         for object_id, inputs, job_state, cause, worker_id in rows:
             state = states[object_id]
-            if state.step and state.inputs == inputs and (job_state == "failed" or worker_id in live_workers):
-                state.state, state.detail = job_state, cause if job_state == "failed" else None
+            if state.step and state.inputs == inputs and (job_state == JobState.FAILED or worker_id in live_workers):
+                state.state, state.detail = job_state, cause if job_state == JobState.FAILED else None
 
     def wanted_views(self, row: ObjectRow, setting: str) -> Wanted:
         if (wanted := self._wanted.get((row.id, setting))) is None:
@@ -165,7 +166,7 @@ class Gate:
                 run.placement, tiebreak, self.revision, artifact.sha256, row.gt_sha256, cams, input_digests
             )
             if (placed := placements.get((row.id, state.placement_key))) is None:
-                state.state, state.step = "pending", "place"
+                state.state, state.step = "pending", Step.PLACE
                 state.inputs = digest(state.placement_key, artifact.path, row.gt_path)
                 return
             state.placement_id, state.transform, flags = placed
@@ -181,7 +182,7 @@ class Gate:
                 if score.flags:
                     state.flags |= json.loads(score.flags)
         if state.lacking or state.lacks_geometry:
-            state.state, state.step = "pending", "score"
+            state.state, state.step = "pending", Step.SCORE
             # Paths are in it so that a job which failed for want of a file runs again once the data is re-pointed.
             state.inputs = digest(*content, artifact.path, row.gt_path, *[view.digest for view in state.views])
         else:

@@ -13,8 +13,9 @@ from forgebench.generators.origin import recipe
 from forgebench.jobs import Failed
 from forgebench.registry.catalog import Cell
 from forgebench.registry.db.connection import Registry
-from forgebench.registry.queue.generation import Generated, claim_generation, finish_generation
-from forgebench.registry.queue.leases import Claim, LeaseHolder
+from forgebench.registry.queue.generation import Generated, GenerationLeases
+from forgebench.registry.queue.outcomes import Claim
+from forgebench.registry.queue.states import Verdict
 from forgebench.workflows.generate.destination import generate_command
 
 # With this many launches and no mesh, the fault is the method's or the machine's, and no object is blamed.
@@ -36,15 +37,15 @@ class GpuShare:
 
     def drain(self, batch: int) -> None:
         """Claims that are still held on the way out go back to the queue."""
-        with LeaseHolder(self.registry) as worker:
-            while not self.stop.is_set() and (claims := claim_generation(worker, self.cell, batch)):
+        with GenerationLeases(self.registry, self.cell) as worker:
+            while not self.stop.is_set() and (claims := worker.exchange(limit=batch)):
                 self._generate(worker, {claim.object_name: claim for claim in claims})
 
-    def _generate(self, worker: LeaseHolder, claims: dict[str, Claim]) -> None:
+    def _generate(self, worker: GenerationLeases, claims: dict[str, Claim]) -> None:
         def finish(name: str, outcome: Generated | Failed) -> None:
             claim = claims[name]
-            finish_generation(worker, [(claim, outcome)])
-            self.generated += claim.verdict == "generated"
+            worker.exchange([(claim, outcome)])
+            self.generated += claim.verdict is Verdict.GENERATED
             self.say(f"{self.cell.words}: {name} {claim.verdict}" + (f": {claim.cause}" if claim.cause else ""))
 
         def deliver(name: str, file: Path, origin: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.artifacts import shared_side_files
 from forgebench.registry.ingest.runs import declare_cell, start_run
 from forgebench.registry.queue.generation import generation_states, queue_generation
+from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.inputs import ObjectFiles, dataset_inputs
 from forgebench.workers.gpus import choose_gpus
@@ -171,7 +172,7 @@ def _unusable(generator: Generator, objects: list[ObjectFiles]) -> dict[str, str
 
 def _abandoned(registry: Registry, cell: Cell, generator: Generator) -> bool:
     """Whether a run that has no mesh is another recipe's, with nobody at work on it. Replacing it loses nothing."""
-    busy = any(state == "running" for state, _ in generation_states(registry, cell).values())
+    busy = any(job.state is JobState.RUNNING for job in generation_states(registry, cell).values())
     return bool(cell.run and not busy and refusal(cell, cell.run, generator.definition, generator.recipe))
 
 
@@ -206,6 +207,7 @@ def _drain(shares: list[GpuShare], batch: int, stop: threading.Event) -> str | N
 
 def _report(registry: Registry, cell: Cell, generated: int, problem: str | None) -> CellReport:
     jobs = generation_states(registry, cell)
-    missing = [name for name in _state(registry, cell).missing if jobs.get(name, ("pending",))[0] != "running"]
-    failed = {name: cause for name, (state, cause) in jobs.items() if state == "failed"}
+    running = {name for name, job in jobs.items() if job.state is JobState.RUNNING}
+    missing = [name for name in _state(registry, cell).missing if name not in running]
+    failed = {name: job.cause for name, job in jobs.items() if job.state is JobState.FAILED}
     return CellReport(cell, generated, missing, failed, problem)

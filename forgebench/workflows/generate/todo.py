@@ -15,6 +15,7 @@ from forgebench.generators.staging import write_object_list, write_selection
 from forgebench.registry.catalog import Cell
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.queue.generation import generation_states
+from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.report.output.text import plain
 from forgebench.workflows.generate.destination import file_word, generate_command, refusal
@@ -79,8 +80,8 @@ def _todo(registry: Registry, state: CellState) -> Todo:
         missing,
         n_expected,
         n_unscored=n_expected - len(missing) - len(state.scored),
-        running=[name for name, (status, _) in jobs.items() if status == "running"],
-        failed={name: cause for name, (status, cause) in jobs.items() if status == "failed"},
+        running=[name for name, job in jobs.items() if job.state is JobState.RUNNING],
+        failed={name: job.cause for name, job in jobs.items() if job.state is JobState.FAILED},
         placement=cell.run.placement if cell.run else definition.placement,
         command=command,
         obstacle=obstacle,

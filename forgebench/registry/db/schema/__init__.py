@@ -1,0 +1,9 @@
+"""The one definition of the schema, which the migrations are tested against. Times are Unix seconds."""
+
+from sqlmodel import SQLModel
+
+from forgebench.registry.db.schema import catalogue, queue, scores
+
+__all__ = ["catalogue", "metadata", "queue", "scores"]
+
+metadata = SQLModel.metadata
