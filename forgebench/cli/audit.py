@@ -55,7 +55,7 @@ def audit(
     from forgebench.evaluator.device import pick_device
     from forgebench.workflows.audit.run import audit
 
-    found = audit(plan, subjects, pick_device(gpu, cpu), say)
+    found = audit(plan, subjects, pick_device(gpu, cpu, say), say)
     # The chart goes first, since `| head` ends the command; and a full disk must not cost the result.
     try:
         if svg and found.gap:

@@ -42,7 +42,7 @@ def prepare(
     from forgebench.report.output.text import command
     from forgebench.workflows.prepare.run import prepare
 
-    prepared = prepare(source, out, pick_device(gpu, cpu), res=res, up=up, front=front, say=say)
+    prepared = prepare(source, out, pick_device(gpu, cpu, say), res=res, up=up, front=front, say=say)
     for name, cause in prepared.skipped.items():
         say(f"skipped {name}: {cause}")
     say(f"prepared {len(prepared.objects)} of {len(prepared.objects) + len(prepared.skipped)} objects")

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from forgebench.errors import WeightsUnavailable
+from forgebench.evaluator.hubs import HubFile
 
 PINNED = {
     "alexnet": "44534cd66e37ce9a6258bb5e845ef8cd47c33aa68024441c7e616d63c0c1c41a",
@@ -23,7 +24,7 @@ PINNED = {
 
 
 def digest(tensors: Mapping[str, Tensor]) -> str:
-    """Of names and float32 values, so that it does not depend on the file format."""
+    """Hash the names and float32 values, so that the digest does not depend on the file format."""
     total = hashlib.sha256()
     for name in sorted(tensors):
         total.update(name.encode())
@@ -32,33 +33,38 @@ def digest(tensors: Mapping[str, Tensor]) -> str:
 
 
 def check(metric: str, name: str, tensors: Mapping[str, Tensor], origin: object) -> str:
-    """The digest of `tensors`, which must be the pinned one where `name` has a pin."""
+    """Return the digest of `tensors`, which must be the pinned one where `name` has a pin."""
     found = digest(tensors)
     if found != PINNED.get(name, found):
         raise WeightsUnavailable(metric, f"{origin} does not hold the {name} weights (digest {found[:12]}); replace it")
     return found
 
 
-def load(
-    metric: str, name: str, prefix: str, download: Callable[[], Mapping[str, Tensor]], hub_checks: bool = False
-) -> tuple[dict[str, Tensor], str]:
-    """The tensors under `prefix` and their digest, from `$FORGE_WEIGHTS/<name>.safetensors` or else the hub."""
-    path = Path(os.environ.get("FORGE_WEIGHTS", "")) / f"{name}.safetensors"
-    local = bool(os.environ.get("FORGE_WEIGHTS")) and path.exists()
+def locate(name: str, hub: HubFile) -> Path | None:
+    """Find the file without using the network: `$FORGE_WEIGHTS/<name>.safetensors`, or else the hub's cached copy."""
+    if (folder := os.environ.get("FORGE_WEIGHTS")) and (path := Path(folder, f"{name}.safetensors")).exists():
+        return path
+    return hub.cached()
+
+
+def load(metric: str, name: str, prefix: str, hub: HubFile) -> tuple[dict[str, Tensor], str]:
+    """Return the tensors under `prefix` and their digest. Download them only if they are not on this machine."""
+    path = locate(name, hub)
     try:
-        with redirect_stdout(sys.stderr):  # torch.hub reports to stdout, which holds results
-            everything = load_file(path) if local else download()
+        with redirect_stdout(sys.stderr):  # the hubs may report to stdout, which holds results
+            path = path or hub.download()
+        everything = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        tensors = {key: value for key, value in everything.items() if key.startswith(prefix)}
     except Exception as error:  # each hub and file format raises its own kinds
-        failure = f"cannot read {path}" if local else "the download failed"
-        advice = (
-            f"put {path.name} in the folder that FORGE_WEIGHTS names, or leave the metric out: --set metrics=-{metric}"
-        )
-        raise WeightsUnavailable(metric, f"{failure} ({error}); {advice}") from error
-    tensors = {key: value for key, value in everything.items() if key.startswith(prefix)}
-    if hub_checks and not local:
+        failure = f"cannot read {path}" if path else "the download failed"
+        raise WeightsUnavailable(
+            metric,
+            f"{failure} ({error}); put {name}.safetensors in the folder that FORGE_WEIGHTS names, "
+            f"or leave the metric out: --set metrics=-{metric}",
+        ) from error
+    try:
+        return tensors, check(metric, name, tensors, path)
+    except WeightsUnavailable:
+        if not hub.vouches_for(path):
+            raise
         return tensors, digest(tensors)
-    return tensors, check(metric, name, tensors, path if local else "the download")
-
-
-def read_checkpoint(path: str) -> Mapping[str, Tensor]:
-    return load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)

@@ -9,6 +9,7 @@ from torch.profiler import record_function as stage
 
 from forgebench.evaluator import weights
 from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.hubs import HuggingFaceFile
 from forgebench.evaluator.render.atlas import Atlas
 
 if TYPE_CHECKING:
@@ -39,14 +40,16 @@ def build_tower(tag: str) -> "VisionTransformer":
         )
 
 
+def hub_file(tag: str) -> HuggingFaceFile:
+    from open_clip.pretrained import get_pretrained_cfg
+
+    repository = get_pretrained_cfg(_ARCHITECTURES[tag], tag)["hf_hub"].rstrip("/")
+    return HuggingFaceFile(repository, ("open_clip_model.safetensors", "open_clip_pytorch_model.bin"))
+
+
 def load_tower(tag: str) -> tuple["VisionTransformer", dict[str, str]]:
-    """The trained tower, and its digest by name."""
-    from open_clip.pretrained import download_pretrained, get_pretrained_cfg
-
-    def download() -> dict[str, Tensor]:
-        return dict(weights.read_checkpoint(download_pretrained(get_pretrained_cfg(_ARCHITECTURES[tag], tag))))
-
-    tensors, digest = weights.load("clip", f"clip-{tag}", "visual.", download)
+    """Return the trained tower, and its digest by name."""
+    tensors, digest = weights.load("clip", f"clip-{tag}", "visual.", hub_file(tag))
     tower = build_tower(tag)
     tower.load_state_dict({name.removeprefix("visual."): value for name, value in tensors.items()}, assign=True)
     # Only the class token leaves the last block, so its MLP can skip the other 49.

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -10,19 +9,24 @@ import torch
 from torch import Tensor, nn
 
 from forgebench.evaluator import weights
+from forgebench.evaluator.hubs import TorchHubFile
 from forgebench.evaluator.render.atlas import MARGIN, SMALLEST_SIDE, Atlas, Regions
 
 _TRUNKS = {"alex": "alexnet", "vgg": "vgg16"}
 
 
+def hub_file(net: str) -> TorchHubFile:
+    from torchvision.models import get_model_weights
+
+    return TorchHubFile(get_model_weights(_TRUNKS[net]).IMAGENET1K_V1.url)
+
+
 class Lpips:
     def __init__(self, net: str, device: torch.device) -> None:
         import lpips
-        from torchvision.models import get_model_weights
 
         name = _TRUNKS[net]
-        download = partial(get_model_weights(name).IMAGENET1K_V1.get_state_dict, check_hash=True)
-        trunk, trunk_digest = weights.load("lpips", name, "features.", download, hub_checks=True)
+        trunk, trunk_digest = weights.load("lpips", name, "features.", hub_file(net))
         # lpips calls torchvision in a deprecated way, and draws first weights from the caller's random stream.
         with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]), torch.device("cpu"):
             model = lpips.LPIPS(net=net, pnet_rand=True, verbose=False).float()

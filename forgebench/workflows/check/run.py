@@ -92,7 +92,7 @@ def check_dataset(
                 raise InputError(problem)
     if published:
         published_figures(protocol)  # Refuse before the long part.
-    device, checked, progress = pick_device(gpu, cpu), [], _progress("checked", say)
+    device, checked, progress = pick_device(gpu, cpu, say), [], _progress("checked", say)
     for result in check_objects(objects, protocol, device):
         checked.append(result)
         progress(len(checked), len(objects))
