@@ -29,5 +29,5 @@ def test_kernel_equals_twin(check):
 def test_a_kernel_that_disagrees_is_not_used(monkeypatch, caplog):
     monkeypatch.setattr(self_check, "CHECKS", [self_check.check_ssim])
     monkeypatch.setattr(self_check.ssim, "ssim_map", lambda *pair: self_check.pixel_metrics.ssim_map(*pair) + 1e-4)
-    assert not kernels._pass_their_check.__wrapped__("cpu")
+    assert "not close" in kernels.fault.__wrapped__("cpu")
     assert "Using plain torch" in caplog.text

@@ -15,7 +15,7 @@ from forgebench.evaluator.render.splats.project import project
 from forgebench.formats.mesh.splats import read_splats
 from tests.support.splat_cases import camera_at, columns_of, random_scene, slow_render, write_ply
 
-triton = pytest.importorskip("triton")
+pytest.importorskip("triton")
 
 
 def compare(folder, device):
@@ -44,14 +44,3 @@ def test_kernel_equals_twin(tmp_path):
         subprocess.run(
             [sys.executable, "-c", code, tmp_path], env=environment, cwd=Path(__file__).parents[2], check=True
         )
-
-
-@pytest.mark.skipif(triton.__version__.startswith(("3.0.", "3.1.", "3.2.")), reason="ASTSource took other arguments")
-def test_kernel_compiles_for_hopper():
-    from triton.backends.compiler import GPUTarget
-
-    from forgebench.evaluator.kernels.splats import CONSTANTS, blend_tile
-
-    types = ["*fp32", "*i64", "*i64", "*fp32", "*fp32", "i32", *["constexpr"] * len(CONSTANTS)]
-    source = triton.compiler.ASTSource(blend_tile, dict(zip(blend_tile.arg_names, types, strict=True)), CONSTANTS)
-    assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]

@@ -9,16 +9,17 @@ from forgebench.evaluator.device import is_gpu
 
 
 def usable(device: torch.device | str) -> bool:
-    """Whether the kernels run rightly on `device`. Where they do not, as with no C compiler, the torch code serves."""
+    """Say whether the kernels run rightly on `device`. Where they do not, the plain torch code serves."""
     if not is_gpu(device):
         return False
     # Triton launches on the current device, whichever one holds the tensors.
     current = torch.cuda.current_device()
-    return torch.device(device).index in (None, current) and _pass_their_check(f"cuda:{current}")
+    return torch.device(device).index in (None, current) and fault(f"cuda:{current}") is None
 
 
 @cache
-def _pass_their_check(device: str) -> bool:
+def fault(device: str) -> str | None:
+    """Check the kernels on `device`, which is the current one, and return why they cannot be used, if they cannot."""
     try:
         from forgebench.evaluator.kernels.self_check import CHECKS
 
@@ -28,5 +29,5 @@ def _pass_their_check(device: str) -> bool:
         raise
     except Exception as error:  # a missing compiler, header or driver library each raise their own kind
         logging.getLogger(__name__).warning("Using plain torch on %s, which is slower: Triton gave %r", device, error)
-        return False
-    return True
+        return repr(error)
+    return None

@@ -1,0 +1,109 @@
+"""The CUDA code without a card: it keeps to one device, seldom waits for it, and its kernels compile."""
+
+import importlib
+import pkgutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from forgebench.evaluator import kernels
+from forgebench.evaluator.appearance import pixel_metrics
+from forgebench.jobs import Prediction
+
+pytest.importorskip("triton")
+import triton
+
+from tests.support.fake_gpu import FakeGpu
+from tests.support.fake_gpu.jobs import mesh_job, place_job, splat_job
+
+# None of these waits is inside a loop. Placement finds principal axes on the host, and reads its winner back.
+PLACEMENT_WAITS = 14
+# How many splats a view shows, and on how many tiles, sets the sizes of its tensors.
+SPLAT_WAITS = 12
+
+
+@pytest.fixture(scope="module")
+def gpu(shared):
+    with FakeGpu() as gpu:
+        yield gpu
+
+
+def test_a_batch_waits_only_to_read_back(gpu, tmp_path):
+    fb = mesh_job(tmp_path, name="fb")
+    toys = mesh_job(tmp_path, "toys300", photos=1, orbit=2, name="toys")
+    launches = gpu.run([fb, replace(fb, prediction=Prediction(fb.gt)), toys]).launches
+    assert launches["fb"]["triton flood"] == 2
+    assert launches["toys"]["triton flood"] == 1
+
+
+@pytest.mark.parametrize("overrides", [["antialias=off", "ref=gtrender"], ["ssim_border=zero", "quantise=round"]])
+def test_other_conventions_do_not_wait(gpu, tmp_path, overrides):
+    gpu.run([mesh_job(tmp_path, "omni300", [*overrides, "metrics=psnr,ssim"])])
+
+
+def test_predicted_images_do_not_wait(gpu, tmp_path):
+    job = mesh_job(tmp_path, overrides=["metrics=psnr"])
+    images = Prediction(job.gt, "images", images=tuple((view.tag, view.photo) for view in job.views))
+    gpu.run([replace(job, prediction=images, geometry=False)])
+
+
+def test_splats_wait_a_few_times(gpu, tmp_path):
+    gpu.run([splat_job(tmp_path)], SPLAT_WAITS)
+
+
+@pytest.mark.parametrize("tiebreak", ["silhouette", "colour"])
+def test_placement_waits_a_few_times(gpu, tmp_path, tiebreak):
+    gpu.run([place_job(tmp_path, overrides=[f"align_tiebreak={tiebreak}"])], PLACEMENT_WAITS)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda image: image + torch.ones(image.shape), "mixed devices: add"),
+        (lambda image: pixel_metrics.ssim_map(image, torch.ones(image.shape)), "mixed devices: blur_rows"),
+        (lambda image: float(image.sum()), "_local_scalar_dense at evaluator/"),
+        (lambda image: image.tolist(), "a copy to the host"),
+        (lambda image: image[image > 0], "indexing by a mask"),
+        (lambda image: image[[0, 2]], "upload"),
+        (lambda image: image.nonzero(), "nonzero"),
+        (lambda image: torch.tensor([1.0], device=image.device), "a blocking upload"),
+        (lambda image: torch.linalg.inv(image[:, :2, :2]), "_linalg_check_errors"),
+    ],
+)
+def test_the_fake_gpu_catches(gpu, tmp_path, monkeypatch, mistake, message):
+    ssim = pixel_metrics.ssim
+    monkeypatch.setattr(pixel_metrics, "ssim", lambda pred, *rest: (mistake(pred), ssim(pred, *rest))[1])
+    with pytest.raises(AssertionError, match=message):
+        gpu.run([replace(mesh_job(tmp_path, overrides=["metrics=ssim"], photos=1), geometry=False)])
+
+
+def called_from(kernel):
+    """Return the kernel, and the Triton functions that are compiled into it."""
+    named = (kernel.fn.__globals__.get(name) for name in kernel.fn.__code__.co_names)
+    return {kernel}.union(*(called_from(value) for value in named if isinstance(value, triton.JITFunction)))
+
+
+def triton_functions():
+    modules = pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}.")
+    values = (value for module in modules for value in vars(importlib.import_module(module.name)).values())
+    return {value for value in values if isinstance(value, triton.JITFunction)}
+
+
+@pytest.mark.parametrize("capability", [75, 90])
+def test_every_kernel_compiles_as_it_is_called(gpu, tmp_path, monkeypatch, capability):
+    from triton.backends.compiler import GPUTarget
+
+    gpu.run([mesh_job(tmp_path, overrides=["metrics=-clip,-lpips"]), splat_job(tmp_path)], SPLAT_WAITS)
+    driver = SimpleNamespace(
+        get_current_device=lambda: f"sm_{capability}",  # Triton keeps compiled kernels under this key.
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    )
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    compiled = set()
+    for call in gpu.watcher.kernel_calls:  # These include the calls of the tests above.
+        assert call.compile().asm["cubin"]
+        compiled |= called_from(call.kernel)
+    assert not triton_functions() - compiled, "add a job that launches these"

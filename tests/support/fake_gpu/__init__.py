@@ -1,0 +1,115 @@
+"""Run the evaluator's real CUDA code without a card, on FakeTensors.
+
+    with FakeGpu() as gpu:
+        run = gpu.run(jobs)
+    run.launches["ball"].total()
+
+`run` raises AssertionError if an operation mixes devices, or if the host waits for the device outside the batch's
+read-back. Tensors on the device have shapes but no values, so the outcomes' numbers mean nothing.
+"""
+
+import logging
+import sys
+from collections import Counter
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass
+from logging.handlers import BufferingHandler
+from unittest.mock import patch
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from triton import JITFunction
+
+from forgebench.evaluator import kernels
+from forgebench.evaluator.scoring import Evaluator
+from forgebench.jobs import Failed
+from tests.support.fake_gpu.watcher import DEVICE, Wait, Watcher
+
+
+@dataclass(frozen=True)
+class Run:
+    launches: dict[str, Counter]  # for each object in a batch of its own: how often each operation or kernel ran
+    waits: list[Wait]  # of the whole batch, outside its read-back
+
+
+class FakeGpu(ExitStack):
+    """While it is open, `cuda:0` exists. `use_kernels=False` is a card on which Triton does not work."""
+
+    def __init__(self, use_kernels=True):
+        super().__init__()
+        self._use_kernels = use_kernels
+
+    def __enter__(self):
+        self._fakes = FakeTensorMode(allow_non_fake_inputs=True)
+        self.watcher = watcher = Watcher()
+        empty = torch.empty
+        replacements = [
+            (torch.cuda, "current_device", lambda: DEVICE.index),
+            (torch.cuda, "set_device", lambda device: None),
+            (torch.cuda, "device", nullcontext),
+            (torch.cuda, "get_device_name", lambda device=None: "a fake GPU"),
+            (torch, "empty", lambda *shape, pin_memory=False, **options: empty(*shape, **options)),
+            (torch, "load", unset_fake_temporarily()(torch.load)),  # it would skip the values
+            (torch.nn.Module, "_apply", _convert_module),
+            (FakeTensor, "tolist", lambda tensor: tensor.cpu().tolist()),  # its own reads one element at a time
+            (JITFunction, "run", lambda kernel, *args, grid, warmup, **named: watcher.launch(kernel, args, named)),
+            (kernels, "fault", lambda device: None if self._use_kernels else "turned off"),
+        ]
+        for replacement in replacements:
+            self.enter_context(patch.object(*replacement))
+        _forget_cached_tensors()
+        self.callback(_forget_cached_tensors)
+        self._evaluator = Evaluator(str(DEVICE))
+        return self
+
+    def run(self, jobs, allowed_waits=0):
+        """Evaluate `jobs` as one batch. Placement and splats, whose control flow needs values, may have some waits."""
+        self._evaluate(jobs)  # The first batch also uploads the networks and the cached tables.
+        launches, waits = self._evaluate(jobs)
+        in_read_back = [wait for wait in waits if wait.in_read_back]
+        waits = [wait for wait in waits if not wait.in_read_back]
+        assert len(in_read_back) <= 1, f"the read-back waits more than once:\n{_listed(in_read_back)}"
+        assert len(waits) <= allowed_waits, (
+            f"the host waits for the GPU {len(waits)} times, and {allowed_waits} are allowed:\n{_listed(waits)}"
+        )
+        names = list(dict.fromkeys(job.object_name for job in jobs))
+        if len(names) == 1:
+            return Run({names[0]: launches}, waits)
+        return Run({name: self._evaluate([job for job in jobs if job.object_name == name])[0] for name in names}, waits)
+
+    def _evaluate(self, jobs):
+        self.watcher.launches, self.watcher.waits = Counter(), []
+        # The evaluator survives an error by logging it and trying the jobs one by one.
+        logger, log = logging.getLogger("forgebench.evaluator"), BufferingHandler(sys.maxsize)
+        log.setLevel(logging.WARNING)
+        logger.addHandler(log)
+        try:
+            with self._fakes, self.watcher:
+                outcomes = self._evaluator.evaluate(jobs)
+        finally:
+            logger.removeHandler(log)
+            assert not log.buffer, log.buffer[0].getMessage()
+        failures = [outcome.cause for outcome in outcomes if isinstance(outcome, Failed)]
+        assert not failures, failures
+        return self.watcher.launches, self.watcher.waits
+
+
+def _convert_module(module, convert, recurse=True):
+    """Do the work of `Module.to` by replacing each tensor. torch's own way, in place, fails on FakeTensors."""
+    for each in module.modules():
+        for tensors in (each._parameters, each._buffers):
+            tensors.update({name: convert(value.detach()) for name, value in tensors.items() if value is not None})
+    return module
+
+
+def _listed(waits):
+    return "\n".join(f"  {count} × {wait.operation} at {wait.site}" for wait, count in Counter(waits).items())
+
+
+def _forget_cached_tensors():
+    """Keep fake tensors and real ones from meeting through the tables that the evaluator caches for each device."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("forgebench.evaluator"):
+            for value in vars(module).values():
+                if hasattr(type(value), "cache_clear"):
+                    value.cache_clear()
