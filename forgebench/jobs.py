@@ -70,7 +70,7 @@ class PlaceJob:
 
     object_name: str
     protocol: Protocol
-    placement: str  # one of protocol.PLACEMENTS
+    placement: str  # one of placements.PLACEMENTS
     mesh: Source
     gt: Source | None
     views: tuple[View, ...]  # the setting's input views, front first
@@ -94,7 +94,7 @@ class Scores:
 class Placed:
     transform: Matrix
     fit: dict[str, float] = field(default_factory=dict)
-    # Remarks by code: ambiguous_pose.
+    # Remarks by code: ambiguous_pose, poor_fit, mirrored.
     flags: dict[str, str] = field(default_factory=dict)
 
 

@@ -63,8 +63,9 @@ def meshes(
     folder: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None,
     place: Annotated[
         str | None,
-        typer.Option(metavar="none|align|cammap|cammap-recenter", help="[default: the method's own, or none]"),
+        typer.Option(metavar="none|fit|align|cammap|cammap-recenter", help="[default: the method's own, or none]"),
     ] = None,
+    mirror: Annotated[bool, typer.Option("--mirror", help="Fit the mirror image of each prediction.")] = False,
     placed_by: Annotated[str | None, typer.Option(metavar="NAME", help="The tool that has placed them.")] = None,
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown in the table's last column.")] = None,
     pred_is_gt: Annotated[bool, typer.Option("--pred-is-gt", help="Score the GT itself: the ceiling.")] = False,
@@ -81,10 +82,12 @@ def meshes(
 
     Example: forge add meshes fb150 4v cupid runs/cupid --place align
     """
+    from forgebench.protocols.placements import with_mirror
     from forgebench.workflows.add import add_meshes
 
     if pred_is_gt == (folder is not None):
         raise InputError("give either a folder of meshes or --pred-is-gt; see `forge add meshes --help`")
+    place = with_mirror(place) if mirror else place
     with open_db(db, "write") as registry:
         options = {"placement": place, "placed_by": placed_by, "note": note, "alpha": alpha, "top_up": top_up}
         added = add_meshes(registry, dataset, setting, method, folder, **options, settings=settings or ())

@@ -13,7 +13,8 @@ from forgebench.cli.common import Cpu, Gpu, Json, Settings, app, print_json, say
 def score(
     pred: Annotated[Path, typer.Argument(help="The predicted mesh, or a 3DGS .ply.")],
     gt: Annotated[Path, typer.Argument(help="The GT mesh, about 1 unit across and centred on the origin.")],
-    place: Annotated[str, typer.Option(help="none, or align to fit PRED to GT first.")] = "none",
+    place: Annotated[str, typer.Option(help="none; fit, to find PRED's pose and scale; or FORGE3D's align.")] = "none",
+    mirror: Annotated[bool, typer.Option("--mirror", help="With --place fit: fit PRED's mirror image.")] = False,
     settings: Settings = None,
     gpu: Gpu = None,
     cpu: Cpu = False,
@@ -21,13 +22,13 @@ def score(
 ) -> None:
     """Score one prediction against its GT on the 24-view orbit, with no registry.
 
-    Example: forge score pred.glb gt.glb --place align --json
+    Example: forge score pred.glb gt.glb --place fit --json
     """
     from forgebench.workflows.score import Scorer
 
-    result = Scorer(settings or (), gpu=gpu, cpu=cpu).score(pred, gt, place)
+    result = Scorer(settings or (), gpu=gpu, cpu=cpu).score(pred, gt, place, mirror)
     for code, remark in result.flags.items():
-        say(f"note: {pred}: {remark}" + ("; try --place align" if code == "other_frame" and place == "none" else ""))
+        say(f"note: {pred}: {remark}" + ("; try --place fit" if code == "other_frame" and place == "none" else ""))
     if json:
         print_json(asdict(result))
     else:

@@ -10,6 +10,7 @@ from forgebench.metrics.catalogue import STANDARD, find_metric, in_order
 from forgebench.metrics.declaration import Input, Metric
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
 from forgebench.protocols.options import OPTIONS, PLACEMENT_FLAGS, SELECTION_FLAGS, Options, choose, parse_option, spell
+from forgebench.protocols.placements import PLACEMENTS as PLACEMENTS
 
 # Raise this for a change that moves every metric, as in the mesh readers. Each metric also has a revision of its own.
 REVISION = 1
@@ -23,8 +24,6 @@ GEOMETRY_METRICS = ("cd_l1", "f01", "f02", "f05", "normal_consistency", "vol_iou
 METRICS = VIEW_METRICS + GEOMETRY_METRICS
 LOWER_IS_BETTER = frozenset({"lpips", "cd_l1", "cd_l1_rel"})
 METRIC_GROUPS = {"all": METRICS, "appearance": VIEW_METRICS, "geometry": GEOMETRY_METRICS}
-
-PLACEMENTS = ("none", "align", "cammap", "cammap-recenter")
 
 
 @dataclass(frozen=True)

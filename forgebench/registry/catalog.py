@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.protocols.placements import in_words
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, find_or_insert
 
@@ -72,7 +73,7 @@ class Cell:
         """The table's "placement / source" column."""
         if self.run is None:
             return ""
-        placement = "GT mesh" if self.run.pred_is_gt else self.run.placed_by or self.run.placement
+        placement = "GT mesh" if self.run.pred_is_gt else self.run.placed_by or in_words(self.run.placement)
         return "; ".join(filter(None, [placement, self.run.note, "topped up" * (len(self.run.folders) > 1)]))
 
     @property

@@ -11,6 +11,7 @@ from rich.text import Text
 from forgebench.errors import InputError
 from forgebench.generators.command import require_defined
 from forgebench.generators.definitions import definition_of
+from forgebench.protocols.placements import FITS
 from forgebench.registry.catalog import Dataset, counted, excluded_note, listing
 from forgebench.registry.state.cells import STATES, CellState
 from forgebench.report.output.text import command, console, plain, set_options
@@ -22,6 +23,8 @@ _FLAG_MEANINGS = {
     "no_colour": "no colour, so drawn grey",
     "gt_no_colour": "compared with renders of a GT that has no colour",
     "ambiguous_pose": "two poses fit about equally well",
+    "poor_fit": "the placed shape lies far from the GT",
+    "mirrored": "the mirror image fits far better",
 }
 _ROUTINE_FLAGS = ("grey_factor_ignored",)  # most exporters cause it, so it is left to --json
 
@@ -125,14 +128,19 @@ def _dataset_lines(states: Sequence[CellState]) -> Iterator[str]:
 def _findings(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
     yield from _unfinished(state, settings)
     run = state.cell.run
+    placement = run.placement if run else None
     for code, names in state.flags.items():
         if code in _ROUTINE_FLAGS:
             continue
         meaning = f" ({_FLAG_MEANINGS[code]})" if code in _FLAG_MEANINGS else ""
         remedy = ""
-        if code == "other_frame" and run and not run.pred_is_gt and run.placement != "align":
-            remedy = f"{_adding(state)} --place align"
-        elif code == "ambiguous_pose" and state.protocol.align_tiebreak != "colour":
+        if (code == "other_frame" and run and not run.pred_is_gt and placement not in ("align", *FITS)) or (
+            code == "poor_fit" and placement == "align"
+        ):
+            remedy = f"{_adding(state)} --place fit"
+        elif code == "mirrored":
+            remedy = f"{_adding(state)} --place fit" + " --mirror" * (placement == "fit")
+        elif code == "ambiguous_pose" and placement == "align" and state.protocol.align_tiebreak != "colour":
             remedy = command("claim", *set_options([*settings, "align_tiebreak=colour"]))
         yield Advice(f"{len(names)} flagged {code}{meaning}: {listing(names, _NAMES_SHOWN)}", remedy)
 

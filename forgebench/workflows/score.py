@@ -13,6 +13,7 @@ from forgebench.evaluator.device import pick_device
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source, View
+from forgebench.protocols.placements import FITS, with_mirror
 from forgebench.protocols.protocol import ORBIT_TAGS, Protocol
 
 if TYPE_CHECKING:
@@ -42,8 +43,12 @@ class Scorer:
         self._evaluator = Evaluator(pick_device(gpu, cpu))
         self._evaluator.require(self.protocol)
 
-    def score(self, pred: Shape, gt: Shape, place: str = "none") -> PairScore:
-        """Each is a mesh file or a trimesh object, and `pred` may be a 3DGS .ply. `align` first fits it to the GT."""
+    def score(self, pred: Shape, gt: Shape, place: str = "none", mirror: bool = False) -> PairScore:
+        """Score `pred` against `gt`. Each is a mesh file or a trimesh object, and `pred` may be a 3DGS .ply.
+
+        `place` is "none", "fit" or "align". With `mirror`, the fit places the prediction's mirror image.
+        """
+        place = with_mirror(place) if mirror else place
         with TemporaryDirectory() as folder:
             files = _as_file(pred, Path(folder, "prediction.glb")), _as_file(gt, Path(folder, "gt.glb"))
             return self._score_files(*files, place)
@@ -51,10 +56,10 @@ class Scorer:
     def _score_files(self, pred: str, gt: str, place: str) -> PairScore:
         protocol, name, truth = self.protocol, Path(pred).stem, Source(gt)
         prediction = Prediction(Source(pred), "splats" if is_splat_ply(Path(pred)) else "mesh")
-        if place not in ("none", "align"):
-            raise InputError(f"--place {place}: two files have no cameras, so choose none or align")
+        if place not in ("none", "align", *FITS):
+            raise InputError(f"--place {place}: two files have no cameras, so choose none, fit or align")
         placement = None
-        if place == "align":
+        if place != "none":
             placement = self._run(PlaceJob(name, protocol, place, prediction.source, truth, ()), Placed)
             prediction = replace(prediction, transform=placement.transform)
         metrics = [metric for metric in protocol.view_metrics if metric != "coverage"]

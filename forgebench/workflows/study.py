@@ -18,6 +18,7 @@ from forgebench.generators.definitions import (
     study_keys,
     when_names,
 )
+from forgebench.protocols.placements import with_mirror
 from forgebench.protocols.protocol import INPUT_TAGS, PROTOCOLS, Protocol
 from forgebench.registry.catalog import Cell, list_cells, list_datasets
 from forgebench.registry.db.connection import Registry
@@ -29,7 +30,7 @@ _DATASET_KEYS = {**dict.fromkeys([*_DATASET_PATHS, "gt", "protocol"], (str,)), "
 _CELL_KEYS = {
     **dict.fromkeys(["dataset", "setting", "method"], (str, list)),
     **dict.fromkeys(["meshes", "place", "placed_by", "alpha"], (str,)),
-    "pred_is_gt": (bool,),
+    **dict.fromkeys(["pred_is_gt", "mirror"], (bool,)),
 }
 _SHAPES = {str: "text in quotes", list: "a list of texts", dict: "a table", bool: "true or false"}
 
@@ -148,6 +149,9 @@ def _cells(table: dict[str, Any], base: Path, where: str) -> list[StudyCell]:
     _check_keys(table, dict.fromkeys(DEFINITION_KEYS, (object,)) | _CELL_KEYS, where, ["dataset", "setting", "method"])
     overrides = {key: value for key, value in table.items() if key in DEFINITION_KEYS}
     config = check_table(overrides | ({"placement": table["place"]} if "place" in table else {}), base, where)
+    if table.get("mirror"):
+        with naming(where):
+            config["placement"] = with_mirror(config.get("placement"))
     if "meshes" in table and table.get("pred_is_gt"):
         raise InputError(f"{where}: has both `meshes` and `pred_is_gt`; keep one")
     if "placed_by" in table and config.get("placement", "none") != "none":

@@ -87,7 +87,7 @@ def test_status_names_each_gap_and_a_command_that_works(forge, registry, tmp_pat
     out = forge("status").out
     assert "[bold]x|=1+1   -" in out and "1/3, 1 missing, 1 failed, 1 in another frame" in out
     assert "cup_1: [red]no\\x1b[2J triangles" in out and "\x1b" not in out
-    assert f"forge add meshes fb 4v a {tmp_path / 'a'} --place align" in out
+    assert f"forge add meshes fb 4v a {tmp_path / 'a'} --place fit" in out
     make_meshes(folder, ["mug"])
     for step in cells(forge)["[bold]x|=1+1"]["next"]:
         forge(*shlex.split(step)[1:])

@@ -14,13 +14,23 @@ _FACES_AT_ONCE = 1 << 21
 
 def sample_surface(vertices: Tensor, faces: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """(count, 3) points and their faces' unit normals. The random stream restarts for each mesh."""
+    return points_on(vertices, *pick_faces(vertices, faces, count))
+
+
+def pick_faces(vertices: Tensor, faces: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Draw (count, 3) faces by area, and (count, 3, 1) barycentric weights of a point on each."""
     picks, weights = _draws(count, vertices.device)
     precise = vertices.double()
     areas = torch.cat([_normals(precise[piece]).norm(dim=1) for piece in faces.split(_FACES_AT_ONCE)])
     # A GPU adds a running total in no fixed order, which integers do not mind.
     table = (areas / areas.max() * (2**62 // len(faces))).long().cumsum(0)
     chosen = torch.searchsorted(table, (picks * table[-1]).long(), right=True).clamp_(max=len(faces) - 1)
-    corners = precise[faces[chosen]]
+    return faces[chosen], weights
+
+
+def points_on(vertices: Tensor, faces: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Give the points and unit normals of what `pick_faces` drew."""
+    corners = vertices[faces].double()
     return (corners * weights).sum(1).float(), F.normalize(_normals(corners), dim=1, eps=1e-100).float()
 
 
