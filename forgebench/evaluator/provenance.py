@@ -12,7 +12,14 @@ from forgebench.evaluator.device import is_gpu
 from forgebench.jobs import Provenance
 from forgebench.protocols.protocol import Protocol
 
-_SOURCES = ("jobs.py", "protocols/**/*.py", "metrics/**/*.py", "evaluator/**/*.py", "formats/**/*.py")
+_SOURCES = (
+    "jobs.py",
+    "protocols/**/*.py",
+    "protocols/**/*.toml",
+    "metrics/**/*.py",
+    "evaluator/**/*.py",
+    "formats/**/*.py",
+)
 _PACKAGES = ("forgebench", "torch", "torchvision", "numpy", "scipy", "pillow", "lpips", "open_clip_torch")
 
 

@@ -1,16 +1,19 @@
 """A protocol: its options, its metrics and its signature."""
 
+import os
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.metrics.catalogue import STANDARD, find_metric, in_order
 from forgebench.metrics.declaration import Input, Metric
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
+from forgebench.protocols.loading import SHIPPED, kept_preset, load_preset
 from forgebench.protocols.options import OPTIONS, PLACEMENT_FLAGS, SELECTION_FLAGS, Options, choose, parse_option, spell
 from forgebench.protocols.placements import PLACEMENTS as PLACEMENTS
+from forgebench.protocols.preset import Preset
 
 # Raise this for a change that moves every metric, as in the mesh readers. Each metric also has a revision of its own.
 REVISION = 1
@@ -26,20 +29,43 @@ LOWER_IS_BETTER = frozenset({"lpips", "cd_l1", "cd_l1_rel"})
 METRIC_GROUPS = {"all": METRICS, "appearance": VIEW_METRICS, "geometry": GEOMETRY_METRICS}
 
 
+_BLANK = Preset(name="default", shipped=True)
+
+
 @dataclass(frozen=True)
 class Protocol(Options):
     """Every choice behind a score. Build one with `Protocol.named`; docs/protocol.md explains each flag."""
 
-    name: str = "fb150"
+    preset: Preset = _BLANK
     convention: str = "forge3d"
     metrics: tuple[str, ...] = STANDARD
 
     @staticmethod
-    def named(name: str, settings: Iterable[str] = ()) -> "Protocol":
-        """One of `PROTOCOLS`, varied by `KEY=VALUE` settings."""
-        if name not in PROTOCOLS:
-            raise InputError(f"unknown protocol {name!r}; choose from {', '.join(PROTOCOLS)}")
-        return PROTOCOLS[name].with_settings(settings)
+    def named(name: str | os.PathLike[str], settings: Iterable[str] = ()) -> "Protocol":
+        """Load a shipped protocol or a .toml file, and vary it by `KEY=VALUE` settings."""
+        return _as_defined(load_preset(name)).with_settings(settings)
+
+    @staticmethod
+    def restore(name: str, settings: Iterable[str], definition: str | None) -> "Protocol":
+        """Rebuild a protocol from what a registry keeps of it. No user's file is read."""
+        if definition is None and name not in SHIPPED:
+            raise InputError(f"this registry's protocol {name!r} is unknown here; upgrade forgebench")
+        return _as_defined(kept_preset(definition) if definition else load_preset(name)).with_settings(settings)
+
+    @property
+    def name(self) -> str:
+        """Give a shipped name, or `NAME@HASH` for a user's file."""
+        return self.preset.label
+
+    @property
+    def definition(self) -> str | None:
+        """Give the text that a registry keeps of a user's file. A shipped protocol needs none."""
+        return None if self.preset.shipped else self.preset.definition
+
+    @property
+    def has_scenes(self) -> bool:
+        """Tell a dataset of photographed scenes, which have splits and no GT mesh, from one of objects."""
+        return self.preset.layout == "scenes"
 
     def with_settings(self, settings: Iterable[str]) -> "Protocol":
         """Apply `KEY=VALUE` settings. A convention goes first, so single flags refine it in any order."""
@@ -67,7 +93,7 @@ class Protocol(Options):
 
     def metric_group(self, word: str) -> tuple[str, ...] | None:
         """List the metrics that `all`, `appearance` or `geometry` stands for. Any other word gives None."""
-        own = PROTOCOLS[self.name].metrics
+        own = self.preset.metrics
         names = STANDARD if set(own) <= set(STANDARD) else own
         if word in ("appearance", "geometry"):
             return tuple(name for name in names if self.metric(name).per_view == (word == "appearance"))
@@ -99,13 +125,18 @@ class Protocol(Options):
         return ",".join(self.metrics if len(self.metrics) <= len(edits) else edits)
 
     def _under(self, convention: str) -> "Protocol":
-        forge3d = {flag: getattr(_FORGE3D[self.name], flag) for flag in CONVENTION_FLAGS}
-        return replace(self, convention=convention, **forge3d | CONVENTIONS[convention])
+        own = _as_defined(self.preset)
+        flags = {flag: getattr(own, flag) for flag in CONVENTION_FLAGS}
+        if convention != own.convention:
+            # What the preset took from its own convention goes, and what it set itself stays.
+            flags |= {flag: getattr(Options, flag) for flag in flags if flag not in self.preset.options}
+            flags |= CONVENTIONS[convention]
+        return replace(self, convention=convention, **flags)
 
     @property
     def settings(self) -> list[str]:
-        """The shortest settings for which `Protocol.named(self.name, settings) == self`."""
-        return self.settings_from(PROTOCOLS[self.name])
+        """The shortest settings for which `Protocol.restore(self.name, settings, self.definition) == self`."""
+        return self.settings_from(_as_defined(self.preset))
 
     def settings_from(self, base: "Protocol") -> list[str]:
         """The shortest settings that turn `base`, a protocol of the same name, into this one."""
@@ -135,7 +166,7 @@ class Protocol(Options):
     @property
     def flags(self) -> dict[str, Any]:
         """Every flag's value, as valid JSON data."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {name: getattr(self, name) for name in ("name", "convention", *OPTIONS)}
         return values | {"metrics": list(self.metrics), "psnr_cap": spell(self.psnr_cap)}
 
     @property
@@ -166,13 +197,15 @@ class Protocol(Options):
 _CHOOSING = (*SELECTION_FLAGS, *PLACEMENT_FLAGS)
 FLAGS = (*_CHOOSING, "metrics", *(option for option in OPTIONS if option not in _CHOOSING))
 VALUE_FLAGS = tuple(flag for flag in FLAGS if flag not in SELECTION_FLAGS + PLACEMENT_FLAGS)
-_FORGE3D = {
-    "fb150": Protocol("fb150", nv_set="heldout", min_vis=0.2, min_px=400),
-    "omni300": Protocol("omni300", nv_set="saved"),
-    "toys300": Protocol("toys300", nv_set="orbit", alpha="premultiplied"),
-    "nerf": Protocol("nerf", metrics=("lpips", "ssim", "psnr")),
-}
-PROTOCOLS = _FORGE3D | {"nerf": _FORGE3D["nerf"]._under("brush")}
+
+
+@cache
+def _as_defined(preset: Preset) -> Protocol:
+    options = {option: parse_option(option, text) for option, text in preset.options.items()}
+    return Protocol(preset, preset.convention, preset.metrics, **CONVENTIONS[preset.convention] | options)
+
+
+PROTOCOLS = {name: Protocol.named(name) for name in SHIPPED}
 
 
 @dataclass(frozen=True)
