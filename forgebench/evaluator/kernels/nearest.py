@@ -14,12 +14,15 @@ from forgebench.evaluator.device import upload
 QUERIES = tl.constexpr(32)
 TARGETS = tl.constexpr(128)
 _BITS = 10
+_FAR = 1e18  # Squared distances within this stay finite in float32.
 
 
 class Blocks:
     """Points in Z-order, so that each run of them is compact, with the box of each run."""
 
     def __init__(self, points: Tensor) -> None:
+        # A NaN would become an index out of range, here and in `search`, and that breaks the whole CUDA context.
+        points = points.nan_to_num(_FAR).clamp_(-_FAR, _FAR)
         low, high = torch.aminmax(points, dim=0)
         cells = ((points - low) * ((2**_BITS - 1) / (high - low).max().clamp(min=1e-30))).long()
         spread, axis_bit = _interleaving(points.device)

@@ -1,4 +1,4 @@
-"""Twin of `evaluator.raster`. A thread draws each small triangle, and a whole block each large one."""
+"""Twin of `render.raster`. A thread draws each small triangle, and a whole block each large one."""
 
 import torch
 import triton
@@ -46,7 +46,7 @@ def _snap(
     beyond += 8 * (x > x1 * z).to(tl.int32) + 16 * (y > y1 * z).to(tl.int32)
     x, y, z = x.to(tl.float64), y.to(tl.float64), z.to(tl.float64)
     grid_x, grid_y = tl.floor(x / z * SUBPIXELS + 0.5) / SUBPIXELS, tl.floor(y / z * SUBPIXELS + 0.5) / SUBPIXELS
-    on = (z >= NEAR) & (tl.maximum(tl.abs(grid_x), tl.abs(grid_y)) < GUARD_BAND)
+    on = (z >= NEAR) & (tl.abs(grid_x) < GUARD_BAND) & (tl.abs(grid_y) < GUARD_BAND)
     return tl.where(on, grid_x, x), tl.where(on, grid_y, y), tl.where(on, 1.0, z), tl.where(on, 1 / z, 1.0), on, beyond
 
 

@@ -1,4 +1,4 @@
-"""Twins of `evaluator.shading` and `evaluator.antialias`, a thread for each pixel."""
+"""Twins of `render.shading` and `render.antialias`, a thread for each pixel."""
 
 import triton
 import triton.language as tl
@@ -14,6 +14,12 @@ REPEAT = tl.constexpr(device_mesh.REPEAT)
 MIRROR = tl.constexpr(device_mesh.MIRROR)
 SLACK = tl.constexpr(plain_antialias.SLACK)
 BLOCK = tl.constexpr(256)
+
+
+@triton.jit
+def _at_least(value: tensor, floor: tensor) -> tensor:
+    """Keep a NaN, as torch's `clamp` does, so that the job fails. `tl.maximum` would turn it into a plausible pixel."""
+    return tl.where(value < floor, floor, value)
 
 
 @triton.jit
@@ -49,8 +55,8 @@ def _mix(
 def _taps(u: tensor, size: tensor, wrap: tensor) -> tuple[tensor, ...]:
     mirrored = tl.abs(u - 2 * tl.floor(u / 2 + 0.5))
     u = tl.where(wrap == REPEAT, u - tl.floor(u), tl.where(wrap == MIRROR, mirrored, u))
-    position = tl.minimum(tl.maximum(u, 0.0), 1.0) * size - 0.5
-    first = tl.floor(position).to(tl.int64)
+    position = tl.where(u > 1, 1.0, _at_least(u, 0.0)) * size - 0.5
+    first = tl.where(position >= 0, tl.floor(position), -1.0).to(tl.int64)  # A NaN reaches the weight alone.
     second = tl.where(first + 1 >= size, tl.where(wrap == REPEAT, 0, size - 1), first + 1)
     return tl.where(first < 0, tl.where(wrap == REPEAT, size - 1, 0), first), second, position - tl.floor(position)
 
@@ -76,7 +82,7 @@ def shade(
     cx, cy, _ = _relative(points, view * vertex_count + k, views * vertex_count, x, y, live)
     a, b, c = bx * cy - by * cx, cx * ay - cy * ax, ax * by - ay * bx
     sign = tl.where(a + b + c > 0, 1.0, -1.0)
-    a, b, c = tl.maximum(a * sign, 1e-30), tl.maximum(b * sign, 1e-30), tl.maximum(c * sign, 1e-30)
+    a, b, c = _at_least(a * sign, 1e-30), _at_least(b * sign, 1e-30), _at_least(c * sign, 1e-30)
     b, c = b / (a + b + c), c / (a + b + c)
 
     part = tl.load(attributes + i * 6 + 5, live, 0.0).to(tl.int32)
@@ -176,7 +182,7 @@ def blend(
         own = tl.load(channel + pixel, pixel < size, 0.0)
         value = own + _pull(channel, pixel - 1, left, own) + _pull(channel, pixel + 1, right, own)
         value += _pull(channel, pixel - width, up, own) + _pull(channel, pixel + width, down, own)
-        tl.store(out + index * size + pixel, tl.minimum(tl.maximum(value, 0.0), 1.0), pixel < size)
+        tl.store(out + index * size + pixel, tl.where(value > 1, 1.0, _at_least(value, 0.0)), pixel < size)
 
 
 def colour(projection: Projection, hits: Tensor, antialias: bool) -> Tensor:

@@ -11,13 +11,16 @@ from forgebench.evaluator.appearance import pixel_metrics
 from forgebench.evaluator.geometry import volume
 from forgebench.evaluator.geometry.neighbours import nearest_by_all_pairs
 from forgebench.evaluator.inputs.device_mesh import stage_mesh
-from forgebench.evaluator.kernels import nearest, ssim, voxels
+from forgebench.evaluator.kernels import nearest, splats, ssim, voxels
 from forgebench.evaluator.kernels import raster as raster_kernel
 from forgebench.evaluator.kernels import render as render_kernel
 from forgebench.evaluator.render import antialias, raster, shading
 from forgebench.evaluator.render.atlas import Atlas, Tile
 from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.projection import Viewports, project
+from forgebench.evaluator.render.splats.composite import composite
+from forgebench.evaluator.render.splats.project import Ellipses
+from forgebench.evaluator.render.splats.render import draw
 from forgebench.formats.mesh.model import Mesh, Part, Texture
 from forgebench.jobs import Camera
 
@@ -84,4 +87,17 @@ def check_voxels(device: str, scale: int = 3) -> None:
     assert_close(got.cpu(), volume.solids([(vertices, both)]))
 
 
-CHECKS = (check_render, check_ssim, check_nearest, check_voxels)
+def check_splats(device: str, scale: int = 3) -> None:
+    """Blend enough splats that a tile takes several steps. They crowd the left, where pixels stop early."""
+    rng, count, (height, width) = np.random.default_rng(0), 100 * scale**2, (11 * scale, 21 * scale)
+    centres = rng.random((count, 2)) ** (3, 1) * (width, height)
+    shapes = rng.uniform((0.15, -0.2, 0.15), (0.5, 0.2, 0.5), (count, 3))
+    table = np.c_[centres, shapes, np.log(rng.uniform(0.2, 1, count)), rng.random((count, 3)), np.ones(count)]
+    boxes = np.c_[centres - 9, centres + 9].clip(0, [width - 1, height - 1] * 2)
+    tensors = torch.from_numpy(table).float(), torch.from_numpy(boxes).int()
+    twin = draw(Ellipses(*tensors), (height, width), composite)
+    got = draw(Ellipses(*(tensor.to(device) for tensor in tensors)), (height, width), splats.composite)
+    _assert_mostly((got.cpu() - twin).abs().amax(2) < 1e-3, "splats' colours")
+
+
+CHECKS = (check_render, check_ssim, check_nearest, check_voxels, check_splats)

@@ -14,7 +14,7 @@ def composite(table: Tensor, queue: Tensor, bounds: Tensor, columns: int, rgba: 
     blend_tile[(len(rgba),)](table, queue, bounds, rgba, transmittance, columns, **CONSTANTS)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["columns"])
 def blend_tile(  # type: ignore[no-untyped-def]
     table, queue, bounds, rgba, transmittance, columns,
     TILE: tl.constexpr, STEP: tl.constexpr, MIN_ALPHA: tl.constexpr, MAX_ALPHA: tl.constexpr, STOP: tl.constexpr,

@@ -29,7 +29,7 @@ def surface_colour(mesh: DeviceMesh, vertices: Tensor, weights: Tensor) -> Tenso
     a, b, c = (mesh.attributes.index_select(0, corner) for corner in vertices)
     # Written about one corner, so that a value common to all three comes out exactly.
     mixed = b.sub_(a).mul_(weights[1, :, None]).addcmul_(c.sub_(a), weights[2, :, None]).add_(a).T.contiguous()
-    material = mesh.materials.T if len(mesh.materials) == 1 else mesh.materials.T.index_select(1, mixed[5].long())
+    material = mesh.materials.T if len(mesh.materials) == 1 else mesh.materials.T.index_select(1, a[:, 5].long())
     first_texel, width, height, wrap_u, wrap_v = material
     left, right, across = _taps(mixed[0], width, wrap_u)
     top, bottom, down = _taps(mixed[1], height, wrap_v)
@@ -48,7 +48,7 @@ def _taps(u: Tensor, size: Tensor, wrap: Tensor) -> tuple[Tensor, Tensor, Tensor
     mirrored = (u - 2 * (u / 2 + 0.5).floor_()).abs_()
     position = torch.where(repeats, u - u.floor(), torch.where(wrap == MIRROR, mirrored, u)).clamp_(0, 1) * size - 0.5
     before = position.floor()
-    first = before.long()
+    first = before.nan_to_num(-1).long()  # A NaN reaches the weight alone.
     second = first + 1
     first = torch.where(first < 0, (size - 1) * repeats, first)
     second = torch.where(second >= size, (size - 1) * ~repeats, second)
