@@ -70,7 +70,7 @@ def generate(
     from forgebench.workers.signals import Interrupted, interruptible
     from forgebench.workflows.generate import run as workflow
 
-    options = workflow.Options(workflow.pick_gpus(gpu, cpu), anew, top_up, dry_run, out, say)
+    options = workflow.GenerateOptions(workflow.pick_gpus(gpu, cpu), anew, top_up, dry_run, out, say)
     try:
         with interruptible(), open_db(db, "read" if dry_run else "write") as registry:
             reports = workflow.generate(registry, dataset, setting, method, options)

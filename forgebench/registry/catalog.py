@@ -6,10 +6,29 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy.orm import aliased
+from sqlmodel import col, func, select, text
+
 from forgebench.errors import InputError
 from forgebench.protocols.placements import in_words
 from forgebench.protocols.protocol import Protocol
+from forgebench.registry.db import orm
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, find_or_insert
+from forgebench.registry.db.schema.catalogue import Run, StoredCell, StoredDataset, StoredMethod, StoredRun
+
+# Every claim reads its cells, so these statements are built once.
+_DATASETS = select(StoredDataset).order_by(col(StoredDataset.id))
+_ANY_RUN = aliased(StoredRun)
+_LATEST_RUN = select(func.max(_ANY_RUN.id)).where(_ANY_RUN.cell_id == StoredCell.id).scalar_subquery()
+_CELLS = (
+    select(StoredCell, StoredMethod, StoredRun)
+    .join_from(StoredCell, StoredMethod)
+    .outerjoin(StoredRun, col(StoredRun.id) == _LATEST_RUN)
+    .order_by(col(StoredMethod.position).is_(None), col(StoredMethod.position), col(StoredMethod.id))
+    .order_by(col(StoredCell.dataset_id), col(StoredCell.id))
+)
+_LISTED_CELLS = _CELLS.where(col(StoredCell.removed).is_(None))
+_CELLS_BY_ID = _CELLS.where(text("cell.id IN (SELECT value FROM json_each(:ids))"))
 
 
 @dataclass(frozen=True)
@@ -28,41 +47,37 @@ class Dataset:
 
 
 @dataclass(frozen=True)
-class Run:
-    id: int
-    folders: tuple[str, ...]
-    placement: str
-    placed_by: str | None
-    note: str | None
-    alpha: str | None
-    split: str | None
-    driver: str | None
-    created: float
-
-    @property
-    def pred_is_gt(self) -> bool:
-        return not self.folders
-
-    @property
-    def treatment(self) -> tuple[str | None, ...]:
-        """How its files are read and placed. Changing any of it starts another run."""
-        return self.placement, self.placed_by, self.alpha, self.split
-
-    @property
-    def premultiplied(self) -> bool:
-        return self.alpha == "premultiplied"
-
-
-@dataclass(frozen=True)
 class Cell:
-    id: int
+    """One method on one dataset under one setting, with its latest run."""
+
     dataset: Dataset
-    setting: str
-    method: str
-    label: str
-    config: dict[str, Any]
-    method_config: dict[str, Any]
+    stored: StoredCell
+    stored_method: StoredMethod
     run: Run | None
+
+    @property
+    def id(self) -> int:
+        return self.stored.id
+
+    @property
+    def setting(self) -> str:
+        return self.stored.setting
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.stored.config
+
+    @property
+    def method(self) -> str:
+        return self.stored_method.name
+
+    @property
+    def label(self) -> str:
+        return self.method if self.stored_method.label is None else self.stored_method.label
+
+    @property
+    def method_config(self) -> dict[str, Any]:
+        return self.stored_method.config
 
     @property
     def is_ceiling(self) -> bool:
@@ -119,12 +134,10 @@ def find_cell(registry: Registry, dataset: str, setting: str, method: str) -> Ce
     """The cell even if it was removed. One that was never declared has id 0, and its method's keys if there are any."""
     with registry.reading() as db:
         chosen = get_dataset(registry, dataset)
-        query = """SELECT cell.id, method.config FROM method
-                   LEFT JOIN cell ON method_id = method.id AND dataset_id = ? AND setting = ? WHERE name = ?"""
-        cell_id, config = db.execute(query, (chosen.id, setting, method)).fetchone() or (None, "{}")
-        if cell_id:
-            return read_cells(db, [cell_id])[0]
-    return Cell(0, chosen, setting, method, method, {}, json.loads(config), None)
+        known = orm.find(db, StoredMethod, name=method)
+        if known and (cell := orm.find(db, StoredCell, dataset_id=chosen.id, setting=setting, method_id=known.id)):
+            return read_cells(db, [cell.id])[0]
+    return Cell(chosen, StoredCell(id=0, setting=setting), known or StoredMethod(name=method, label=None), None)
 
 
 def unknown(what: str, name: str, known: Iterable[str], remedy: str, within: str | None = None) -> InputError:
@@ -163,32 +176,36 @@ def object_ids(db: Db, dataset: Dataset, names: Sequence[str] | None = None) -> 
 
 
 def read_datasets(db: Db) -> list[Dataset]:
-    rows = db.execute("SELECT id, name, protocol, settings, sources FROM dataset ORDER BY id")
-    return [
-        Dataset(row_id, name, Protocol.named(protocol, json.loads(settings)), json.loads(sources))
-        for row_id, name, protocol, settings, sources in rows
-    ]
+    with orm.session(db) as session:
+        return [_dataset(row) for row in session.exec(_DATASETS)]
+
+
+def save_dataset(db: Db, name: str, protocol: Protocol, sources: dict[str, str]) -> Dataset:
+    """Add the dataset, or give the one of that name this protocol and these sources."""
+    values = {"protocol": protocol.name, "settings": protocol.settings, "sources": sources}
+    return Dataset(orm.save(db, StoredDataset, {"name": name}, **values), name, protocol, sources)
+
+
+def _dataset(row: StoredDataset) -> Dataset:
+    return Dataset(row.id, row.name, Protocol.named(row.protocol, row.settings), row.sources)
 
 
 def read_cells(db: Db, ids: Iterable[int] | None = None) -> list[Cell]:
+    """Read the cells with these ids, or else all that were not removed, in the order of a table's rows."""
     datasets = {dataset.id: dataset for dataset in read_datasets(db)}
-    rows = db.execute(
-        f"""SELECT cell.id, dataset_id, setting, name, coalesce(label, name), cell.config, method.config,
-                   run.id, folders, placement, placed_by, note, alpha, split, driver, created
-            FROM cell JOIN method ON method.id = method_id
-            LEFT JOIN run ON run.id = (SELECT max(id) FROM run WHERE cell_id = cell.id)
-            WHERE {"removed IS NULL" if ids is None else f"cell.id {IN_LIST}"}
-            ORDER BY position IS NULL, position, method.id, dataset_id, cell.id""",
-        () if ids is None else (as_list(ids),),
-    )
-    return [
-        Cell(row_id, datasets[dataset_id], setting, method, label, json.loads(config), json.loads(shared), _run(*run))
-        for row_id, dataset_id, setting, method, label, config, shared, *run in rows
-    ]
+    with orm.session(db) as session:
+        rows = session.exec(_LISTED_CELLS) if ids is None else session.exec(_CELLS_BY_ID, params={"ids": as_list(ids)})
+        return [
+            Cell(datasets[cell.dataset_id], cell, method, run and Run.model_validate(run)) for cell, method, run in rows
+        ]
 
 
-def _run(row_id: int | None, folders: str, *columns: Any) -> Run | None:
-    return None if row_id is None else Run(row_id, tuple(json.loads(folders)), *columns)
+def add_run(db: Db, cell_id: int, run: Run) -> None:
+    orm.add(db, StoredRun, cell_id=cell_id, **run.model_dump(exclude={"id"}))
+
+
+def save_run(db: Db, run: Run) -> None:
+    orm.change(db, StoredRun, run.id, **run.model_dump(exclude={"id"}))
 
 
 def score_key(protocol: Protocol) -> tuple[int, str]:

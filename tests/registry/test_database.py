@@ -219,9 +219,17 @@ def test_a_host_without_locks_is_refused_while_a_host_with_them_has_workers(regi
 def test_status_loads_no_heavy_library(registry):
     script = (
         "import sys; from forgebench.cli import app; app(['status', '--db', sys.argv[1]], standalone_mode=False);"
-        "assert not {'torch', 'numpy', 'scipy', 'PIL', 'alembic', 'sqlalchemy'} & sys.modules.keys()"
+        "assert not {'torch', 'numpy', 'scipy', 'PIL', 'alembic'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, registry.path], check=True, capture_output=True)
+
+
+def test_help_and_the_bare_package_load_no_orm():
+    script = (
+        "import sys, forgebench; from forgebench.cli import app; app(['--help'], standalone_mode=False);"
+        "assert not {'sqlmodel', 'sqlalchemy', 'pydantic'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
 
 def test_the_sql_views_show_the_current_rows_alone(registry, tmp_path):

@@ -1,6 +1,5 @@
 """Registering a dataset. Repeating it picks up what is new, changed or moved, and drops nothing."""
 
-import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +17,9 @@ from forgebench.registry.catalog import (
     object_ids,
     read_cells,
     read_datasets,
+    save_dataset,
 )
-from forgebench.registry.db.connection import Db, Registry, find_or_insert, update
+from forgebench.registry.db.connection import Db, Registry
 from forgebench.registry.files.stamps import FileRecord, examine, known_files, store_files
 from forgebench.registry.ingest.artifacts import follow_gt
 from forgebench.registry.ingest.exclusions import exclude_objects
@@ -96,9 +96,7 @@ def add_dataset(
         notes.append(f"no photo or camera at the new place for {listing(stayed)}; the earlier files stay registered")
 
     with registry.writing() as db:
-        row = {"protocol": chosen.name, "settings": json.dumps(chosen.settings), "sources": json.dumps(sources)}
-        dataset = Dataset(find_or_insert(db, "dataset", {"name": name}, **row), name, chosen, sources)
-        update(db, "dataset", dataset.id, **row)
+        dataset = save_dataset(db, name, chosen, sources)
         file_ids = store_files(db, dataset.id, files)
         db.executemany(
             "INSERT INTO object (dataset_id, name, gt_id) VALUES (?, ?, ?) "

@@ -1,6 +1,5 @@
 """A cell is one run with one placement. Another folder replaces the whole set; topping up is asked for by name."""
 
-import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +8,21 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.protocols.protocol import INPUT_TAGS, PLACEMENTS
-from forgebench.registry.catalog import Cell, Dataset, Run, counted, find_cell, get_dataset, object_ids, read_cells
-from forgebench.registry.db.connection import Db, Registry, as_list, find_or_insert, insert, update
+from forgebench.registry.catalog import (
+    Cell,
+    Dataset,
+    Run,
+    add_run,
+    counted,
+    find_cell,
+    get_dataset,
+    object_ids,
+    read_cells,
+    save_run,
+)
+from forgebench.registry.db import orm
+from forgebench.registry.db.connection import Db, Registry
+from forgebench.registry.db.schema.catalogue import StoredCell, StoredMethod
 from forgebench.registry.files.stamps import FileRecord
 from forgebench.registry.ingest.artifacts import (
     adopt_scores,
@@ -47,16 +59,17 @@ def check_name(what: str, name: str) -> None:
 def declare_method(db: Db, name: str, label: str | None = None) -> int:
     """`label` is a default: it never replaces one that a study gave."""
     check_name("method", name)
-    method_id = find_or_insert(db, "method", {"name": name}, config="{}")
-    db.execute("UPDATE method SET label = coalesce(label, ?) WHERE id = ?", (label, method_id))
-    return method_id
+    known = orm.find(db, StoredMethod, name=name)
+    if known and (known.label is not None or label is None):
+        return known.id
+    return orm.save(db, StoredMethod, {"name": name}, label=label)
 
 
 def describe_method(registry: Registry, name: str, label: str, position: int, config: Mapping[str, Any] | None) -> None:
     """With no `config`, the method keeps any label and keys that it has."""
-    keys = {} if config is None else {"label": label, "config": json.dumps(config)}
+    keys = {} if config is None else {"label": label, "config": config}
     with registry.writing() as db:
-        update(db, "method", declare_method(db, name, label), position=position, **keys)
+        orm.change(db, StoredMethod, declare_method(db, name, label), position=position, **keys)
 
 
 def declare_cell(
@@ -72,17 +85,14 @@ def declare_cell(
         chosen = get_dataset(registry, dataset)
         check_setting(chosen, setting)
         key = {"dataset_id": chosen.id, "setting": setting, "method_id": declare_method(db, method, label)}
-        cell_id = find_or_insert(db, "cell", key, config="{}")
-        db.execute("UPDATE cell SET removed = NULL WHERE id = ? AND removed IS NOT NULL", (cell_id,))
-        if config is not None:
-            update(db, "cell", cell_id, config=json.dumps(config))
+        cell_id = orm.save(db, StoredCell, key, removed=None, **({} if config is None else {"config": config}))
         return read_cells(db, [cell_id])[0]
 
 
 def remove_cell(registry: Registry, cell: Cell) -> None:
     """Take a cell out of the tables and the queue. Its rows stay, and count again if it is added again."""
     with registry.writing() as db:
-        update(db, "cell", cell.id, removed=time.time())
+        orm.change(db, StoredCell, cell.id, removed=time.time())
         job_table.drop_cell(db, cell.id)
 
 
@@ -90,7 +100,8 @@ def start_run(
     registry: Registry, cell: Cell, folder: Path, placement: str, driver: str | None, note: str | None = None
 ) -> Cell:
     """Begin an empty run, in which every object is missing."""
-    run = Run(0, (str(Path(folder).resolve()),), placement, None, note or None, None, None, driver, time.time())
+    folders = (str(Path(folder).resolve()),)
+    run = Run(id=0, folders=folders, placement=placement, note=note or None, driver=driver, created=time.time())
     _check_run(cell.dataset, run)
     with registry.writing() as db:
         cell = insert_run(db, cell.id, run)
@@ -132,16 +143,18 @@ def add_meshes(
 
     def with_options(run: Run) -> Run:
         if placement or placed_by:
-            run = replace(run, placement=placement or "none", placed_by=placed_by)
+            run = run.but(placement=placement or "none", placed_by=placed_by)
         if any(setting.partition("=")[0].strip() == "split" for setting in settings):
-            run = replace(run, split=split)
-        run = replace(run, alpha=alpha or run.alpha, note=run.note if note is None else note or None)
+            run = run.but(split=split)
+        run = run.but(alpha=alpha or run.alpha, note=run.note if note is None else note or None)
         _check_run(chosen, run)
         return run
 
-    run = Run(0, folders, default_placement if folders else "none", None, None, None, split, None, time.time())
+    run = Run(
+        id=0, folders=folders, placement=default_placement if folders else "none", split=split, created=time.time()
+    )
     if old and (top_up or folders == old.folders[:1]):
-        run = replace(old, folders=tuple(dict.fromkeys(old.folders + folders)))
+        run = old.but(folders=tuple(dict.fromkeys(old.folders + folders)))
     run = with_options(run)
     if top_up and old and run.treatment != old.treatment:
         raise InputError("--top-up keeps the run's placement, alpha and split; leave those options out")
@@ -154,9 +167,9 @@ def add_meshes(
         before = artifact_hashes(db, cell.run)
         supplied = _by_id(db, chosen, contents.supplied)
         if old and not run.id and has_moved(db, old, supplied, files):
-            run = with_options(replace(old, id=0, folders=folders, split=split))
+            run = with_options(old.but(id=0, folders=folders, split=split))
         if old and run.treatment != old.treatment:
-            run = replace(run, id=0, created=time.time())
+            run = run.but(id=0, created=time.time())
         cell = _store_run(db, cell, run, supplied, files)
         after = artifact_hashes(db, cell.run)
         plan(db, [cell], settings)
@@ -190,8 +203,7 @@ def scan_folders(registry: Registry, cell: Cell) -> None:
 
 
 def insert_run(db: Db, cell_id: int, run: Run) -> Cell:
-    columns = {name: value for name, value in vars(run).items() if name != "id"}
-    insert(db, "run", **columns | {"cell_id": cell_id, "folders": as_list(run.folders)})
+    add_run(db, cell_id, run)
     job_table.drop_generation(db, cell_id)
     return read_cells(db, [cell_id])[0]
 
@@ -248,7 +260,7 @@ def _by_id(db: Db, dataset: Dataset, supplied: Mapping[str, Supplied]) -> dict[i
 def _store_run(db: Db, cell: Cell, run: Run, supplied: Mapping[int, Supplied], files: Mapping[str, FileRecord]) -> Cell:
     old = cell.run
     if old and old.id == run.id:
-        update(db, "run", run.id, folders=as_list(run.folders), note=run.note)
+        save_run(db, run)
         cell = replace(cell, run=run)
     else:
         cell = insert_run(db, cell.id, run)

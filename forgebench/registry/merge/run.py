@@ -1,6 +1,6 @@
 """Taking in another registry. Scores stay keyed by their inputs' hashes and their protocol, so none can be mixed up."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from forgebench.errors import InputError
 from forgebench.registry.catalog import Cell, Dataset, Run, listing, read_cells, read_datasets
@@ -177,7 +177,7 @@ def _supersedes(db: Db, cell_id: int, run: Run) -> bool:
 
 
 def _take_run(link: RegistryPair, cell: Cell, run: Run) -> None:
-    taken = insert_run(link.db, cell.id, replace(run, id=0))
+    taken = insert_run(link.db, cell.id, run)
     if not run.pred_is_gt:
         _copy_artifacts(link, run, taken, set(link.ids["object"].values()), joining=False)
 

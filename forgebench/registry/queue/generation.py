@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from forgebench.jobs import Failed
-from forgebench.registry.catalog import Cell, read_cells
-from forgebench.registry.db.connection import Db, Registry, as_list, insert, update
+from forgebench.registry.catalog import Cell, read_cells, save_run
+from forgebench.registry.db.connection import Db, Registry, insert
 from forgebench.registry.files.stamps import FileRecord
 from forgebench.registry.ingest.artifacts import examine_supplied, store_artifacts
 from forgebench.registry.ingest.folders import Supplied
@@ -35,6 +35,7 @@ class GenerationState(NamedTuple):
 
 class _HashedMesh(NamedTuple):
     path: Path
+    supplied: Supplied
     files: Mapping[str, FileRecord]
     origin: dict[str, Any]
 
@@ -86,8 +87,8 @@ class GenerationLeases(LeaseHolder):
 
     def next_jobs(self, db: Db, limit: int, n_written: int = 0) -> list[JobRow]:
         """Offer nothing once the cell has moved on to another run."""
-        (latest,) = db.execute("SELECT max(id) FROM run WHERE cell_id = ?", (self._cell.id,)).fetchone()
-        return super().next_jobs(db, limit, n_written) if self._cell.run and self._cell.run.id == latest else []
+        ours, latest = self._cell.run, read_cells(db, [self._cell.id])[0].run
+        return super().next_jobs(db, limit, n_written) if ours and latest and ours.id == latest.id else []
 
     def _scopes(self) -> list[tuple[int | None, int | None]]:
         return [(None, self._cell.id)]
@@ -104,14 +105,15 @@ class GenerationLeases(LeaseHolder):
         if isinstance(outcome, Failed):
             return outcome
         path = outcome.path.parent.resolve() / outcome.path.name
-        files = examine_supplied(self.registry, claim.cell.dataset, {claim.object_name: Supplied.mesh(path)})
+        supplied = Supplied.mesh(path)
+        files = examine_supplied(self.registry, claim.cell.dataset, {claim.object_name: supplied})
         if files[str(path)].sha256 is None:
             return Failed(f"{outcome.path}: cannot be read")
-        return _HashedMesh(path, files, outcome.origin)
+        return _HashedMesh(path, supplied, files, outcome.origin)
 
     def _store(self, db: Db, claim: Claim, outcome: _HashedMesh, provenance_id: int | None) -> Verdict:
         attempt_id = job_table.finish(db, claim.job_id, Verdict.GENERATED, None, provenance_id)
-        store_artifacts(db, claim.cell, {claim.object_id: Supplied.mesh(outcome.path)}, outcome.files)
+        store_artifacts(db, claim.cell, {claim.object_id: outcome.supplied}, outcome.files)
         _add_folder(db, claim.cell, outcome.path.parent)
         sha256, record = outcome.files[str(outcome.path)].sha256, json.dumps(outcome.origin, default=str)
         insert(db, "origin", attempt_id=attempt_id, sha256=sha256, record=record)
@@ -123,4 +125,4 @@ def _add_folder(db: Db, cell: Cell, folder: Path) -> None:
     """Record a top-up's own folder, which a repeated `add` must know of."""
     run = read_cells(db, [cell.id])[0].run
     if run and str(folder) not in run.folders:
-        update(db, "run", run.id, folders=as_list([*run.folders, str(folder)]))
+        save_run(db, run.but(folders=(*run.folders, str(folder))))

@@ -25,7 +25,7 @@ class ViewInputs:
 
 
 @dataclass(frozen=True)
-class ObjectFiles:
+class RegisteredObject:
     name: str
     gt: Source | None
     exclusion: str | None
@@ -33,7 +33,7 @@ class ObjectFiles:
     problem: str | None  # with the GT
 
 
-def dataset_inputs(registry: Registry, dataset: str, settings: Sequence[str] = ()) -> list[ObjectFiles]:
+def dataset_inputs(registry: Registry, dataset: str, settings: Sequence[str] = ()) -> list[RegisteredObject]:
     registry.catch_up()
     chosen = get_dataset(registry, dataset)
     notice_changes(registry, chosen, [], None)
@@ -48,4 +48,4 @@ def dataset_inputs(registry: Registry, dataset: str, settings: Sequence[str] = (
             has_alpha = None if each.has_alpha is None else bool(each.has_alpha)
             facts = (each.kind, each.camera_path, each.visibility, each.mask_px, has_alpha, each.problem)
             views[each.object_name].append(ViewInputs(view, *facts, each[:2] in selected))
-    return [ObjectFiles(row.name, row.gt, row.exclusion, tuple(views[row.name]), row.gt_problem) for row in rows]
+    return [RegisteredObject(row.name, row.gt, row.exclusion, tuple(views[row.name]), row.gt_problem) for row in rows]

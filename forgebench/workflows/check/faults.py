@@ -22,7 +22,7 @@ from forgebench.formats.mesh.model import Mesh, Part
 from forgebench.formats.mesh.read import read_mesh
 from forgebench.jobs import Camera
 from forgebench.protocols.protocol import BENCHMARKS, Protocol
-from forgebench.registry.state.inputs import ObjectFiles, ViewInputs
+from forgebench.registry.state.inputs import RegisteredObject, ViewInputs
 from forgebench.workflows.check.cameras import degeneracy, repeated_cameras
 from forgebench.workflows.check.masks import Agreement, Probe, Strays
 
@@ -60,7 +60,7 @@ class _Loaded:
     findings: list[Finding] = field(default_factory=list)
 
 
-def check_objects(objects: Sequence[ObjectFiles], protocol: Protocol, device: str) -> Iterator[CheckedObject]:
+def check_objects(objects: Sequence[RegisteredObject], protocol: Protocol, device: str) -> Iterator[CheckedObject]:
     """Every registered view is evidence about the GT and the cameras, whether or not `protocol` scores it."""
     objects = _without_absent_inputs(objects)
     threads = min(8, torch.get_num_threads() + 1)
@@ -74,7 +74,7 @@ def check_objects(objects: Sequence[ObjectFiles], protocol: Protocol, device: st
         yield from (future.result() for future in ahead)
 
 
-def _without_absent_inputs(objects: Sequence[ObjectFiles]) -> list[ObjectFiles]:
+def _without_absent_inputs(objects: Sequence[RegisteredObject]) -> list[RegisteredObject]:
     """A dataset made for 1v alone has no side views to miss."""
     views = [each for inputs in objects for each in inputs.views if each.kind == "input" and each.view.tag != "front"]
     if any(each.view.camera or each.mask_px is not None for each in views):
@@ -83,7 +83,7 @@ def _without_absent_inputs(objects: Sequence[ObjectFiles]) -> list[ObjectFiles]:
     return [replace(item, views=tuple(each for each in item.views if each.view.tag not in absent)) for item in objects]
 
 
-def _check(inputs: ObjectFiles, protocol: Protocol, device: str) -> CheckedObject:
+def _check(inputs: RegisteredObject, protocol: Protocol, device: str) -> CheckedObject:
     loaded = _load(inputs, protocol)
     findings, cameras = loaded.findings, loaded.cameras
     if loaded.gt:
@@ -104,7 +104,7 @@ def _check(inputs: ObjectFiles, protocol: Protocol, device: str) -> CheckedObjec
     return CheckedObject(inputs.name, inputs.exclusion, len(inputs.views), findings)
 
 
-def _load(inputs: ObjectFiles, protocol: Protocol) -> _Loaded:
+def _load(inputs: RegisteredObject, protocol: Protocol) -> _Loaded:
     loaded = _Loaded()
     if inputs.gt:
         try:

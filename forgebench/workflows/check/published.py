@@ -9,7 +9,7 @@ from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Failed, Prediction, ScoreJob, Scores
 from forgebench.protocols.protocol import BENCHMARKS, INPUT_TAGS, Protocol
-from forgebench.registry.state.inputs import ObjectFiles, ViewInputs
+from forgebench.registry.state.inputs import RegisteredObject, ViewInputs
 
 METRICS = ("lpips", "ssim", "psnr")
 # For each group of views: LPIPS, SSIM, PSNR and the number of views.
@@ -55,7 +55,7 @@ def published_figures(protocol: Protocol) -> dict[str, Figures]:
     }
 
 
-def published_subset(objects: Sequence[ObjectFiles], protocol: Protocol) -> list[ObjectFiles]:
+def published_subset(objects: Sequence[RegisteredObject], protocol: Protocol) -> list[RegisteredObject]:
     """omni300's ceiling was published for every fifth object. That picks out nothing in a dataset of another size."""
     objects = sorted(objects, key=lambda inputs: inputs.name)
     if protocol.name == "omni300" and len(objects) == BENCHMARKS["omni300"].objects:
@@ -64,7 +64,7 @@ def published_subset(objects: Sequence[ObjectFiles], protocol: Protocol) -> list
 
 
 def score_ceiling(
-    objects: Sequence[ObjectFiles], protocol: Protocol, device: str, progress: Callable[[int, int], None]
+    objects: Sequence[RegisteredObject], protocol: Protocol, device: str, progress: Callable[[int, int], None]
 ) -> Ceiling:
     """Nothing is stored."""
     published, objects = published_figures(protocol), published_subset(objects, protocol)
@@ -99,7 +99,7 @@ def _evaluate(
     return outcomes
 
 
-def _figures(group: str, objects: Sequence[ObjectFiles], scores: dict[str, Scores], protocol: Protocol) -> Figures:
+def _figures(group: str, objects: Sequence[RegisteredObject], scores: dict[str, Scores], protocol: Protocol) -> Figures:
     """The mean over each object's views, then over the objects that have any."""
     by_object = [
         [scores[inputs.name].views[each.view.tag] for each in inputs.views if _is_in(group, each)] for inputs in objects

@@ -17,7 +17,7 @@ from forgebench.registry.ingest.runs import add_meshes
 from forgebench.workers.scheduler import Progress
 from forgebench.workflows.claim import claim
 from forgebench.workflows.demo.shapes import OBJECTS, STAND_INS, shape
-from forgebench.workflows.generate.run import Options, generate
+from forgebench.workflows.generate.run import GenerateOptions, generate
 from forgebench.workflows.prepare.run import prepare
 
 DATASET, SETTING, UNFINISHED = "demo", "4v", "unfinished"
@@ -61,7 +61,7 @@ def run_demo(
     with open_registry(db, "create") as registry:
         add_dataset(registry, DATASET, prepared.exp, _PROTOCOL, [*_SETTINGS, metrics])
         say("carving a visual hull of each shape from its four input photos")
-        (hulls,) = generate(registry, DATASET, SETTING, "visual-hull", Options())
+        (hulls,) = generate(registry, DATASET, SETTING, "visual-hull", GenerateOptions())
         for method, (placement, _) in STAND_INS.items():
             add_meshes(registry, DATASET, SETTING, method, meshes / method, placement)
 

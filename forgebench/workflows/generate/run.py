@@ -23,14 +23,14 @@ from forgebench.registry.ingest.runs import declare_cell, start_run
 from forgebench.registry.queue.generation import generation_states, queue_generation
 from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import CellState, cell_state
-from forgebench.registry.state.inputs import ObjectFiles, dataset_inputs
+from forgebench.registry.state.inputs import RegisteredObject, dataset_inputs
 from forgebench.workers.gpus import choose_gpus
 from forgebench.workflows.generate.destination import joining_folder, new_folder, refusal
 from forgebench.workflows.generate.gpu_share import GpuShare
 
 
 @dataclass(frozen=True)
-class Options:
+class GenerateOptions:
     gpus: Sequence[str] = ()  # as CUDA_VISIBLE_DEVICES names them; none for the CPU
     anew: bool = False
     top_up: bool = False
@@ -66,10 +66,10 @@ def generate(
     dataset: str | None = None,
     setting: str | None = None,
     method: str | None = None,
-    options: Options | None = None,
+    options: GenerateOptions | None = None,
 ) -> list[CellReport]:
     """Fill the named cell, which need not exist yet, or else every cell that matches and lacks meshes."""
-    options = options or Options()
+    options = options or GenerateOptions()
     if options.anew and options.top_up:
         raise InputError("--all starts a new run and --top-up adds to the current one; choose one")
     if dataset and setting and method:
@@ -99,7 +99,7 @@ def _state(registry: Registry, cell: Cell) -> CellState:
     return cell_state(registry, cell.dataset.name, cell.setting, cell.method)
 
 
-def _fill(registry: Registry, cell: Cell, options: Options) -> CellReport:
+def _fill(registry: Registry, cell: Cell, options: GenerateOptions) -> CellReport:
     if cell.dataset.is_nerf:
         raise InputError(f"{cell.dataset.name} is a NeRF dataset, which has no input views to generate from")
     objects = dataset_inputs(registry, cell.dataset.name)
@@ -130,7 +130,7 @@ def _fill(registry: Registry, cell: Cell, options: Options) -> CellReport:
     return _report(registry, cell, sum(share.generated for share in shares), problem)
 
 
-def _lacking(registry: Registry, cell: Cell, options: Options) -> list[str]:
+def _lacking(registry: Registry, cell: Cell, options: GenerateOptions) -> list[str]:
     """Excluded objects are made too, but are no reason to touch a folder that the user registered."""
     state = _state(registry, cell)
     if state.missing or options.top_up or (cell.run and cell.run.driver):
@@ -138,7 +138,7 @@ def _lacking(registry: Registry, cell: Cell, options: Options) -> list[str]:
     return []
 
 
-def _generator(cell: Cell, objects: list[ObjectFiles], out: Path, options: Options) -> Generator:
+def _generator(cell: Cell, objects: list[RegisteredObject], out: Path, options: GenerateOptions) -> Generator:
     """Checked before any run is replaced. A dry run may be on a machine that lacks the method."""
     definition = definition_of(cell)
     blanks: dict[str, Any] = {key: key.upper() for key in definition.lacking}
@@ -160,7 +160,7 @@ def _generator(cell: Cell, objects: list[ObjectFiles], out: Path, options: Optio
     return replace(generator, recipe=recipe(definition))
 
 
-def _unusable(generator: Generator, objects: list[ObjectFiles]) -> dict[str, str]:
+def _unusable(generator: Generator, objects: list[RegisteredObject]) -> dict[str, str]:
     """Objects whose input views cannot be read, with the cause."""
     inputs = generator.inputs
     causes = {each.name: f"{lacking[0]}: no such file" for each in objects if (lacking := inputs.lacking(each.name))}

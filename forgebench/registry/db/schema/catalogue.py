@@ -1,7 +1,15 @@
-"""The tables of what is to be scored: datasets and their files, methods, cells and runs."""
+"""The tables of what is to be scored: datasets and their files, methods, cells and runs.
+
+A new column needs a field here and a step in the migration, and nothing else. Read it as `run.NAME`,
+`cell.stored.NAME` or `cell.stored_method.NAME`, and write it with `orm.change`, or with `Run.but` and `save_run`.
+"""
+
+from typing import Any, Self
 
 from sqlalchemy import Index, UniqueConstraint, text
 from sqlmodel import Field, SQLModel
+
+from forgebench.registry.db.orm import JsonText
 
 
 class StoredDataset(SQLModel, table=True):
@@ -9,8 +17,8 @@ class StoredDataset(SQLModel, table=True):
     id: int = Field(primary_key=True)
     name: str = Field(unique=True)
     protocol: str  # a preset's name
-    settings: str  # JSON: the dataset's default departures from that preset
-    sources: str  # JSON: the folders and files it was added from
+    settings: list[str] = Field(sa_type=JsonText)  # the dataset's default departures from that preset
+    sources: dict[str, str] = Field(sa_type=JsonText)  # the folders and files it was added from
 
 
 class StoredFile(SQLModel, table=True):
@@ -24,7 +32,7 @@ class StoredFile(SQLModel, table=True):
     kind: str  # mesh, splats or plain
     sha256: str | None  # covers the side files; NULL while the file has never been read
     stamp: str  # size, times and inode of the file and of each side file
-    side_files: str | None  # JSON
+    side_files: list[str] | None = Field(sa_type=JsonText)
 
 
 class StoredObject(SQLModel, table=True):
@@ -60,7 +68,7 @@ class StoredView(SQLModel, table=True):
     camera_id: int | None = Field(foreign_key="file.id")
     photo_sha256: str | None
     camera_sha256: str | None
-    camera: str | None  # JSON
+    camera: dict[str, Any] | None = Field(sa_type=JsonText)
 
 
 class StoredMethod(SQLModel, table=True):
@@ -69,7 +77,7 @@ class StoredMethod(SQLModel, table=True):
     name: str = Field(unique=True)
     label: str | None
     position: int | None  # in the study file
-    config: str  # JSON
+    config: dict[str, Any] = Field(default_factory=dict, sa_type=JsonText)
 
 
 class StoredCell(SQLModel, table=True):
@@ -79,24 +87,48 @@ class StoredCell(SQLModel, table=True):
     dataset_id: int = Field(foreign_key="dataset.id")
     setting: str
     method_id: int = Field(foreign_key="method.id")
-    config: str  # JSON
+    config: dict[str, Any] = Field(default_factory=dict, sa_type=JsonText)
     removed: float | None  # when it left the tables; its history stays
 
 
-class StoredRun(SQLModel, table=True):
-    """One set of predictions with one placement. A cell is its latest run; the earlier ones are history."""
+class Run(SQLModel):
+    """One set of predictions with one placement, as a value that compares by its fields and outlives a session."""
+
+    model_config = {"extra": "forbid"}
+
+    id: int = Field(primary_key=True)  # 0 until it is stored
+    folders: tuple[str, ...] = Field(sa_type=JsonText)  # the run's own, then its top-ups; empty for the GT ceiling
+    placement: str
+    placed_by: str | None = None
+    note: str | None = None
+    alpha: str | None = None  # of predicted images: straight or premultiplied
+    split: str | None = None  # that predicted images show, since photos of every split share their names
+    driver: str | None = None  # what generated it
+    created: float
+
+    def but(self, **changes: Any) -> Self:
+        """Copy the run, with other values for some fields."""
+        return type(self)(**self.model_dump() | changes)
+
+    @property
+    def pred_is_gt(self) -> bool:
+        return not self.folders
+
+    @property
+    def treatment(self) -> tuple[str | None, ...]:
+        """How its files are read and placed. Changing any of it starts another run."""
+        return self.placement, self.placed_by, self.alpha, self.split
+
+    @property
+    def premultiplied(self) -> bool:
+        return self.alpha == "premultiplied"
+
+
+class StoredRun(Run, table=True):
+    """A cell is its latest run; the earlier ones are history."""
 
     __tablename__ = "run"
-    id: int = Field(primary_key=True)
     cell_id: int = Field(foreign_key="cell.id", index=True)
-    folders: str  # JSON: the run's own, then its top-ups; empty for the GT ceiling
-    placement: str
-    placed_by: str | None
-    note: str | None
-    alpha: str | None  # of predicted images: straight or premultiplied
-    split: str | None  # that predicted images show, since photos of every split share their names
-    driver: str | None  # what generated it
-    created: float
 
 
 class StoredArtifact(SQLModel, table=True):
@@ -123,7 +155,7 @@ class StoredProtocol(SQLModel, table=True):
     __table_args__ = (UniqueConstraint("name", "settings", "revision"),)
     id: int = Field(primary_key=True)
     name: str
-    settings: str  # JSON
+    settings: list[str] = Field(sa_type=JsonText)
     revision: int
     signature: str
     standing: bool  # any worker takes its jobs, without being given its flags

@@ -1,13 +1,17 @@
 """The tables of the work queue, and of the history of its attempts."""
 
+from typing import Any
+
 from sqlalchemy import Index, UniqueConstraint, text
 from sqlmodel import Field, SQLModel
+
+from forgebench.registry.db.orm import JsonText
 
 
 class StoredProvenance(SQLModel, table=True):
     __tablename__ = "provenance"
     id: int = Field(primary_key=True)
-    record: str = Field(unique=True)  # JSON: evaluator and weight hashes, package versions, host and device
+    record: dict[str, Any] = Field(unique=True, sa_type=JsonText)  # a `jobs.Provenance`
 
 
 class StoredWorker(SQLModel, table=True):
@@ -69,4 +73,4 @@ class StoredOrigin(SQLModel, table=True):
     __tablename__ = "origin"
     attempt_id: int = Field(foreign_key="attempt.id", primary_key=True)
     sha256: str
-    record: str  # JSON: command, seed, checkpoints, upstream commit and log
+    record: dict[str, Any] = Field(sa_type=JsonText)  # command, seed, checkpoints, upstream commit and log
