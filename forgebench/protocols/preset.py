@@ -8,22 +8,22 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from forgebench.metrics.catalogue import STANDARD
-from forgebench.protocols.rig import Name, Positive, Rig, Section
+from forgebench.protocols.rig import Name, Positive, Rig, TomlTable
 
 Count = Annotated[int, Field(ge=0)]
 
 
-class Photos(Section):
+class Photos(TomlTable):
     saved: tuple[Name, ...] = ()  # the tags that `nv_set=saved` selects
     occluded: bool = False  # masks may leave out hidden parts of the object
     off_centre: bool = False  # the cameras do not face the object
 
 
-class Gt(Section):
+class Gt(TomlTable):
     extent: Positive | None = None  # the longest side of a GT's box, which is centred on the origin
 
 
-class PublishedCeiling(Section):
+class PublishedCeiling(TomlTable):
     """The GT mesh's scores on the input views of `setting`, or on the novel views if there is none."""
 
     setting: Name | None = None
@@ -35,7 +35,7 @@ class PublishedCeiling(Section):
         return f"{self.setting} IV" if self.setting else "NV"
 
 
-class Published(Section):
+class Published(TomlTable):
     objects: Count | None = None
     excluded: Count | None = None
     nv_views: Count | None = None
@@ -44,7 +44,7 @@ class Published(Section):
     ceiling_step: Annotated[int, Field(ge=1)] = 1  # the ceilings are over every nth object
 
 
-class Preset(Section):
+class Preset(TomlTable):
     """A protocol as its file defines it, before any `--set`. A default must never change: hashes leave them out."""
 
     name: Name

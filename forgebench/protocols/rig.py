@@ -14,13 +14,13 @@ Side = Annotated[int, Field(ge=16, le=LONGEST_SIDE)]
 Point = tuple[float, float, float]
 
 
-class Section(BaseModel):
+class TomlTable(BaseModel):
     """A table of a protocol's file."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
 
-class RigCamera(Section):
+class RigCamera(TomlTable):
     """A pose, given by angles, by a position or as a matrix."""
 
     tag: Name | None = None
@@ -49,7 +49,7 @@ class RigCamera(Section):
         return self
 
 
-class Rig(Section):
+class Rig(TomlTable):
     """The defaults are the standard 24-view orbit. Angles are in degrees."""
 
     distance: Positive = 2.6
