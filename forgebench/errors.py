@@ -11,6 +11,10 @@ class InputError(ForgeError):
     """A file, name or flag that cannot be used."""
 
 
+class WriteFailed(InputError):
+    """An output could not be written, as on a full disk. What was there before is unchanged."""
+
+
 class WeightsUnavailable(ForgeError):
     """A metric's network weights could not be had, or are not the pinned ones."""
 

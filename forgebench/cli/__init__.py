@@ -1,5 +1,7 @@
 """The `forge` command: parse, call one function, print."""
 
+import errno
+import os
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -34,7 +36,18 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):  # a pipe's default encoding may lack the tables' arrows
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        app(prog_name="forge")
+        try:
+            app(prog_name="forge")
+        finally:
+            sys.stdout.flush()  # at exit, a failure could no longer be reported
     except ForgeError as error:
         say(f"error: {error}")
         sys.exit(error.exit_code)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to write the rest again at exit
+        if error.errno == errno.EPIPE:  # the reader has seen enough, as with `| head`
+            sys.exit(1)
+        say(f"error: cannot write {error.filename or 'the output'}: {error.strerror}")
+        sys.exit(ForgeError.exit_code)

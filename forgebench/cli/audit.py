@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, print_json, registry_path, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Settings, app, print_json, registry_path, say
 from forgebench.errors import InputError
 from forgebench.protocols.conventions import CONVENTIONS
 
@@ -25,6 +25,7 @@ def audit(
         typer.Option(metavar="straight|premultiplied", help="Of PRED's images.  [default for PNG: straight]"),
     ] = None,
     svg: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the waterfall chart.")] = None,
+    force: Force = False,
     json: Json = False,
     settings: Settings = None,
     gpu: Gpu = None,
@@ -39,14 +40,17 @@ def audit(
 
     Example: forge audit nerf_synthetic/chair chair.ply --from legacy_splat --to brush
     """
+    from forgebench.formats.outputs import OutputFile
     from forgebench.report.audit.findings import audit_json
     from forgebench.report.audit.text import print_audit
-    from forgebench.report.audit.waterfall import waterfall_svg
+    from forgebench.report.audit.waterfall import is_waterfall, waterfall_svg
     from forgebench.workflows.audit.plan import Request
     from forgebench.workflows.audit.subjects import find_subjects
 
     if svg and (svg.suffix.lower() != ".svg" or not svg.parent.is_dir()):
         raise InputError(f"--svg {svg}: give a name that ends in .svg, in a folder that exists")
+    if chart := svg and OutputFile(svg, force, is_waterfall):
+        chart.check()
     request = Request(start, end, from_split or split, to_split or split, settings or ())
     plan, subjects = find_subjects(words, request, registry_path(db), alpha)
     if svg and not subjects.audited:
@@ -58,10 +62,8 @@ def audit(
     found = audit(plan, subjects, pick_device(gpu, cpu, say), say)
     # The chart goes first, since `| head` ends the command; and a full disk must not cost the result.
     try:
-        if svg and found.gap:
-            svg.write_text(waterfall_svg(found.gap), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"--svg {svg}: cannot be written ({error.strerror})") from None
+        if chart and found.gap:
+            chart.write(waterfall_svg(found.gap))
     finally:
         if json:
             print_json(audit_json(found))

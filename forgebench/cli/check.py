@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset
-from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, print_json, registry_path, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Settings, app, print_json, registry_path, say
 
 
 @app.command()
@@ -16,6 +16,7 @@ def check(
     published: Annotated[
         bool, typer.Option("--published", help="Also score the GT ceiling, and print it beside the published one.")
     ] = False,
+    force: Force = False,
     settings: Settings = None,
     gpu: Gpu = None,
     cpu: Cpu = False,
@@ -28,17 +29,19 @@ def check(
 
     Example: forge check omni300 --out bad_frames.txt
     """
-    from forgebench.report.export import write_files
+    from forgebench.formats.outputs import OutputFile
     from forgebench.report.output.text import command
-    from forgebench.workflows.check.run import check_dataset
+    from forgebench.workflows.check.run import check_dataset, is_exclusion_list
 
+    if out:
+        OutputFile(out, force, is_exclusion_list).check()
     report = check_dataset(registry_path(db), dataset, settings or (), published, gpu, cpu, say)
     if json:
         print_json(report.as_json())
     else:
         print(report.text().rstrip())
     if out:
-        write_files(out.parent, {out.name: report.exclusion_list()})
+        OutputFile(out, force, report.supersedes).write(report.exclusion_list())
     if report.unexcluded:
         where = ["--db", registry_path(db)] if registry_path(db) != Path("forge.db") else []
         save = "" if out else "save this list with `--out faulty.txt`, then "

@@ -25,6 +25,7 @@ Gpus = Annotated[
 ]
 Cpu = Annotated[bool, typer.Option("--cpu", help="Use the CPU even if there is a GPU.")]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace files that forgebench did not write; never a registry.")]
 Partial = Annotated[bool, typer.Option("--partial", help="Show unfinished cells' numbers, marked and never ranked.")]
 Metrics = Annotated[
     str | None, typer.Option("--metrics", metavar="LIST", help="The columns, such as nv_lpips,psnr,geometry or all.")

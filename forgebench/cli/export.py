@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset, Method, Setting, fail_if_unfinished
-from forgebench.cli.common import Db, Out, Settings, app, open_db, say
+from forgebench.cli.common import Db, Force, Out, Settings, app, open_db, say
 
 
 @app.command()
@@ -15,6 +15,7 @@ def export(
     method: Method,
     out: Out,
     partial: Annotated[bool, typer.Option("--partial", help="Write an unfinished cell's means, marked.")] = False,
+    force: Force = False,
     settings: Settings = None,
     db: Db = None,
 ) -> None:
@@ -27,6 +28,6 @@ def export(
 
     with open_db(db) as registry:
         state = cell_state(registry, dataset, setting, method, settings or ())
-        export_cell(registry, state, out, partial=partial)
+        export_cell(registry, state, out, partial=partial, force=force)
     say(f"wrote summary.json, results.json and results.csv in {out}")
     fail_if_unfinished([state], settings)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting
-from forgebench.cli.common import Cpu, Db, Gpus, Json, app, open_db, print_json, say
+from forgebench.cli.common import Cpu, Db, Force, Gpus, Json, app, open_db, print_json, say
 
 if TYPE_CHECKING:
     from forgebench.workflows.generate.run import CellReport
@@ -18,6 +18,7 @@ def todo(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the missing_* files and SUMMARY.json here.")
     ] = None,
+    force: Force = False,
     json: Json = False,
     db: Db = None,
 ) -> None:
@@ -31,7 +32,7 @@ def todo(
     with open_db(db) as registry:
         todos = find_todo(registry, dataset)
     if out:
-        write_todo(todos, out)
+        write_todo(todos, out, force)
         lacking = sum(bool(each.missing) for each in todos)
         say(f"wrote {out / 'SUMMARY.json'}, and missing_* files for {lacking} cell(s)")
     if json:

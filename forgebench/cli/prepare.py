@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Gpu, app, say
+from forgebench.cli.common import Cpu, Force, Gpu, app, say
 
 
 @app.command()
@@ -22,6 +22,7 @@ def prepare(
         int | None, typer.Option(min=32, max=4096, help="Meshes: the frame's side in pixels.  [default: 768]")
     ] = None,
     up: Annotated[str | None, typer.Option(metavar="y|z", help="Meshes: the axis that is up.  [default: z]")] = None,
+    force: Force = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
 ) -> None:
@@ -42,7 +43,7 @@ def prepare(
     from forgebench.report.output.text import command
     from forgebench.workflows.prepare.run import prepare
 
-    prepared = prepare(source, out, pick_device(gpu, cpu, say), res=res, up=up, front=front, say=say)
+    prepared = prepare(source, out, pick_device(gpu, cpu, say), res=res, up=up, front=front, force=force, say=say)
     for name, cause in prepared.skipped.items():
         say(f"skipped {name}: {cause}")
     say(f"prepared {len(prepared.objects)} of {len(prepared.objects) + len(prepared.skipped)} objects")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import AnyDataset
-from forgebench.cli.common import Cpu, Db, Gpu, Out, Partial, Settings, app, open_db, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Out, Partial, Settings, app, open_db, say
 from forgebench.errors import InputError
 
 
@@ -19,6 +19,7 @@ def report(
         typer.Option(metavar="N|all", help="Draw each table's N worst objects.  [default: all that 3 minutes allow]"),
     ] = None,
     partial: Partial = False,
+    force: Force = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
     settings: Settings = None,
@@ -35,7 +36,16 @@ def report(
     count = None if pictures is None else math.inf if pictures == "all" else int(pictures)
     with open_db(db) as registry:
         states = write_report(
-            registry, out, dataset, settings or (), partial=partial, pictures=count, gpu=gpu, cpu=cpu, say=say
+            registry,
+            out,
+            dataset,
+            settings or (),
+            partial=partial,
+            pictures=count,
+            gpu=gpu,
+            cpu=cpu,
+            force=force,
+            say=say,
         )
     if unfinished := sum(not state.final for state in states):
         say(f"{unfinished} of {len(states)} cells are not final, and are shown as such")

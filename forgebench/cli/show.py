@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset, Setting
-from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, open_db, print_json, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Settings, app, open_db, print_json, say
 from forgebench.errors import InputError
 
 
@@ -22,6 +22,7 @@ def show(
     view: Annotated[
         str | None, typer.Option("--view", metavar="TAG", help="The view for --png.  [default: the first novel one]")
     ] = None,
+    force: Force = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
     settings: Settings = None,
@@ -44,7 +45,7 @@ def show(
         if png:
             from forgebench.workflows.gallery.run import write_strip
 
-            write_strip(registry, states, name, view, png, gpu, cpu)
+            write_strip(registry, states, name, view, png, gpu, cpu, force, say)
             absent = ", ".join(record["method"] for record in records if record["state"] != "scored")
             say(f"wrote {png}" + (f", without {absent}: not scored" if absent else ""))
     if json:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting, Dataset, Method, Setting
-from forgebench.cli.common import Db, Settings, app, open_db, say
+from forgebench.cli.common import Db, Force, Settings, app, open_db, say
 from forgebench.errors import InputError
 
 Objects = Annotated[list[str] | None, typer.Argument(metavar="[OBJECT]...")]
@@ -115,14 +115,16 @@ def remove(
 
 
 @app.command()
-def backup(target: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None, db: Db = None) -> None:
+def backup(
+    target: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None, force: Force = False, db: Db = None
+) -> None:
     """Copy the registry, safely even while workers run. FILE defaults to a dated name beside it.
 
     Example: forge backup before-rebuttal.db
     """
 
     with open_db(db) as registry:
-        print(registry.backup(target))
+        print(registry.backup(target, force))
 
 
 @app.command()

@@ -86,11 +86,3 @@ def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     with naming(folder), os.scandir(folder) as entries:
         names = [entry.name for entry in entries if not entry.name.startswith(".") and not entry.is_dir()]
     return [folder / name for name in sorted(names) if name.lower().endswith(suffixes)]
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """A run that is cut short leaves no half-written file for the next to find."""
-    partial = path.with_name(f".{os.getpid()}.partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial.write_bytes(data)
-    partial.replace(path)

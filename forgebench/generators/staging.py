@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from forgebench.errors import InputError
@@ -60,8 +61,8 @@ class InputFolder:
             link = workspace.exp / file.relative_to(self.exp)
             link.parent.mkdir(exist_ok=True)
             link.symlink_to(file)
-        write_object_list(names, workspace.objects_file)
-        write_selection(self.exp, names, workspace.selection)
+        workspace.objects_file.write_text(object_list(names), encoding="utf-8")
+        workspace.selection.write_text(selection(self.exp, names))
 
 
 def _split_owner(file_name: str, names: Set[str]) -> tuple[str, list[str]] | None:
@@ -72,17 +73,18 @@ def _split_owner(file_name: str, names: Set[str]) -> tuple[str, list[str]] | Non
     return None
 
 
-def write_object_list(names: Sequence[str], path: Path) -> None:
-    path.write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
+def object_list(names: Sequence[str]) -> str:
+    return "".join(f"{name}\n" for name in names)
 
 
-def write_selection(exp: Path, names: Sequence[str], path: Path) -> None:
-    """The dataset's own selection.json cut down to `names`, since drivers expect its layout; or else a plain one."""
-    with suppress(InputError):
-        path.write_text(json.dumps(_keep_only(read_json(exp / "selection.json"), set(names)), indent=1) + "\n")
-        if set(read_object_list(path)) == set(names):
-            return
-    path.write_text(json.dumps({"objects": list(names)}, indent=1) + "\n")
+def selection(exp: Path, names: Sequence[str]) -> str:
+    """Cut the dataset's own selection.json down to `names`, since drivers expect its layout; or make a plain one."""
+    with suppress(InputError), TemporaryDirectory() as folder:
+        text = json.dumps(_keep_only(read_json(exp / "selection.json"), set(names)), indent=1) + "\n"
+        (trial := Path(folder, "selection.json")).write_text(text)
+        if set(read_object_list(trial)) == set(names):
+            return text
+    return json.dumps({"objects": list(names)}, indent=1) + "\n"
 
 
 def _keep_only(data: Any, names: set[str]) -> Any:

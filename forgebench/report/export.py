@@ -4,36 +4,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from forgebench.errors import InputError
+from forgebench.formats.outputs import OutputFile, write_together
 from forgebench.protocols.protocol import REVISION
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.history import cell_conflicts, cell_provenance
 from forgebench.registry.state.results import Groups, means, object_means, view_results
 from forgebench.report.output.markup import csv_text, json_text
+from forgebench.report.own_exports import is_own_csv, is_own_results, is_own_summary
 from forgebench.report.table.columns import VIEW_PARTS, scored_columns
 
 
-def export_cell(registry: Registry, state: CellState, out: Path, *, partial: bool = False) -> None:
-    """Each object's own scores are always written; means over objects only pass through the gate."""
+def export_cell(registry: Registry, state: CellState, out: Path, *, partial: bool = False, force: bool = False) -> None:
+    """Write each object's own scores always, and the means over objects only if the gate allows."""
     per_object = object_means(registry, state)
-    write_files(
-        out,
+    summary = cell_summary(registry, state, per_object, partial=partial)
+    write_together(
         {
-            "results.json": json_text(view_results(registry, state)),
-            "results.csv": csv_text(object_records(state, per_object)),
-            "summary.json": json_text(cell_summary(registry, state, per_object, partial=partial)),
-        },
+            OutputFile(out / "results.json", force, is_own_results): json_text(view_results(registry, state)),
+            OutputFile(out / "results.csv", force, is_own_csv): csv_text(object_records(state, per_object)),
+            OutputFile(out / "summary.json", force, is_own_summary): json_text(summary),
+        }
     )
-
-
-def write_files(folder: Path, texts: Mapping[str, str]) -> None:
-    try:
-        for name, text in texts.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}; choose another --out") from None
 
 
 def cell_summary(

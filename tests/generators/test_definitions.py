@@ -11,7 +11,7 @@ from forgebench.errors import InputError
 from forgebench.generators.command import Workspace, build_command, driver_file, require_defined
 from forgebench.generators.definitions import SHIPPED_DRIVERS, check_table, method_label, resolve
 from forgebench.generators.origin import recipe
-from forgebench.generators.staging import write_selection
+from forgebench.generators.staging import selection
 
 INSTALLED = {"interpreter": "/env/bin/python", "workdir": "/upstream"}
 
@@ -146,8 +146,7 @@ def test_a_path_stays_one_argument_when_run_and_when_printed(name):
 )
 def test_a_selection_keeps_the_datasets_layout(tmp_path, whole, expected):
     (tmp_path / "selection.json").write_text(json.dumps(whole))
-    write_selection(tmp_path, ["b"], tmp_path / "part.json")
-    assert json.loads((tmp_path / "part.json").read_text()) == expected
+    assert json.loads(selection(tmp_path, ["b"])) == expected
 
 
 def test_a_word_of_a_list_may_start_in_the_home_folder(monkeypatch):

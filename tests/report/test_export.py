@@ -63,7 +63,7 @@ def test_means_including_excluded_wait_for_the_excluded_objects(forge, tmp_path)
 
 def test_an_output_folder_that_is_a_file_is_refused(forge, tmp_path):
     make_study(tmp_path, ["good"])
-    assert "--out" in forge("export", "d", "4v", "good", "--out", "forge.db", code=2).err
+    assert "Not a directory" in forge("export", "d", "4v", "good", "--out", "forge.db", code=2).err
 
 
 def test_show_has_each_view_the_provenance_and_the_attempts(forge, tmp_path):

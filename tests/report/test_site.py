@@ -106,7 +106,7 @@ def test_pages_of_a_cell_that_went_stale_are_removed(forge, tmp_path):
 def test_someone_elses_index_is_not_overwritten(forge, tmp_path):
     make_study(tmp_path, ["good"])
     (tmp_path / "index.html").write_text("mine")
-    assert "choose another --out" in forge("report", "--out", ".", code=2).err
+    assert "--force" in forge("report", "--out", ".", code=2).err
     assert (tmp_path / "index.html").read_text() == "mine"
 
 

@@ -147,6 +147,9 @@ def test_what_it_prints_is_an_exclusion_list(forge, copy):
     assert f"already excluded: {name}" in forge("check", "omni", "--cpu", "--out", "bad frames.txt").out
     # The file that a dataset takes its exclusions from still holds them after another check.
     assert read_exclusions("bad frames.txt") == {name: "frame_offset", "coffee_can_001": "blurred photos"}
+    with Path("bad frames.txt").open("a") as file:
+        file.write("mug\tadded by hand\n")
+    assert "--force" in forge("check", "omni", "--cpu", "--out", "bad frames.txt", code=2).err
 
 
 def test_a_scene_whose_test_view_repeats_a_training_view(forge, shared, tmp_path):

@@ -229,6 +229,25 @@ def test_users_files_survive(forge, meshes, tmp_path, name):
     assert own.read_text() == "{}"
 
 
+def test_a_run_that_was_cut_short_cannot_be_added_until_it_is_repeated(forge, meshes, tmp_path):
+    def interrupt(_note):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        prepare(meshes, tmp_path / "out", res=32, say=interrupt)
+    add = ("add", "dataset", "d", "--protocol", "toys300", "--exp", "out/exp")
+    assert "has not finished" in forge(*add, code=2).err
+    forge("prepare", meshes, "--out", "out", "--res", 32, "--cpu")
+    forge(*add)
+
+
+def test_force_replaces_views_of_another_size(forge, meshes, tmp_path):
+    forge("prepare", meshes, "--out", "out", "--res", 32, "--cpu")
+    assert "--force" in forge("prepare", meshes, "--out", "out", "--res", 48, "--cpu", code=1).err
+    forge("prepare", meshes, "--out", "out", "--res", 48, "--cpu", "--force")
+    assert {int(np.load(path)["res"]) for path in (tmp_path / "out/exp/renders").iterdir()} == {48}
+
+
 def test_one_bad_mesh_loses_no_other(forge, meshes, tmp_path):
     (meshes / "broken.glb").write_bytes(b"glTF")
     shutil.copyfile(meshes / "it's a box.glb", meshes / "ball_1.glb")

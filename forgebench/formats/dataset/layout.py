@@ -9,11 +9,13 @@ from typing import Literal, TypeAlias
 
 from forgebench.errors import InputError
 from forgebench.formats.dataset.lists import LIST_SHAPES, read_heldout_index, read_object_list
-from forgebench.formats.files import canonical, list_files
+from forgebench.formats.files import canonical, list_files, read_json
 from forgebench.protocols.protocol import INPUT_TAGS, SAVED_TAGS, Protocol
 
 Role: TypeAlias = Literal["input", "saved", "heldout"]
 
+# This file lies in EXP while `forge prepare` is at work, and lists the source folders that it has not finished.
+UNFINISHED_MARK = ".unfinished"
 _INPUT_TAGS = INPUT_TAGS["4v"]
 
 
@@ -49,6 +51,11 @@ class _ViewFolder:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
             raise InputError(f"{root}: no such folder")
+        if (mark := root / UNFINISHED_MARK).exists():
+            raise InputError(
+                f"{root}: `forge prepare` has not finished with {' and '.join(read_json(mark))}; repeat that command, "
+                f"or delete {mark} to accept the objects made so far"
+            )
         if absent := [name for name in ("inputs", "renders") if not (root / name).is_dir()]:
             raise InputError(
                 f"{root}: has no {absent[0]}/ folder; give the folder that holds inputs/<obj>_<tag>.png and "

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from forgebench import migrations
-from forgebench.errors import ForgeError, InputError, WorkerStopped
+from forgebench.errors import ForgeError, InputError, WorkerStopped, WriteFailed
+from forgebench.formats.outputs import OutputFile, drafting
 from forgebench.registry.db import hosts
 
 Db: TypeAlias = sqlite3.Connection
@@ -114,19 +115,15 @@ class Registry:
         with self.reading() as db:
             db.backup(target)
 
-    def backup(self, target: Path | None = None) -> Path:
-        """Write a consistent copy, whatever other processes are doing. An existing file is never replaced."""
+    def backup(self, target: Path | None = None, force: bool = False) -> Path:
+        """Write a consistent copy, whatever other processes are doing. An earlier backup is never replaced."""
         target = target or self._unused_name(time.strftime("%Y%m%d-%H%M%S"))
+        OutputFile(target, force, lambda _: False).check()
         try:
-            target.touch(exist_ok=False)
-        except OSError as error:
-            raise InputError(f"cannot write the backup {target}: {error.strerror}; name another file") from error
-        try:
-            with closing(sqlite3.connect(target)) as copy:
+            with drafting(target) as draft, closing(sqlite3.connect(draft)) as copy:
                 self.copy_into(copy)
-        except BaseException:
-            target.unlink()
-            raise
+        except sqlite3.OperationalError as error:
+            raise WriteFailed(f"cannot write {target}: {error}") from error
         return target
 
     def _was_replaced(self) -> bool:

@@ -1,16 +1,20 @@
 """An audit's waterfall chart, for a terminal and as SVG."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from forgebench.formats.files import read_text
 from forgebench.report.audit.findings import Gap
 from forgebench.report.output.text import plain
 from forgebench.report.site.charts import round_ticks
 from forgebench.report.table.columns import spell
 
+_TITLE = "PSNR in dB, with each axis's Shapley value"
 _LOOKS = {  # a terminal's glyph and colour, then the SVG's colour
     "total": ("█", "", "#5b6470"),
     "gain": ("▶", "blue", "#2b6cb0"),
@@ -57,6 +61,11 @@ def waterfall_lines(gap: Gap, width: int) -> list[Text]:
     return lines
 
 
+def is_waterfall(path: Path) -> bool:
+    """Say whether the file starts as `waterfall_svg` starts one. A drawing program would not save it so."""
+    return bool(re.match(rf'<svg xmlns="[^"]*" font-family="sans-serif"[^>]*>\s*<title>{_TITLE}', read_text(path)))
+
+
 def waterfall_svg(gap: Gap) -> str:
     steps = bars(gap)
     ticks = round_ticks(*_extent(steps))
@@ -72,7 +81,7 @@ def waterfall_svg(gap: Gap) -> str:
         spelled = {key: value if isinstance(value, str) else f"{value:.1f}" for key, value in attributes.items()}
         SubElement(svg, tag, {key.replace("_", "-"): value for key, value in spelled.items()}).text = text
 
-    title = "PSNR in dB, with each axis's Shapley value"
+    title = _TITLE
     if gap.infinity:
         title += f" (an infinite view counts as {gap.infinity:g})"
     add("title", title)

@@ -1,5 +1,6 @@
 """`forge report`: a static site that opens from disk and fetches nothing."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cache
@@ -10,11 +11,11 @@ from types import NoneType
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from forgebench.errors import InputError
+from forgebench.formats.outputs import OutputFile, write_together
 from forgebench.jobs import F_CURVE_THRESHOLDS
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import records_by_name
-from forgebench.report.export import write_files
 from forgebench.report.output.text import command, set_options
 from forgebench.report.show import object_facts, state_text
 from forgebench.report.site.charts import threshold_position
@@ -31,10 +32,12 @@ from forgebench.report.status import next_steps
 from forgebench.report.table.columns import METRIC_TITLES, number_format, spell
 from forgebench.report.table.formats import table_grid
 
-# All but index.html goes in this folder, which is ours alone, so that what is out of date there can be deleted.
+# All but index.html goes in this folder.
 SITE_FOLDER = "forge-report"
 PICTURES_FOLDER = f"{SITE_FOLDER}/pictures"
 _PAGES_AT_ONCE = 50
+# How every version of each asset begins.
+_ASSET_OPENINGS = {"site.css": ":root {\n  --page:", "site.js": "// Sorting, filtering"}
 
 
 def read_sections(
@@ -48,14 +51,18 @@ def read_sections(
     return [Section(registry, groups[key], partial) for key in sorted(groups, key=lambda key: key[0])]
 
 
-def claim_folder(out: Path) -> None:
-    if (out / "index.html").exists() and not (out / SITE_FOLDER).is_dir():
-        raise InputError(f"{out / 'index.html'} is not a report of ours and would be overwritten; choose another --out")
-    write_files(out, {f"{SITE_FOLDER}/{name}": _template_text(name) for name in ("site.css", "site.js")})
+def claim_folder(out: Path, force: bool = False) -> None:
+    """Refuse another site's folder before anything is drawn, and write the assets."""
+    OutputFile(out / "index.html", force, _is_own).check()
+    write_together(
+        {OutputFile(out / SITE_FOLDER / name, force, _is_own): _template_text(name) for name in _ASSET_OPENINGS}
+    )
 
 
-def write_site(registry: Registry, sections: Sequence[Section], out: Path, settings: Sequence[str] = ()) -> None:
-    """`claim_folder` comes first. A page of an earlier report that this one lacks is removed, with its numbers."""
+def write_site(
+    registry: Registry, sections: Sequence[Section], out: Path, settings: Sequence[str] = (), force: bool = False
+) -> None:
+    """Write the pages, after `claim_folder`. A page of an earlier report that this one lacks is removed."""
     kept = {
         out / PICTURES_FOLDER / file
         for section in sections
@@ -64,11 +71,21 @@ def write_site(registry: Registry, sections: Sequence[Section], out: Path, setti
         for file in pictures.files
     }
     for name, page in _pages(registry, sections, settings):
-        write_files(out, {name: page})
+        OutputFile(out / name, force, _is_own).write(page)
         kept.add(out / name)
     for path in [*(out / SITE_FOLDER).glob("*/*.html"), *(out / PICTURES_FOLDER).glob("*.webp")]:
         if path not in kept:
-            path.unlink()
+            OutputFile(path, recognise=_is_own).remove()
+
+
+def _is_own(path: Path) -> bool:
+    if path.suffix == ".webp":
+        return bool(re.fullmatch(r"[0-9a-f]{20}-(\d+|geometry)", path.stem))
+    with path.open(encoding="utf-8") as file:
+        opening = file.read(4096)
+    if path.suffix == ".html":
+        return " · forgebench</title>" in opening and f'{SITE_FOLDER}/site.css">' in opening
+    return opening.startswith(_ASSET_OPENINGS[path.name])
 
 
 def _template_text(name: str) -> str:

@@ -1,11 +1,10 @@
 """A marked block in a Markdown or LaTeX file, which `forge table --into` keeps up to date."""
 
 import re
-import shutil
-from contextlib import suppress
 from pathlib import Path
 
 from forgebench.errors import InputError
+from forgebench.formats.outputs import OutputFile
 
 _COMMENTS = {"md": ("<!--", "-->"), "latex": ("%", "")}
 
@@ -16,6 +15,8 @@ def style_of(path: Path) -> str:
 
 def update_block(path: Path, name: str, content: str, *, check: bool = False) -> bool:
     """Put `content` in each block called `name`, and say whether it was there already. `check` writes nothing."""
+    file = OutputFile(path, force=True)  # the markers are the user's consent, and all outside them is kept
+    file.check()
     try:
         # Bytes, so that the line endings and any byte order mark stay as they are.
         old = path.read_bytes().decode("utf-8", "surrogateescape")
@@ -23,7 +24,7 @@ def update_block(path: Path, name: str, content: str, *, check: bool = False) ->
         raise InputError(f"{path}: {error.strerror}; --into needs a file that holds\n{_markers(path, name)}") from None
     new = _with_block(old, name, content, path)
     if new != old and not check:
-        _replace(path.resolve(), new.encode("utf-8", "surrogateescape"))
+        file.write(new.encode("utf-8", "surrogateescape"))
     return new == old
 
 
@@ -50,17 +51,3 @@ def _with_block(text: str, name: str, content: str, path: Path) -> str:
 def _markers(path: Path, name: str) -> str:
     opener, closer = _COMMENTS[style_of(path)]
     return "\n".join(f"{opener} {words} {closer}".rstrip() for words in (f"forge table {name}", "/forge table"))
-
-
-def _replace(path: Path, data: bytes) -> None:
-    """A full disk or an interrupt must not leave half a paper."""
-    draft = path.with_name(f".{path.name}.forge")
-    try:
-        draft.write_bytes(data)
-        shutil.copymode(path, draft)
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot rewrite {path}: {error.strerror}; it is as it was") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()

@@ -1,5 +1,6 @@
 """Running `forge check` on a registered dataset, and wording what it found."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 from forgebench.errors import InputError
 from forgebench.evaluator.device import pick_device
 from forgebench.formats.dataset.lists import exclusion_line
+from forgebench.formats.files import read_text
 from forgebench.registry.catalog import get_dataset, listing
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.state.inputs import dataset_inputs
@@ -20,6 +22,9 @@ from forgebench.workflows.check.published import METRICS, Ceiling, published_fig
 
 _PROGRESS_SECONDS = 5.0
 _EVIDENCE_LINES = 4  # for one fault of one object; the JSON has them all
+
+# A faulty object's line with the evidence below it, or the line about those already excluded.
+_REPORTED_FAULTS = re.compile(r"^(.*\t.*\n(#   .*\n)+|# faulty, and already excluded: .*\n)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,12 @@ class CheckReport:
         kept = [exclusion_line(plain(each.name).plain, each.exclusion) for each in self.objects if each.exclusion]
         return self._faults() + "".join(f"{line}\n" for line in kept)
 
+    def supersedes(self, path: Path) -> bool:
+        """Say whether the file is an earlier check's list, with no line of a user's that a new list would lose."""
+        kept = {line.partition("\t")[0] for line in self.exclusion_list().splitlines()}
+        rest = _REPORTED_FAULTS.sub("", read_text(path)).splitlines()[1:]
+        return is_exclusion_list(path) and all(line.partition("\t")[0] in kept for line in rest if line.strip())
+
     def _faults(self) -> str:
         """A line for each faulty object, and all else in comments, so that `--exclude` reads it as it is."""
         views = sum(checked.n_views for checked in self.objects)
@@ -73,6 +84,11 @@ class CheckReport:
     def text(self) -> str:
         ceiling = [f"{_comment(line)}\n" for line in _ceiling_lines(self.ceiling)] if self.ceiling else []
         return self._faults() + "".join(ceiling)
+
+
+def is_exclusion_list(path: Path) -> bool:
+    """Say whether `forge check` began this file."""
+    return bool(re.match(r"# .*: checked [\d,]+ objects and [\d,]+ views; ", read_text(path)))
 
 
 def check_dataset(

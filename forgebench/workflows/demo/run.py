@@ -7,9 +7,9 @@ from pathlib import Path
 from forgebench.errors import InputError, WeightsUnavailable
 from forgebench.evaluator.device import pick_device
 from forgebench.evaluator.scoring import Evaluator
-from forgebench.formats.files import write_whole
 from forgebench.formats.mesh.gltf.write import encode_glb
 from forgebench.formats.mesh.model import Mesh
+from forgebench.formats.outputs import write_whole
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.ingest.datasets import add_dataset

@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from forgebench.errors import InputError
+from forgebench.formats.outputs import OutputFile, drafting
 from forgebench.jobs import Failed, ScoreJob, Source, View
 from forgebench.protocols.protocol import INPUT_TAGS
 from forgebench.registry.catalog import unknown
@@ -50,6 +53,7 @@ def write_report(
     pictures: float | None = None,
     gpu: int | None = None,
     cpu: bool = False,
+    force: bool = False,
     say: Callable[[str], None] = lambda note: None,
 ) -> list[CellState]:
     """Write the site, and return its cells.
@@ -57,17 +61,14 @@ def write_report(
     `pictures` is how many of each table's worst objects to draw. By default that is all that time allows.
     """
     sections = read_sections(registry, dataset, settings, partial)
-    claim_folder(out)
+    claim_folder(out, force)
     deadline = time.monotonic() + DRAWING_SECONDS
 
     def wanted(rank: int) -> bool:
         return rank < pictures if pictures is not None else rank < GALLERY_SIZE or time.monotonic() < deadline
 
-    try:
-        _Painter(registry, out / PICTURES_FOLDER, gpu, cpu, say).illustrate(sections, wanted)
-    except OSError as error:
-        raise InputError(f"cannot write pictures in {out}: {error.strerror or error}; choose another --out") from None
-    write_site(registry, sections, out, settings)
+    _Painter(registry, out / PICTURES_FOLDER, gpu, cpu, say).illustrate(sections, wanted)
+    write_site(registry, sections, out, settings, force)
     for section in sections:
         if failures := [plan.failure for plans in section.pictures.values() for plan in plans.values() if plan.failure]:
             say(f"{section.dataset} {section.setting}: no pictures of {len(failures)} predictions, as {failures[0]}")
@@ -78,9 +79,19 @@ def write_report(
 
 
 def write_strip(
-    registry: Registry, states: Sequence[CellState], name: str, tag: str | None, path: Path, gpu: int | None, cpu: bool
+    registry: Registry,
+    states: Sequence[CellState],
+    name: str,
+    tag: str | None,
+    path: Path,
+    gpu: int | None,
+    cpu: bool,
+    force: bool,
+    say: Callable[[str], None],
 ) -> None:
-    """One view of one object under each method that has it scored; by default its first novel view."""
+    """Draw one view of one object under each method that has it scored; by default its first novel view."""
+    file = OutputFile(path, force, _is_strip)
+    file.check()
     states = [state for state in states if state.objects[name].state == "scored"]
     if not states:
         raise InputError(f"{name} is not scored, so there is nothing to draw; `forge status` says why")
@@ -92,7 +103,7 @@ def write_strip(
     if tag not in views:
         raise unknown("scored view", tag, views, "choose one with --view", name)
     methods = []
-    drawn = _evaluator(gpu, cpu).pictures([replace(job, views=(views[tag],), geometry=False) for job in jobs])
+    drawn = _evaluator(gpu, cpu, say).pictures([replace(job, views=(views[tag],), geometry=False) for job in jobs])
     for state, found in zip(states, drawn, strict=True):
         if isinstance(found, Failed):
             raise InputError(f"cannot draw {name} of {state.cell.method}: {found.cause}")
@@ -103,19 +114,21 @@ def write_strip(
         methods.append((" ".join(state.cell.label.split()), caption, pred))
     about = PngInfo()
     about.add_text("Description", f"{name} {tag}. {signature_line(states[0])}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        comparison_strip(f"reference ({tag})", ref, methods).save(path, "PNG", pnginfo=about)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another --png") from None
+    comparison_strip(f"reference ({tag})", ref, methods).save(png := BytesIO(), "PNG", pnginfo=about)
+    file.write(png.getvalue())
 
 
-def _evaluator(gpu: int | None, cpu: bool) -> "Evaluator":
+def _is_strip(path: Path) -> bool:
+    with Image.open(path) as image:
+        return bool(re.search(r"\. Protocol: .*; dataset .*, fingerprint ", image.info["Description"]))
+
+
+def _evaluator(gpu: int | None, cpu: bool, say: Callable[[str], None]) -> "Evaluator":
     """Imported late: a report whose pictures exist, or cannot be drawn here, never waits for torch."""
     from forgebench.evaluator.device import pick_device
     from forgebench.evaluator.scoring import Evaluator
 
-    return Evaluator(pick_device(gpu, cpu))
+    return Evaluator(pick_device(gpu, cpu, say))
 
 
 class _Painter:
@@ -130,7 +143,7 @@ class _Painter:
 
     @cached_property
     def evaluator(self) -> "Evaluator":
-        return _evaluator(self.gpu, self.cpu)
+        return _evaluator(self.gpu, self.cpu, self.say)
 
     def illustrate(self, sections: Sequence[Section], wanted: Callable[[int], bool]) -> None:
         """Worst first, and the tables in turn. An object whose rank is not `wanted` keeps the pictures it has."""
@@ -188,11 +201,8 @@ class _Painter:
         for tile, sides in zip(plan.geometry, (found.pred_to_gt, found.gt_to_pred), strict=False):
             if tile.file == file and sides is not None:
                 rows.append([distance_map(sides[side]) for side in _OPPOSITE_SIDES])
-        self.folder.mkdir(parents=True, exist_ok=True)
-        # Renamed when whole, since a file that exists is trusted.
-        draft = self.folder / f"draft-{file}"
-        contact_sheet(rows, _TILE_SIDE).save(draft, quality=88, method=2)
-        draft.replace(self.folder / file)
+        with drafting(self.folder / file) as draft:
+            contact_sheet(rows, _TILE_SIDE).save(draft, "WEBP", quality=88, method=2)
 
 
 def _plan(job: ScoreJob) -> ObjectPictures:

@@ -8,10 +8,13 @@ from typing import Any
 from rich.table import Table
 
 from forgebench.errors import InputError
+from forgebench.formats.dataset.lists import read_object_list
+from forgebench.formats.files import read_json, read_text
+from forgebench.formats.outputs import OutputFile, write_together
 from forgebench.generators.command import require_defined
 from forgebench.generators.definitions import definition_of
 from forgebench.generators.origin import recipe
-from forgebench.generators.staging import write_object_list, write_selection
+from forgebench.generators.staging import object_list, selection
 from forgebench.registry.catalog import Cell
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.queue.generation import generation_states
@@ -19,8 +22,6 @@ from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.report.output.text import plain
 from forgebench.workflows.generate.destination import file_word, generate_command, refusal
-
-_SUFFIXES = (".txt", ".json", ".selection.json")
 
 
 @dataclass(frozen=True)
@@ -113,28 +114,44 @@ def _entry(todo: Todo) -> str:
     return f"{len(todo.missing)}/{todo.n_expected} missing" + (f" ({details})" if details else "")
 
 
-def write_todo(todos: list[Todo], out: Path) -> None:
+def write_todo(todos: list[Todo], out: Path, force: bool = False) -> None:
     """Write three files for each cell that lacks meshes, and remove those of a cell that no longer does."""
     owners: dict[str, Cell] = {}
     for todo in todos:
         if (other := owners.setdefault(todo.stem, todo.cell)) is not todo.cell:
             raise InputError(f"{other.words} and {todo.cell.words} would share {todo.stem}.txt; name one dataset")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        for todo in todos:
-            listing, record, selection = files = [out / (todo.stem + suffix) for suffix in _SUFFIXES]
-            if todo.missing:
-                write_object_list(todo.missing, listing)
-                _write_json(todo.as_json(), record)
-                exp = definition_of(todo.cell).inputs or todo.cell.dataset.sources["exp"]
-                write_selection(Path(exp), todo.missing, selection)
-            else:
-                for file in files:
-                    file.unlink(missing_ok=True)
-        _write_json(summary(todos), out / "SUMMARY.json")
-    except OSError as error:
-        raise InputError(f"{error.filename or out}: cannot be written ({error.strerror}); pick another --out") from None
+    contents = {OutputFile(out / "SUMMARY.json", force, _is_summary): _json(summary(todos))}
+    outdated = []
+    for todo in todos:
+        listing, chosen, record = files = _cell_files(out, todo.stem, force)
+        if todo.missing:
+            exp = Path(definition_of(todo.cell).inputs or todo.cell.dataset.sources["exp"])
+            contents[listing], contents[chosen] = object_list(todo.missing), selection(exp, todo.missing)
+            contents[record] = _json(todo.as_json())
+        else:
+            outdated += files
+    write_together(contents)
+    for file in outdated:
+        file.remove()
 
 
-def _write_json(data: dict[str, Any], path: Path) -> None:
-    path.write_text(json.dumps(data, indent=1) + "\n")
+def _cell_files(out: Path, stem: str, force: bool) -> list[OutputFile]:
+    """Name a cell's two lists and, last, its record. An earlier list is ours if it holds what the record says."""
+    record = out / f"{stem}.json"
+
+    def missing() -> list[str]:
+        return read_json(record)["missing"]
+
+    return [
+        OutputFile(out / f"{stem}.txt", force, lambda path: read_text(path) == object_list(missing())),
+        OutputFile(out / f"{stem}.selection.json", force, lambda path: {*read_object_list(path)} == {*missing()}),
+        OutputFile(record, force, lambda path: {"missing", "n_existing", "obstacle"} <= read_json(path).keys()),
+    ]
+
+
+def _is_summary(path: Path) -> bool:
+    return read_json(path).keys() >= {"n_missing", "cells"}
+
+
+def _json(data: dict[str, Any]) -> str:
+    return json.dumps(data, indent=1) + "\n"

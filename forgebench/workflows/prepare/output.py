@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from forgebench.errors import InputError, WorkerStopped
-from forgebench.formats.files import read_bytes, read_json, read_text, write_whole
+from forgebench.errors import InputError, WorkerStopped, WriteFailed
+from forgebench.formats.dataset.layout import UNFINISHED_MARK
+from forgebench.formats.files import read_bytes, read_json, read_text
 from forgebench.formats.hashing import sha256_bytes
+from forgebench.formats.outputs import OutputFile, write_whole
 from forgebench.jobs import Camera
 
 _SELECTION, _INDEX = "exp/selection.json", "heldout_index.json"
@@ -49,8 +51,9 @@ def view_files(root: str, stem: str, camera: Camera, crop: NDArray[np.uint8]) ->
 class Output:
     """A dataset's folder. Objects of earlier runs stay listed."""
 
-    def __init__(self, root: Path, protocol: str) -> None:
-        self.root, self.protocol = root, protocol
+    def __init__(self, root: Path, protocol: str, source: Path, force: bool = False) -> None:
+        self.root, self.protocol, self._force = root, protocol, force
+        self._source, self._mark = str(source.resolve()), root / "exp" / UNFINISHED_MARK
         self._own_hashes = read_text(root / _OWN_LISTS).split() if (root / _OWN_LISTS).exists() else []
         earlier = self._earlier_list(_SELECTION)
         if earlier.get("protocol", protocol) != protocol:
@@ -58,7 +61,7 @@ class Output:
                 f"{root}: holds a {earlier['protocol']} dataset, not a {protocol} one; choose another --out"
             )
         # With no selection.json the files are the object list, and a new one would hide the objects already there.
-        if not self._own_hashes and any((root / "exp/inputs").glob("*")):
+        if not self._own_hashes and not force and any((root / "exp/inputs").glob("*")):
             raise InputError(f"{root / 'exp'}: holds views that `forge prepare` did not write; choose another --out")
         self._selections = {entry["object"]: entry for entry in earlier.get("selections", [])}
         self._index = self._earlier_list(_INDEX)
@@ -75,10 +78,13 @@ class Output:
         files = {self.root / path: data for path, data in prepared.files.items()}
         present = {path for path in files if os.path.lexists(path)}
         for path in sorted(present):
+            OutputFile(path, force=True).check()
             if read_bytes(path) != files[path]:
-                raise InputError(
-                    f"{path}: exists with other contents; remove the object's files, or choose another --out"
-                )
+                if not self._force:
+                    raise InputError(f"{path}: exists with other contents; choose another --out, or add --force")
+                present.remove(path)
+        if self._source not in (unfinished := self._unfinished_sources()):
+            self._write_mark([*unfinished, self._source])
         if not self._own_hashes:
             self._remember(b"")  # marks the folder as ours, should the run be killed before its lists are written
         for path in files.keys() - present:
@@ -94,14 +100,30 @@ class Output:
             selections = [self._selections[name] for name in sorted(self._selections)]
             self._replace_list(_SELECTION, {"protocol": self.protocol, "selections": selections})
 
+    def finish(self) -> None:
+        """Let `forge add dataset` take the folder, unless the run on another source was cut short."""
+        self._write_mark([source for source in self._unfinished_sources() if source != self._source])
+
+    def _unfinished_sources(self) -> list[str]:
+        return read_json(self._mark) if self._mark.exists() else []
+
+    def _write_mark(self, sources: list[str]) -> None:
+        if sources:
+            _write(self._mark, json.dumps(sources).encode())
+        elif self._mark.exists():
+            self._mark.unlink()
+
     def _earlier_list(self, name: str) -> dict[str, Any]:
         path = self.root / name
         if not os.path.lexists(path):
             return {}
+        OutputFile(path, force=True).check()
         if sha256_bytes(read_bytes(path)) not in self._own_hashes:
+            if self._force:
+                return {}
             raise InputError(
                 f"{path}: was not written by `forge prepare`, or has been edited since; "
-                "move it away, or choose another --out"
+                "move it away, choose another --out, or add --force"
             )
         return read_json(path)
 
@@ -119,5 +141,5 @@ class Output:
 def _write(path: Path, data: bytes) -> None:
     try:
         write_whole(path, data)
-    except OSError as error:
-        raise WorkerStopped(f"{path}: cannot be written ({error.strerror}); fix that and repeat the command") from None
+    except WriteFailed as error:  # not an InputError, which would only skip this object
+        raise WorkerStopped(f"{error}; mend that and repeat the command") from None

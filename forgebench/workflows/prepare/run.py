@@ -34,11 +34,12 @@ def prepare(
     res: int | None = None,
     up: str | None = None,
     front: str | None = None,
+    force: bool = False,
     say: Callable[[str], None] = lambda note: None,
 ) -> Prepared:
     """`source` holds a mesh file an object (`res` and `up` apply), or a folder of frames an object (`front` applies).
 
-    An object that cannot be prepared is skipped, and loses no other. No existing file of a user's is replaced.
+    An object that cannot be prepared is skipped, and loses no other. Only `force` replaces an existing file.
     """
     sources, from_frames = _find_objects(source)
     if from_frames and (res or up):
@@ -53,7 +54,7 @@ def prepare(
             f"note: in {source}, these are left out: {listing(passed_over)}; an object is a file in one of "
             f"{', '.join(MESH_SUFFIXES)}, or a folder with frames/ and cameras/"
         )
-    output = Output(out, "fb150" if from_frames else "toys300")
+    output = Output(out, "fb150" if from_frames else "toys300", source, force)
     prepared = Prepared(output.protocol, out / "exp", output.add_flags)
     try:
         for count, (name, paths) in enumerate(sources.items(), 1):
@@ -71,6 +72,7 @@ def prepare(
                 say(f"[{count}/{len(sources)}] {name}")
     finally:
         output.write_lists()
+    output.finish()
     return prepared
 
 
