@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from itertools import accumulate
-from types import GeneratorType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -42,17 +41,9 @@ class Helper:
         self._link: socket.socket | None = None
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        self.begin(function, *arguments)
-        return self.result()
-
-    def begin(self, function: Callable[..., object], *arguments: Any) -> None:
-        """Return at once. A plain function has one `result`, and a generator one for each value that it yields."""
         self._link = self._link or self._start()
-        with suppress(ConnectionError):  # a dead child shows when its result is asked for
+        with suppress(ConnectionError):  # a dead child shows below
             _send(self._link, (os.getcwd(), function, arguments))  # noqa: PTH109
-
-    def result(self) -> Any:
-        assert self._link
         try:
             result = _receive(self._link)
         except (EOFError, ConnectionError):
@@ -86,9 +77,7 @@ def _serve() -> None:
             folder, function, arguments = _receive(link)
             try:
                 os.chdir(folder)
-                results = function(*arguments)
-                for result in results if isinstance(results, GeneratorType) else [results]:
-                    _send(link, result)
+                _send(link, function(*arguments))
             except Exception as error:
                 _send(link, error)
 

@@ -1,16 +1,13 @@
-"""Looking at many files: with a helper or in threads, the answers must be the same."""
+"""Noticing changed files, in one thread or in many."""
 
 import shutil
 import threading
 import time
-from hashlib import sha256
 
 import pytest
 
-from forgebench.children import Helper
-from forgebench.registry.catalog import list_cells
 from forgebench.registry.db.connection import open_registry
-from forgebench.registry.files import refresh
+from forgebench.registry.files import stamps
 from forgebench.registry.files.stamps import in_threads
 from forgebench.registry.ingest.datasets import add_dataset
 from forgebench.registry.ingest.runs import add_meshes
@@ -26,16 +23,7 @@ from tests.support.registry_kit import (
 )
 
 
-@pytest.fixture
-def helpers(monkeypatch):
-    """Every registry counts as large. Lists the functions that helpers were given."""
-    begun, begin = [], Helper.begin
-    monkeypatch.setattr(refresh, "MANY_FILES", 0)
-    monkeypatch.setattr(Helper, "begin", lambda self, *call: begun.append(call[0]) or begin(self, *call))
-    return begun
-
-
-def test_a_helper_finds_each_kind_of_change_in_each_dataset(registry, tmp_path, helpers):
+def test_each_kind_of_change_is_found_in_each_dataset(registry, tmp_path):
     add_dataset(registry, "omni", **make_dataset(tmp_path / "omni", protocol="omni300"))
     add_meshes(registry, "omni", "4v", "a", make_meshes(tmp_path / "b"))
     drain(registry)
@@ -46,46 +34,17 @@ def test_a_helper_finds_each_kind_of_change_in_each_dataset(registry, tmp_path, 
     write_photo(tmp_path / "heldout/inputs/cup_1_cam00.png", 200)
     write_camera(tmp_path / "omni/exp/renders/cup_1_b_side.npz", 4.0)
     assert [state.stale for state in cell_states(registry)] == [["cup_1", "mug"], ["cup_1_b", "mug"]]
-    assert len(helpers) == 3
 
 
-def test_a_change_that_another_process_registers_meanwhile_is_not_lost(registry, tmp_path, helpers):
-    drain(registry)
-    (tmp_path / "a/mug.glb").write_text("other")
-    cell = list_cells(registry)[0]
-
-    def read(cells, protocol):
-        with registry.reading() as db:
-            seen = db.execute("SELECT sha256 FROM file WHERE path LIKE '%/a/mug.glb'").fetchone()[0]
-        with open_registry(registry.path, "write") as other:
-            refresh.notice_changes(other, cell.dataset, cells, protocol)
-        return seen
-
-    assert refresh.read_current(registry, [([cell], cell.dataset.protocol)], read) == [sha256(b"other").hexdigest()]
-    assert len(helpers) == 1
-
-
-@pytest.mark.parametrize("trouble", ["the working folder is gone", "killed"])
-def test_changes_are_found_without_a_helper_that_fails(registry, tmp_path, helpers, monkeypatch, trouble):
-    drain(registry)
-    (tmp_path / "a/mug.glb").write_text("other")
-    if trouble == "killed":
-        result = Helper.result
-        monkeypatch.setattr(Helper, "result", lambda self: self._child.kill() or result(self))
-    else:
-        (gone := tmp_path / "gone").mkdir()
-        monkeypatch.chdir(gone)
-        gone.rmdir()
-    assert state_of(registry).stale == ["mug"]
-    assert len(helpers) == 1
-
-
-def test_no_helper_reads_the_file_in_place_of_uncommitted_rows(registry, tmp_path, helpers):
-    drain(registry)
-    (tmp_path / "a/mug.glb").write_text("other")
-    with registry.writing():
-        assert state_of(registry).stale == ["mug"]
-    assert not helpers
+@pytest.mark.parametrize("slack", [0, 60], ids=["in threads", "in one thread"])
+def test_changes_are_found_in_every_chunk_of_files(tmp_path, monkeypatch, slack):
+    monkeypatch.setattr(stamps, "_SLACK_SECONDS", slack)
+    monkeypatch.setattr(stamps, "_CHUNK", 2)
+    paths = sorted(make_meshes(tmp_path, "abcde").iterdir())
+    files = [(str(path), stamps.stamp_of(path), None) for path in paths]
+    for path in paths[::2]:
+        path.write_text("other")
+    assert stamps.changed_paths(files) == set(map(str, paths[::2]))
 
 
 def test_an_open_registry_follows_a_file_that_was_copied_over_it(registry, tmp_path):

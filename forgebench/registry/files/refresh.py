@@ -1,13 +1,10 @@
 """Noticing that a registered file has changed on disk."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from typing import TypeVar
+from collections.abc import Sequence
 
-from forgebench.children import HAS_HELPERS, Helper
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, Dataset, object_ids, read_cells
-from forgebench.registry.db.connection import IN_LIST, Registry, as_list
+from forgebench.registry.db.connection import Registry, as_list
 from forgebench.registry.files.stamps import (
     FileRecord,
     changed_paths,
@@ -17,15 +14,13 @@ from forgebench.registry.files.stamps import (
     stamp_of,
     store_files,
 )
-from forgebench.registry.files.watched import Watched, look_for_changes
+from forgebench.registry.files.watched import Watched
 from forgebench.registry.ingest.artifacts import drop_leftovers
 from forgebench.registry.ingest.views import read_views, store_views, stored_views
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.views import view_kinds
 
-T = TypeVar("T")
-MANY_FILES = 40_000  # looking at these takes twice as long as starting a helper
 _PHOTOGRAPHED = ("input", "saved", "heldout", "train", "val", "test")
 
 
@@ -37,41 +32,8 @@ def notice_changes(registry: Registry, dataset: Dataset, cells: Sequence[Cell], 
         _register(registry, dataset, changed, trust_stamps=True)
 
 
-def read_current(
-    registry: Registry, groups: Sequence[tuple[Sequence[Cell], Protocol]], read: Callable[[Sequence[Cell], Protocol], T]
-) -> list[T]:
-    """What `read` gives for each dataset's cells after `notice_changes`.
-
-    Where there are many files, a helper looks at them meanwhile, and `read` runs again only if it finds a change.
-    """
-    if _worth_a_helper(registry, [cells[0].dataset for cells, _ in groups]):
-        # A helper only saves time, and may not start or may be killed. Any other such error comes again below.
-        with suppress(OSError, RuntimeError):
-            return _read_beside_a_helper(registry, groups, read)
-    for cells, protocol in groups:
-        notice_changes(registry, cells[0].dataset, cells, protocol)
-    return [read(*group) for group in groups]
-
-
-def _read_beside_a_helper(
-    registry: Registry, groups: Sequence[tuple[Sequence[Cell], Protocol]], read: Callable[[Sequence[Cell], Protocol], T]
-) -> list[T]:
-    with closing(Helper()) as helper:
-        watched = [_watched(cells[0].dataset, cells, protocol) for cells, protocol in groups]
-        helper.begin(look_for_changes, registry.path, watched)
-        # The helper's rows must be no newer than ours. A change that another process registered in between would be
-        # missing from ours, and look like no change to the helper.
-        helper.result()
-        results = [read(*group) for group in groups]
-        for number, (cells, protocol) in enumerate(groups):
-            if changed := helper.result():
-                _register(registry, cells[0].dataset, changed, trust_stamps=True)
-                results[number] = read(cells, protocol)
-    return results
-
-
 def notice_side_files(registry: Registry, dataset: Dataset) -> None:
-    """A texture that arrives after its mesh changes no stamp, and may be all that a failed job lacked."""
+    """Look for textures that arrived after their mesh. One changes no stamp, and may be all a failed job lacked."""
     with registry.reading() as db:
         rows = db.execute(
             """SELECT DISTINCT path, kind, sha256, stamp, side_files FROM job
@@ -85,7 +47,7 @@ def notice_side_files(registry: Registry, dataset: Dataset) -> None:
 
 
 def reexamine(registry: Registry, cell: Cell, object_id: int) -> None:
-    """A worker read other bytes than the registered ones, so hash the object's files whatever their stamps say."""
+    """Hash an object's files whatever their stamps say, since a worker read other bytes than the registered ones."""
     with registry.reading() as db:
         rows = _watched(cell.dataset, [cell], None).files(db, object_id)
     # Files are mostly overwritten by the folder, and one pass over them all saves a wasted job for each.
@@ -96,13 +58,6 @@ def reexamine(registry: Registry, cell: Cell, object_id: int) -> None:
 def _watched(dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None) -> Watched:
     kinds = (kind for kind in _PHOTOGRAPHED if protocol is None or kind in view_kinds(protocol))
     return Watched(dataset.id, as_list(kinds), as_list(cell.run.id for cell in cells if cell.run))
-
-
-def _worth_a_helper(registry: Registry, datasets: Sequence[Dataset]) -> bool:
-    with registry.reading() as db:
-        query = f"SELECT count(*) FROM file WHERE dataset_id {IN_LIST}"
-        (count,) = db.execute(query, (as_list(dataset.id for dataset in datasets),)).fetchone()
-    return count >= MANY_FILES and HAS_HELPERS and registry.same_to_others
 
 
 def _register(registry: Registry, dataset: Dataset, paths: set[str], trust_stamps: bool) -> None:

@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-import psutil
-
 from forgebench.errors import InputError
 from forgebench.formats import hashing
 from forgebench.formats.mesh.read import mesh_files
@@ -21,8 +19,10 @@ Result = TypeVar("Result")
 # File times advance in ticks: a few ms on most file systems, and up to 2 s on those that store whole seconds.
 _TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
 _CHUNK = 500
-# Items count as slow once they have fallen this far behind a pace of one a millisecond.
-_QUICK_SECONDS, _SLACK_SECONDS = 0.001, 0.1
+# Work moves to threads once it has fallen this far behind its pace.
+_SLACK_SECONDS = 0.1
+# A local disk needs a few µs for one `stat`, and a file server needs hundreds.
+_STAT_PACE = 50e-6
 _SELF_CONTAINED = (".glb", ".stl")
 
 
@@ -34,12 +34,15 @@ class FileRecord(NamedTuple):
     side_files: str | None = None  # JSON
 
 
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Threads take over once items prove slow. Large files and file servers leave the GIL free; small files do not."""
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item], pace: float = 0.001) -> list[Result]:
+    """Map over the items, in threads once they prove slower than `pace` seconds each.
+
+    Large files and file servers leave the GIL free, but threads only slow down work on small local files.
+    """
     results: list[Result] = []
     deadline = time.monotonic() + _SLACK_SECONDS
     while len(results) < len(items) and (now := time.monotonic()) < deadline:
-        deadline = min(deadline, now + _SLACK_SECONDS) + _QUICK_SECONDS
+        deadline = min(deadline, now + _SLACK_SECONDS) + pace
         results.append(function(items[len(results)]))
     pool = ThreadPoolExecutor(min(16, 2 * (os.cpu_count() or 1)))
     try:
@@ -77,17 +80,13 @@ def looks_changed(path: str, stamp: str, side_files: str | None) -> bool:
 
 
 def changed_paths(files: Sequence[tuple[str, str, str | None]]) -> set[str]:
-    """Of (path, stamp, side files). Threads hide a file server's round trips, but only slow a local disk down."""
+    """Find the files that were written to, given the path, stamp and side files of each."""
 
     def among(some: Sequence[tuple[str, str, str | None]]) -> list[str]:
         return [path for path, stamp, side_files in some if looks_changed(path, stamp, side_files)]
 
-    chunks = [files[start : start + _CHUNK] for start in range(_CHUNK, len(files), _CHUNK)]
-    process = psutil.Process()
-    waits = process.num_ctx_switches().voluntary
-    changed = set(among(files[:_CHUNK]))
-    remote = process.num_ctx_switches().voluntary - waits > _CHUNK / 2
-    return changed.union(*(in_threads(among, chunks) if remote else map(among, chunks)))
+    chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]
+    return set().union(*in_threads(among, chunks, _CHUNK * _STAT_PACE))
 
 
 def known_files(db: Db, dataset_id: int, paths: Iterable[str]) -> dict[str, FileRecord]:

@@ -1,12 +1,8 @@
-"""The files behind a dataset's scores. A helper process loads this, so it imports little."""
+"""The files behind a dataset's scores."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from forgebench.registry.db.connection import Db, open_registry
-from forgebench.registry.files.stamps import changed_paths
+from forgebench.registry.db.connection import Db
 
 # The files behind the scores of some runs and of some kinds of view, among the objects that {objects} chooses.
 # A view that was decoded from other bytes than its file is now known to hold gives a stamp that matches nothing.
@@ -43,12 +39,3 @@ class Watched(NamedTuple):
         else:
             query = _FILES.format(objects="object.id = :object", artifacts=f"{_RUNS} AND object_id = :object")
         return db.execute(query, self._asdict() | {"object": object_id}).fetchall()
-
-
-def look_for_changes(path: Path, watched: Sequence[Watched]) -> Iterator[set[str] | None]:
-    """In a helper: None once its view of the registry at `path` is fixed, then the changed paths of each."""
-    gc.disable()
-    with open_registry(path) as registry, registry.reading() as db:
-        yield None
-        lists = [each.files(db) for each in watched]
-    yield from map(changed_paths, lists)

@@ -1,17 +1,15 @@
 """Where each cell stands. A cell is final only if every expected object is scored, under one protocol."""
 
-import gc
-from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, excluded_note, list_cells, read_cells
 from forgebench.registry.db.connection import Registry
-from forgebench.registry.files.refresh import notice_changes, read_current
+from forgebench.registry.files.refresh import notice_changes
 from forgebench.registry.queue.recovery import live_workers
 from forgebench.registry.state.gate import Gate, ObjectState
 from forgebench.registry.state.views import DatasetSummary, summarise
@@ -78,23 +76,6 @@ class CellState:
         return count + excluded_note(len(self.excluded))
 
 
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """The gate makes many small objects and no cycles, and searching them takes a quarter of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():
-            # This moves them to the oldest generation unsearched; the next young collection would search them all.
-            gc.freeze()
-            gc.unfreeze()
-        if was_enabled:
-            gc.enable()
-
-
-@_without_cycle_collection()
 def cell_states(
     registry: Registry,
     dataset: str | None = None,
@@ -103,9 +84,9 @@ def cell_states(
     settings: Sequence[str] = (),
 ) -> list[CellState]:
     """In row order, after a look at every file behind them."""
-    cells = _named_cells(registry, dataset, setting, method, settings)
-    groups = [(group, group[0].dataset.variant(settings)) for group in by_dataset(cells)]
-    states = ChainMap(*read_current(registry, groups, partial(_assess, registry)))
+    cells, states = current_cells(registry, dataset, setting, method, settings), {}
+    for group in by_dataset(cells):
+        states |= _assess(registry, group, group[0].dataset.variant(settings))
     return [states[cell.id] for cell in cells]
 
 
@@ -146,18 +127,12 @@ def current_cells(
     settings: Sequence[str] = (),
 ) -> list[Cell]:
     """The named cells, once any changed files behind them have been registered."""
-    cells = _named_cells(registry, dataset, setting, method, settings)
+    registry.catch_up()
+    Protocol().with_settings(settings)  # a mistyped flag is an error even where there is no cell
+    cells = list_cells(registry, dataset, setting, method)
     for group in by_dataset(cells):
         notice_changes(registry, group[0].dataset, group, group[0].dataset.variant(settings))
     return cells
-
-
-def _named_cells(
-    registry: Registry, dataset: str | None, setting: str | None, method: str | None, settings: Sequence[str]
-) -> list[Cell]:
-    registry.catch_up()
-    Protocol().with_settings(settings)  # a mistyped flag is an error even where there is no cell
-    return list_cells(registry, dataset, setting, method)
 
 
 def by_dataset(cells: Iterable[Cell]) -> list[list[Cell]]:
