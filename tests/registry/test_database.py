@@ -17,7 +17,7 @@ from sqlalchemy import create_engine
 
 from forgebench import migrations
 from forgebench.errors import ForgeError, InputError, WorkerStopped
-from forgebench.registry.db import hosts
+from forgebench.registry.db import hosts, snapshot
 from forgebench.registry.db import schema as tables
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.ingest.exclusions import exclude_objects
@@ -206,6 +206,60 @@ def test_without_trusted_locks_a_second_host_may_read_but_not_write(registry, tm
             assert state_of(reader).stale == ["mug"]
         assert registry.path.read_bytes() == before
     open_registry(registry.path, "write").close()
+
+
+def test_a_reader_without_trusted_locks_keeps_this_processs_locks(registry, monkeypatch):
+    mount(monkeypatch, "beegfs", "rw")
+    rival = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN IMMEDIATE')"
+    with registry.writing():
+        open_registry(registry.path).close()
+        tried = subprocess.run([sys.executable, "-c", rival, registry.path], capture_output=True, text=True)
+    assert "database is locked" in tried.stderr
+
+
+def test_a_reader_without_trusted_locks_never_rolls_back_another_hosts_write(registry, tmp_path, monkeypatch):
+    with registry.writing() as db:
+        db.execute("PRAGMA cache_size = 1")  # so that half of the write reaches the file
+        db.execute("CREATE TABLE filler AS SELECT zeroblob(500000)")
+        seen = {
+            Path(shutil.copy(path, tmp_path / path.name.replace("forge", "elsewhere"))): path.read_bytes()
+            for path in tmp_path.glob("forge.db*")
+        }
+    mount(monkeypatch, "fuse.sshfs", "rw")
+    monkeypatch.setattr(snapshot, "_PATIENCE_SECONDS", 0)
+    with pytest.raises(ForgeError, match="mid-write"):
+        open_registry(tmp_path / "elsewhere.db")
+    assert len(seen) == 2 and all(path.read_bytes() == content for path, content in seen.items())
+
+
+def test_a_copy_without_locks_is_made_again_after_a_commit_that_overlapped_it(registry, monkeypatch):
+    labels, connect = ["second", "first"], snapshot._connect
+
+    class Overtaken:
+        def __init__(self, path):
+            self.db = connect(path)
+            self.execute, self.close = self.db.execute, self.db.close
+
+        def backup(self, target):
+            self.db.backup(target)
+            if labels:
+                with registry.writing() as db:
+                    db.execute("UPDATE method SET label = ?", (labels.pop(),))
+
+    mount(monkeypatch, "beegfs", "rw")
+    monkeypatch.setattr(snapshot, "_connect", Overtaken)
+    monkeypatch.setattr(snapshot, "_PAUSE_SECONDS", 0)
+    with open_registry(registry.path) as reader:
+        assert query(reader, "SELECT label FROM method") == [("second",)]
+
+
+@pytest.mark.parametrize("content", [b"", b"some notes " * 100])
+def test_without_trusted_locks_another_kind_of_file_is_named_as_such(tmp_path, monkeypatch, content):
+    mount(monkeypatch, "beegfs", "rw")
+    monkeypatch.setattr(snapshot, "_PAUSE_SECONDS", 0)
+    (tmp_path / "notes.db").write_bytes(content)
+    with pytest.raises(InputError, match=r"not a (forgebench registry|database)"):
+        open_registry(tmp_path / "notes.db")
 
 
 def test_a_host_without_locks_is_refused_while_a_host_with_them_has_workers(registry, monkeypatch):

@@ -7,13 +7,15 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from forgebench import migrations
-from forgebench.errors import ForgeError, InputError, WorkerStopped, WriteFailed
+from forgebench.errors import InputError, WorkerStopped, WriteFailed
 from forgebench.formats.outputs import OutputFile, drafting
 from forgebench.registry.db import hosts
+from forgebench.registry.db.snapshot import copy_without_locks
 
 Db: TypeAlias = sqlite3.Connection
 Mode: TypeAlias = Literal["read", "write", "create"]
@@ -21,7 +23,6 @@ Mode: TypeAlias = Literal["read", "write", "create"]
 # SQLite waits this long at a time, and Python sees Ctrl-C only in between.
 _WAIT_SECONDS = 0.25
 _CACHE_KIB = 65_536
-_CHANGE_COUNTER = slice(24, 28)  # in the file's header
 
 # One parameter holds any number of values: `WHERE id {IN_LIST}` with `as_list(ids)`.
 IN_LIST = "IN (SELECT value FROM json_each(?))"
@@ -94,18 +95,13 @@ class Registry:
         """All or nothing. A reader that may not write, or would have to wait, goes on in a private copy."""
         return self._transaction(self._begin_writing)
 
-    @property
-    def same_to_others(self) -> bool:
-        """Whether another process that opened `path` now would read what this one does."""
-        return not (self._private or self._db.in_transaction or self._was_replaced())
-
     def catch_up(self) -> None:
         """Leave any private copy, and see the file as it is now."""
         with self._lock, self._explained():
             if not self._private and not (self.mode == "read" and self._was_replaced()):
                 return
             if self.mode == "read" and not self._locks_trusted:
-                self._use_copy(self._copy_without_locks)
+                self._use_copy(partial(copy_without_locks, self.path))
             else:
                 self._use(_connect(f"{self.path.as_uri()}?mode={'rwc' if self.mode == 'create' else 'rw'}"), False)
                 self._inode = self.path.stat().st_ino
@@ -216,25 +212,6 @@ class Registry:
         copy = _connect(":memory:")
         fill(copy)
         self._use(copy, True)
-
-    def _copy_without_locks(self, target: Db) -> None:
-        """Opened by SQLite, another host's live journal would look abandoned and be rolled back."""
-        journal, start = Path(f"{self.path}-journal"), time.monotonic()
-        while True:
-            with self.path.open("rb") as file:
-                before = file.read(_CHANGE_COUNTER.stop)[_CHANGE_COUNTER]
-            quiet = not journal.exists()
-            content = self.path.read_bytes()
-            quiet = quiet and not journal.exists()
-            with self.path.open("rb") as file:
-                if quiet and file.read(_CHANGE_COUNTER.stop)[_CHANGE_COUNTER] == before:
-                    return target.deserialize(content) if content else None
-            if time.monotonic() - start > 30:
-                raise ForgeError(
-                    f"{self.path} has been mid-write for 30 s, on a mount whose locks cannot be trusted. "
-                    "If its writer was killed, `forge claim` on that host recovers it."
-                )
-            time.sleep(_WAIT_SECONDS)
 
     def _revision(self) -> str | None:
         with self.reading() as db:
