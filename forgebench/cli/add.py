@@ -26,12 +26,15 @@ app.add_typer(
 @add.command()
 def dataset(
     name: Annotated[str, typer.Argument(metavar="NAME")],
-    exp: Annotated[Path, typer.Option(metavar="DIR", help="Holds inputs/ and renders/, or transforms_*.json.")],
+    exp: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The photos: inputs/ and renders/, or transforms_*.json.")
+    ] = None,
     protocol: Annotated[
-        str | None, typer.Option(metavar="fb150|omni300|toys300|nerf", help="[default: NAME, if it is one of these]")
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="Shipped, or a .toml file.  [default: the dataset's name, or general]"),
     ] = None,
     gt: Annotated[
-        str | None, typer.Option(metavar="PATTERN", help="The GT meshes.  [default: EXP/gt/{obj}/canon.glb]")
+        str | None, typer.Option(metavar="PATTERN|DIR", help="The GT meshes.  [default: EXP/gt/{obj}/canon.glb]")
     ] = None,
     objects: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The expected objects.  [default: EXP/selection.json, or all]")
@@ -44,9 +47,9 @@ def dataset(
     settings: Settings = None,
     db: Db = None,
 ) -> None:
-    """Register a benchmark's objects, views and GT meshes. --set changes its default protocol.
+    """Register a benchmark's GT meshes, and its photos if it has any. --set changes its default protocol.
 
-    Example: forge add dataset fb150 --exp fb/exp --heldout-root fb/heldout --heldout-index fb/heldout_index.json
+    Example: forge add dataset gso --gt 'gso/{obj}/meshes/model.obj'
     """
     from forgebench.registry.ingest.datasets import add_dataset
 

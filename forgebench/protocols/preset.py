@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
@@ -78,6 +79,14 @@ class Preset(TomlTable):
     def input_tags(self) -> tuple[str, ...]:
         """List the views that any setting shows to a method."""
         return tuple(dict.fromkeys(tag for tags in self.settings.values() for tag in tags))
+
+    def usable_settings(self, photographed: Collection[str]) -> list[str]:
+        """List the settings whose every view has a photo somewhere in a dataset."""
+        return [setting for setting, tags in self.settings.items() if all(tag in photographed for tag in tags)]
+
+    def unused_inputs(self, photographed: Collection[str]) -> list[str]:
+        """List the input views that a dataset made for some of the settings lacks, which is no fault."""
+        return sorted(set(self.input_tags).difference(photographed)) if self.usable_settings(photographed) else []
 
     @cached_property
     def definition(self) -> str:

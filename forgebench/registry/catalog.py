@@ -43,7 +43,21 @@ class Dataset:
 
     @property
     def is_nerf(self) -> bool:
-        return self.protocol.name == "nerf"
+        return self.protocol.has_scenes
+
+    @property
+    def has_photos(self) -> bool:
+        """Tell a dataset with photos from one of GT meshes alone."""
+        return "exp" in self.sources
+
+    def input_tags(self, setting: str) -> tuple[str, ...]:
+        """List the photos that a method is shown under `setting`."""
+        return self.protocol.preset.settings.get(setting, ()) if self.has_photos else ()
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        """List the settings that a cell may have. With no input photos to choose, there are none, and any name goes."""
+        return tuple(self.protocol.preset.settings) if self.has_photos else ()
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from forgebench.generators.definitions import (
     study_keys,
     when_names,
 )
+from forgebench.protocols.loading import SHIPPED, is_file_name, load_preset
 from forgebench.protocols.placements import with_mirror
-from forgebench.protocols.protocol import INPUT_TAGS, PROTOCOLS, Protocol
+from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, list_cells, list_datasets
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest import runs
@@ -94,7 +95,9 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
     # Every cell is declared first, so that one bad folder cannot leave another method out of a table.
     cells = [runs.declare_cell(registry, *_names(cell), config=cell.config) for cell in study.cells]
     added = [_fill(registry, *pair) for pair in zip(study.cells, cells, strict=True)]
-    known = {*PROTOCOLS, *INPUT_TAGS, *(each.name for each in list_datasets(registry))}
+    presets = [*map(load_preset, SHIPPED), *(each.protocol.preset for each in list_datasets(registry))]
+    known = {name for preset in presets for name in (preset.name, *preset.settings)}
+    known |= {each.name for each in list_datasets(registry)}
     known |= {cell.setting for cell in list_cells(registry)}
     for each in added:
         for name in sorted((when_names(each.cell.method_config) | when_names(each.cell.config)) - known):
@@ -104,7 +107,7 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
 
 def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshes:
     folder, run = planned.meshes, cell.run
-    placed = planned.placed_by or planned.pred_is_gt or cell.dataset.is_nerf
+    placed = planned.placed_by or planned.pred_is_gt or cell.dataset.protocol.has_scenes
     placement = cell.config.get("placement", "none") if placed else definition_of(cell).placement
     # A generated run's note says how its driver ran, which the study's own note must not erase.
     note = None if run and run.driver else study_keys(cell).get("note", "")
@@ -131,7 +134,9 @@ def _names(cell: StudyCell) -> tuple[str, str, str]:
 def _dataset(table: dict[str, Any], base: Path, name: str) -> dict[str, Any]:
     where = f"[datasets.{name}]"
     table = {key.replace("-", "_"): value for key, value in table.items()}
-    _check_keys(table, _DATASET_KEYS, where, required=["exp"])
+    _check_keys(table, _DATASET_KEYS, where)
+    if not table.get("exp") and not table.get("gt"):
+        raise InputError(f"{where}: needs `exp`, or `gt` for a dataset of GT meshes alone")
     options: dict[str, Any] = {key: base / Path(table[key]).expanduser() for key in _DATASET_PATHS if key in table}
     if "gt" in table:
         options["gt"] = str(base / Path(table["gt"]).expanduser())
@@ -139,8 +144,11 @@ def _dataset(table: dict[str, Any], base: Path, name: str) -> dict[str, Any]:
     if isinstance(flags, dict):
         flags = [f"{key}={','.join(map(str, v)) if isinstance(v, list) else v}" for key, v in flags.items()]
     with naming(where):
-        Protocol().with_settings(flags)
-    return options | {"protocol": table.get("protocol"), "settings": flags}
+        protocol = table.get("protocol")
+        if protocol:
+            protocol = Protocol.named(base / Path(protocol).expanduser() if is_file_name(protocol) else protocol)
+        (protocol or Protocol()).with_settings(flags)
+    return options | {"protocol": protocol, "settings": flags}
 
 
 def _cells(table: dict[str, Any], base: Path, where: str) -> list[StudyCell]:

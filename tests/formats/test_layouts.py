@@ -85,8 +85,9 @@ def test_accents_in_either_form_and_a_gt_pattern(tmp_path):
     touch(views(tmp_path, ["cafe\u0301"], INPUTS), "meshes/cafe\u0301.GLB")
     found = find_dataset(tmp_path, TOYS, gt_pattern="meshes/{obj}.glb")
     assert (list(tags(found)), missing(found)) == (["café"], [])
+    assert find_dataset(tmp_path, TOYS, gt_pattern="meshes").objects == found.objects
     with pytest.raises(InputError, match=r"needs \{obj\}"):
-        find_dataset(tmp_path, TOYS, gt_pattern="meshes")
+        find_dataset(tmp_path, TOYS, gt_pattern="meshes/a.glb")
 
 
 def test_heldout_views_never_hold_an_input_view(tmp_path):

@@ -23,11 +23,11 @@ def camera_map(job: PlaceJob) -> Placed:
 
 
 def _front_camera(job: PlaceJob) -> tuple[NDArray[np.float64], float, float]:
-    if job.protocol.name == "fb150" and len(job.views) == 1:
+    if job.protocol.preset.photos.off_centre and len(job.views) == 1:
         raise InputError(
-            "fb150 with one view uses Pixal3D's single-view pipeline, which has no published camera map, and "
-            f"there is no {job.object_name}.cams.json beside the mesh; make both with `forge generate`, or register "
-            "meshes that are already placed with `forge add meshes --placed-by NAME`"
+            f"{job.protocol.name} with one view uses Pixal3D's single-view pipeline, which has no published camera "
+            f"map, and there is no {job.object_name}.cams.json beside the mesh; make both with `forge generate`, or "
+            "register meshes that are already placed with `forge add meshes --placed-by NAME`"
         )
     if not job.views or job.views[0].camera is None:
         raise InputError(f"--place {job.placement} needs the front view's camera; without it, use --place align")

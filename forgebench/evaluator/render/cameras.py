@@ -1,43 +1,18 @@
-"""The protocol's orbit, and the projection of a camera's window."""
-
-from functools import cache
-from itertools import product
+"""The projection of a camera's window."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from forgebench.jobs import Camera, Matrix
-from forgebench.protocols.protocol import ORBIT_TAGS
+from forgebench.formats.dataset.rig import look_at as look_at
+from forgebench.formats.dataset.rig import rig_views
+from forgebench.jobs import Camera
+from forgebench.protocols.rig import Rig
 
 NEAR = 0.01  # there is no far plane
 
-_ORBIT_RADIUS, _ORBIT_SIZE, _ORBIT_FIELD_OF_VIEW = 2.6, 512, np.radians(40)
 
-
-def look_at(eye: ArrayLike, target: ArrayLike = (0, 0, 0)) -> Matrix:
-    """Camera-to-world with +Z up in the image; +Y is up for a camera that looks straight up or down."""
-    forward = np.subtract(target, eye, dtype=float)
-    forward /= np.linalg.norm(forward)
-    right = np.cross(forward, (0, 0, 1) if np.hypot(*forward[:2]) > 1e-9 else (0, 1, 0))
-    right /= np.linalg.norm(right)
-    c2w = np.eye(4)
-    c2w[:3] = np.column_stack([right, np.cross(forward, right), forward, eye])
-    return tuple(map(tuple, c2w.tolist()))
-
-
-@cache
 def orbit_cameras() -> dict[str, Camera]:
-    middle = _ORBIT_SIZE / 2
-    focal = float(middle / np.tan(_ORBIT_FIELD_OF_VIEW / 2))
-    elevation, azimuth = np.radians(list(product((-30, 0, 30), range(0, 360, 45)))).T
-    directions = np.column_stack(
-        [np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)]
-    )
-    frame, bbox = (_ORBIT_SIZE, _ORBIT_SIZE), (0, _ORBIT_SIZE, 0, _ORBIT_SIZE)
-    return {
-        tag: Camera(focal, focal, middle, middle, look_at(_ORBIT_RADIUS * direction), frame, bbox)
-        for tag, direction in zip(ORBIT_TAGS, directions, strict=True)
-    }
+    return {view.tag: view.camera for view in rig_views(Rig()) if view.camera}
 
 
 def window_size(camera: Camera) -> tuple[int, int]:

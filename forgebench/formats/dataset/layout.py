@@ -1,6 +1,5 @@
-"""Finding the objects, GT meshes and views of a dataset in the FORGE3D layout."""
+"""Finding the objects, GT meshes and views of a dataset in the FORGE3D layout, or of GT meshes alone."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,15 +7,15 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from forgebench.errors import InputError
+from forgebench.formats.dataset.gt_meshes import find_gts, gt_paths, is_pattern, no_gt_found, passed_over
 from forgebench.formats.dataset.lists import LIST_SHAPES, read_heldout_index, read_object_list
 from forgebench.formats.files import canonical, list_files, read_json
-from forgebench.protocols.protocol import INPUT_TAGS, SAVED_TAGS, Protocol
+from forgebench.protocols.protocol import Protocol
 
 Role: TypeAlias = Literal["input", "saved", "heldout"]
 
 # This file lies in EXP while `forge prepare` is at work, and lists the source folders that it has not finished.
 UNFINISHED_MARK = ".unfinished"
-_INPUT_TAGS = INPUT_TAGS["4v"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,9 @@ class DatasetFiles:
     """Every expected object and view, whether or not its files exist. Paths are absolute, and names are in NFC."""
 
     objects: tuple[ObjectFiles, ...]
-    unindexed: tuple[str, ...]  # objects that a given held-out index does not mention
+    gt: Path  # the pattern or the folder
+    unindexed: tuple[str, ...] = ()  # objects that a given held-out index does not mention
+    passed_over: tuple[str, ...] = ()  # folders and files among the GT's that give no mesh
 
 
 class _ViewFolder:
@@ -59,7 +60,7 @@ class _ViewFolder:
         if absent := [name for name in ("inputs", "renders") if not (root / name).is_dir()]:
             raise InputError(
                 f"{root}: has no {absent[0]}/ folder; give the folder that holds inputs/<obj>_<tag>.png and "
-                "renders/<obj>_<tag>.npz"
+                "renders/<obj>_<tag>.npz, or for GT meshes with no photos, --gt in place of --exp"
             )
         self.root = root
         self.photos = _by_stem(root / "inputs", ".png")
@@ -71,9 +72,11 @@ class _ViewFolder:
         photo = self.photos.get(stem) or self.root / "inputs" / f"{stem}.png"
         return ViewFiles(tag, role, photo, self.cameras.get(stem) or self.root / "renders" / f"{stem}.npz", vis)
 
-    def object_names(self) -> set[str]:
-        splits = (stem.rpartition("_") for stem in self.stems)
-        return {name for name, _, tag in splits if name and tag in _INPUT_TAGS + SAVED_TAGS}
+    def object_names(self, tags: Collection[str]) -> set[str]:
+        """Take the longest tag off each file's name, so that `cup_front_left` is not view `left` of `cup_front`."""
+        endings = sorted((f"_{tag}" for tag in tags), key=len, reverse=True)
+        names = (next((stem[: -len(end)] for end in endings if stem.endswith(end)), "") for stem in self.stems)
+        return set(filter(None, names))
 
     def tags_by_object(self, names: Collection[str]) -> dict[str, dict[str, float | None]]:
         """Each file goes to the longest name that begins it, so `cup_1_cam0` is not view `1_cam0` of `cup`."""
@@ -104,34 +107,46 @@ def find_dataset(
 ) -> DatasetFiles:
     """Objects come from `objects_file`, else EXP/selection.json, else the file names in EXP.
 
-    Each has the four input views; the four saved views if the protocol scores them or any object has one; and the
+    Each has the protocol's input views; its saved views if the protocol scores them or any object has one; and the
     held-out views of the index, whose files lie in `heldout_root` (by default, EXP).
     """
     folder = _ViewFolder(exp.expanduser().absolute())
-    on_disk = folder.object_names()
-    names = _object_names(folder.root, on_disk, objects_file)
+    input_tags, saved = protocol.preset.input_tags, protocol.preset.photos.saved
+    on_disk = folder.object_names(input_tags + saved)
+    names = _object_names(folder.root, on_disk, objects_file, (*input_tags, *saved, "<tag>")[0])
     heldout = _ViewFolder(heldout_root.expanduser().absolute()) if heldout_root else folder
     index = read_heldout_index(heldout_index) if heldout_index else {}
     if heldout_root and not heldout_index:
         index = heldout.tags_by_object(on_disk | set(names))
-    has_saved = any(f"{name}_{tag}" in folder.stems for name in names for tag in SAVED_TAGS)
-    saved_tags = SAVED_TAGS if has_saved or protocol.nv_set == "saved" else ()
+    has_saved = any(f"{name}_{tag}" in folder.stems for name in names for tag in saved)
+    saved_tags = saved if has_saved or protocol.nv_set == "saved" else ()
 
     objects = []
-    for name, gt in zip(names, _gt_paths(folder.root, gt_pattern, names), strict=True):
+    gts = _locate_gts(folder.root, gt_pattern, names)
+    for name, gt in gt_paths(gts, names).items():
         listed = index.get(name, {})
-        views = [folder.view(name, tag, "input") for tag in _INPUT_TAGS]
+        views = [folder.view(name, tag, "input") for tag in input_tags]
         views += [folder.view(name, tag, "saved", listed.get(tag)) for tag in saved_tags]
-        taken = _INPUT_TAGS + saved_tags
+        taken = input_tags + saved_tags
         views += [heldout.view(name, tag, "heldout", vis) for tag, vis in listed.items() if tag not in taken]
         objects.append(ObjectFiles(name, gt, tuple(views)))
     if protocol.min_vis > 0:
         _require_visibility(objects, protocol, heldout_index)
     unindexed = tuple(name for name in names if name not in index) if heldout_root or heldout_index else ()
-    return DatasetFiles(tuple(objects), unindexed)
+    return DatasetFiles(tuple(objects), gts, unindexed)
 
 
-def _object_names(exp: Path, on_disk: set[str], objects_file: Path | None) -> list[str]:
+def find_gt_dataset(gt_pattern: str, objects_file: Path | None = None) -> DatasetFiles:
+    """Find a dataset with no photos. Its objects come from `objects_file`, else from the meshes that are there."""
+    gts = Path(gt_pattern).expanduser().absolute()
+    if not (found := find_gts(gts)):
+        raise no_gt_found(gts)
+    paths = gt_paths(gts, read_object_list(objects_file, found)) if objects_file else found
+    objects = tuple(ObjectFiles(name, path, ()) for name, path in paths.items())
+    return DatasetFiles(objects, gts, passed_over=() if objects_file else tuple(passed_over(gts, found)))
+
+
+def _object_names(exp: Path, on_disk: set[str], objects_file: Path | None, example_tag: str) -> list[str]:
     selection = exp / "selection.json"
     if listing := objects_file or (selection if selection.exists() else None):
         names = read_object_list(listing, on_disk)
@@ -139,25 +154,17 @@ def _object_names(exp: Path, on_disk: set[str], objects_file: Path | None) -> li
             raise InputError(f"{listing}: names no object that {exp} has (its first is {names[0]!r}); {LIST_SHAPES}")
         return names
     if not on_disk:
-        raise InputError(f"{exp}: holds no objects; expected files such as inputs/<obj>_front.png")
+        raise InputError(f"{exp}: holds no objects; expected files such as inputs/<obj>_{example_tag}.png")
     return sorted(on_disk)
 
 
-def _gt_paths(exp: Path, pattern: str | None, names: list[str]) -> list[Path]:
-    """A relative pattern starts at the working folder, or at EXP if nothing lies there."""
+def _locate_gts(exp: Path, pattern: str | None, names: list[str]) -> Path:
+    """Start a relative pattern or folder at the working folder, or at EXP if nothing lies there."""
     if pattern is None:
-        return [_gt_path(exp, "gt/{obj}/canon.glb", name) for name in names]
-    if "{obj}" not in pattern:
-        raise InputError(f"--gt {pattern}: the pattern needs {{obj}} for the object's name, as in 'gt/{{obj}}.glb'")
-    from_here, from_exp = ([_gt_path(start, pattern, name) for name in names] for start in (Path.cwd(), exp))
-    return from_exp if not any(map(Path.exists, from_here)) and any(map(Path.exists, from_exp)) else from_here
-
-
-def _gt_path(start: Path, pattern: str, name: str) -> Path:
-    template = str(Path(pattern).expanduser())
-    paths = [start / template.replace("{obj}", form) for form in (name, unicodedata.normalize("NFD", name))]
-    spellings = [*paths, *(path.with_suffix(path.suffix.upper()) for path in paths)]
-    return next((path for path in spellings if path.exists()), paths[0])
+        return exp / "gt/{obj}/canon.glb"
+    places = [start / Path(pattern).expanduser() for start in (Path.cwd(), exp)]
+    usable = [place for place in places if is_pattern(place) or place.is_dir()]
+    return next((place for place in usable if any(map(Path.exists, gt_paths(place, names).values()))), places[0])
 
 
 def _require_visibility(objects: list[ObjectFiles], protocol: Protocol, heldout_index: Path | None) -> None:

@@ -45,7 +45,7 @@ def _c2w(pose: RigCamera, rig: Rig) -> Matrix:
         elevation, azimuth = np.radians([pose.elevation or 0.0, pose.azimuth or 0.0])
         level = np.cos(elevation)
         eye = rig.distance * np.array([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)])
-    return _as_matrix(turn @ look_at(eye))
+    return _as_matrix(turn @ look_at(eye)) if rig.up == "y" else look_at(eye)
 
 
 def _as_matrix(array: np.ndarray) -> Matrix:

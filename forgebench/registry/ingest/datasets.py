@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forgebench.errors import InputError
-from forgebench.formats.dataset.layout import find_dataset
+from forgebench.formats.dataset.layout import DatasetFiles, find_dataset, find_gt_dataset
 from forgebench.formats.dataset.lists import read_exclusions
 from forgebench.formats.dataset.predictions import near_matches
-from forgebench.protocols.protocol import ORBIT_TAGS, PROTOCOLS, Protocol
+from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import (
     Dataset,
     counted,
@@ -23,13 +23,20 @@ from forgebench.registry.db.connection import Db, Registry
 from forgebench.registry.files.stamps import FileRecord, examine, known_files, store_files
 from forgebench.registry.ingest.artifacts import follow_gt
 from forgebench.registry.ingest.exclusions import exclude_objects
+from forgebench.registry.ingest.protocol_choice import check_change, choose_protocol, refuse_misfit_gts
 from forgebench.registry.ingest.runs import check_name
-from forgebench.registry.ingest.views import ViewRecord, read_views, stays_behind, store_views, stored_views
+from forgebench.registry.ingest.views import (
+    ViewRecord,
+    read_views,
+    retire_views,
+    rig_records,
+    stays_behind,
+    store_views,
+    stored_views,
+)
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.views import DatasetSummary, ObjectRow, lack_of_novel_views, select_views, summarise
-
-_ORBIT_POSITION = 1_000_000  # after any photographed view
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,8 @@ class _Found:
 def add_dataset(
     registry: Registry,
     name: str,
-    exp: Path,
-    protocol: str | None = None,
+    exp: Path | None = None,
+    protocol: str | Protocol | None = None,
     settings: Sequence[str] = (),
     gt: str | None = None,
     objects: Path | None = None,
@@ -60,25 +67,23 @@ def add_dataset(
     exclude: Path | None = None,
     remember: bool = True,
 ) -> AddedDataset:
-    """With `remember`, options and flags that are left out keep the values that an earlier call gave them."""
+    """Register the dataset in `exp`, or with no `exp` the GT meshes alone.
+
+    With `remember`, options and flags that are left out keep the values that an earlier call gave them.
+    """
     check_name("dataset", name)
-    exp = Path(exp).expanduser().resolve()
-    if not exp.is_dir():
-        raise InputError(f"{exp}: no such folder; --exp names the folder that holds inputs/ and renders/")
     with registry.reading() as db:
         old = next((dataset for dataset in read_datasets(db) if dataset.name == name), None)
         before = select_views(db, old, old.protocol).values() if old else ()
         stored = stored_views(db, old.id) if old else {}
-    chosen = _protocol(name, exp, protocol, old, remember).with_settings(settings)
+        cells = [cell for cell in read_cells(db) if old and cell.dataset.id == old.id]
     paths = {"exp": exp, "objects": objects, "heldout_root": heldout_root, "heldout_index": heldout_index}
-    sources = {key: str(Path(path).expanduser().resolve()) for key, path in paths.items() if path}
-    sources = (
-        (old.sources if old and remember and old.sources["exp"] == str(exp) else {})
-        | sources
-        | ({"gt": gt} if gt else {})
-    )
-    found = _find_scenes(sources) if chosen.name == "nerf" else _find_objects(sources, chosen)
-    notes = found.notes + _kept_notes(name, found, [row.name for row in before], stored)
+    sources = _sources(paths, gt, old, remember)
+    chosen = choose_protocol(name, sources.get("exp"), protocol, old, remember).with_settings(settings)
+    found = _find_scenes(sources) if chosen.has_scenes else _find_objects(sources, chosen, [row.name for row in before])
+    retired = _retired(stored.values(), found, chosen)
+    notes = found.notes + check_change(Dataset(0, name, chosen, sources), cells)
+    notes += _kept_notes(name, found, [row.name for row in before], stored.keys() - {view[:2] for view in retired})
     exclusions = _exclusions(exclude, {*found.gts, *(row.name for row in before)}, notes) if exclude else {}
     if kept := [row.name for row in before if exclude and row.exclusion is not None and row.name not in exclusions]:
         notes.append(
@@ -91,6 +96,8 @@ def add_dataset(
         known = known_files(db, old.id, kinds) if old else {}
     files = examine(kinds, known)
     gts = _gts_to_store(found, files, before, notes)
+    if old is None or (old.protocol, old.sources) != (chosen, sources):
+        refuse_misfit_gts(chosen, [path for path in gts.values() if path])
     views = read_views(found.views, files, stored)
     if stayed := [" ".join(view[:2]) for view in found.views if stays_behind(view, files, stored)]:
         notes.append(f"no photo or camera at the new place for {listing(stayed)}; the earlier files stay registered")
@@ -103,6 +110,7 @@ def add_dataset(
             "ON CONFLICT (dataset_id, name) DO UPDATE SET gt_id = excluded.gt_id",
             [(dataset.id, key, file_ids[path] if path else None) for key, path in gts.items()],
         )
+        retire_views(db, object_ids(db, dataset), retired)
         store_views(db, object_ids(db, dataset), file_ids, views)
         exclude_objects(registry, name, exclusions)
         rows = select_views(db, dataset, chosen).values()
@@ -114,48 +122,70 @@ def add_dataset(
         f"{row.name} {view.tag}" for row in before for view in row.novel if (row.name, view.tag) not in selected
     ]:
         notes.append(f"{counted(len(lost), 'NV view')} no longer selected: {listing(lost)}")
-    summary, problems = summarise(dataset, chosen, rows), _problems(rows, files, found, notes)
+    summary, problems = summarise(dataset, chosen, rows), _problems(chosen, rows, files, found, notes)
     return AddedDataset(dataset, summary, problems, notes + [f"{name}: {each}" for each in summary.departures])
 
 
-def _protocol(name: str, exp: Path, asked: str | None, old: Dataset | None, remember: bool) -> Protocol:
-    from forgebench.formats.dataset.nerf import scene_folders
+def _sources(paths: Mapping[str, Path | None], gt: str | None, old: Dataset | None, remember: bool) -> dict[str, str]:
+    given = {key: str(Path(path).expanduser().resolve()) for key, path in paths.items() if path}
+    if "exp" in given and not Path(given["exp"]).is_dir():
+        raise InputError(f"{given['exp']}: no such folder; --exp names the folder that holds inputs/ and renders/")
+    # What was said of one EXP folder does not hold for another.
+    same_exp = old and len({each["exp"] for each in (old.sources, given) if "exp" in each}) < 2
+    sources = (old.sources if old and remember and same_exp else {}) | given | ({"gt": gt} if gt else {})
+    if "exp" not in sources:
+        if old and old.has_photos:
+            raise InputError(f"{old.name} is registered with photos; give its `exp` too, or choose a new name")
+        if "gt" not in sources:
+            raise InputError("give --exp DIR for a dataset with photos, or --gt 'FOLDER/{obj}.glb' for meshes alone")
+        if sources.keys() & {"heldout_root", "heldout_index"}:
+            raise InputError("--heldout-root and --heldout-index add to the photos of --exp; give that too")
+    return sources
 
-    if asked is None and old is None and name not in PROTOCOLS and not scene_folders(exp):
-        raise InputError(f"dataset {name} needs a protocol; add --protocol with one of {', '.join(PROTOCOLS)}")
-    preset = Protocol.named(asked or (old.protocol.name if old else name if name in PROTOCOLS else "nerf"))
-    if old and old.is_nerf != (preset.name == "nerf"):
-        raise InputError(f"{name} is registered under {old.protocol.name}, in another layout; choose a new name")
-    return old.protocol if old and remember and old.protocol.name == preset.name else preset
 
-
-def _find_objects(sources: dict[str, str], protocol: Protocol) -> _Found:
-    exp = Path(sources["exp"])
+def _find_objects(sources: dict[str, str], protocol: Protocol, known: Iterable[str]) -> _Found:
     lists = [Path(sources[key]) if key in sources else None for key in ("objects", "heldout_root", "heldout_index")]
-    layout = find_dataset(exp, protocol, sources.get("gt"), *lists)
+    if "exp" in sources:
+        layout = find_dataset(Path(sources["exp"]), protocol, sources.get("gt"), *lists)
+    else:
+        layout = find_gt_dataset(sources["gt"], lists[0])
     if "gt" in sources:
-        # A later `add` may run from another folder.
-        pattern, first = Path(sources["gt"]).expanduser(), layout.objects[0]
-        from_exp = first.gt.parent == (exp / str(pattern).replace("{obj}", first.name)).parent
-        sources["gt"] = str((exp if from_exp else Path.cwd()) / pattern)
+        sources["gt"] = str(layout.gt)  # A later `add` may run from another folder.
+    gts: dict[str, str | None] = {files.name: str(files.gt) for files in layout.objects}
     views = [
         ViewRecord(files.name, view.tag, view.role, position, view.vis, str(view.photo), str(view.camera))
         for files in layout.objects
         for position, view in enumerate(files.views)
     ]
-    views += [
-        ViewRecord(files.name, tag, "orbit", position)
-        for files in layout.objects
-        for position, tag in enumerate(ORBIT_TAGS, _ORBIT_POSITION)
-    ]
+    if shared := {view.tag for view in views}.intersection(protocol.preset.rig.tags):
+        raise InputError(f"a photo and a camera of the protocol's rig are both called {min(shared)}; rename one")
+    # An object that is no longer listed is still expected, so it follows a change of rig too.
+    views += rig_records(sorted({*gts, *known}), protocol.preset.rig)
+    return _Found(gts, views, _layout_notes(layout, protocol))
+
+
+def _layout_notes(layout: DatasetFiles, protocol: Protocol) -> list[str]:
     notes = [f"the held-out index has no views for {listing(layout.unindexed)}"] if layout.unindexed else []
-    return _Found({files.name: str(files.gt) for files in layout.objects}, views, notes)
+    if layout.passed_over:
+        notes.append(f"these are not in the dataset, since {layout.gt} gives no mesh: {listing(layout.passed_over)}")
+    if protocol.nv_set == "orbit" and any(view.role == "heldout" for each in layout.objects for view in each.views):
+        notes.append("the novel views are the orbit's; --set nv_set=heldout scores the held-out photos in its place")
+    return notes
+
+
+def _retired(stored: Iterable[ViewRecord], found: _Found, protocol: Protocol) -> list[ViewRecord]:
+    """List the views that came from an earlier protocol, and that this one does not name."""
+    preset, listed = protocol.preset, {view[:2] for view in found.views}
+    named = {"orbit": preset.rig.tags, "input": preset.input_tags, "saved": preset.photos.saved}
+    return [view for view in stored if view[:2] not in listed and view.tag not in named.get(view.kind, [view.tag])]
 
 
 def _find_scenes(sources: dict[str, str]) -> _Found:
     from forgebench.formats.dataset.lists import read_object_list
     from forgebench.formats.dataset.nerf import read_scenes
 
+    if "exp" not in sources:
+        raise InputError("this protocol is for scenes with transforms_*.json; give their folder as --exp")
     if extra := sorted(sources.keys() - {"exp", "objects"}):
         raise InputError(f"--{extra[0].replace('_', '-')} does not apply to a dataset of transforms_*.json; drop it")
     scenes = {scene.name: scene for scene in read_scenes(Path(sources["exp"]))}
@@ -176,7 +206,7 @@ def _kept_notes(name: str, found: _Found, known: list[str], stored: Collection[t
     if known and len(unlisted) == len(known):
         raise InputError(f"none of the objects of {name} (such as {known[0]}) is in this folder; choose a new name")
     listed = {view[:2] for view in found.views}
-    views = [f"{key} {tag}" for key, tag in stored if key in found.gts and (key, tag) not in listed]
+    views = [f"{key} {tag}" for key, tag in sorted(stored) if key in found.gts and (key, tag) not in listed]
     notes = [f"still expected, though no longer listed: {listing(unlisted)}; see `forge exclude`"] if unlisted else []
     return notes + ([f"views kept, though no longer listed: {listing(views)}"] if views else [])
 
@@ -213,13 +243,12 @@ def _replan(db: Db, dataset: Dataset, old: Dataset | None) -> None:
 
 
 def _problems(
-    rows: Iterable[ObjectRow], files: Mapping[str, FileRecord], found: _Found, notes: list[str]
+    protocol: Protocol, rows: Iterable[ObjectRow], files: Mapping[str, FileRecord], found: _Found, notes: list[str]
 ) -> dict[str, str]:
     photographed = {view.tag for view in found.views if view.photo_path and files[view.photo_path].sha256}
-    # A dataset made for 1v alone is not at fault.
-    unused = sorted({view.tag for view in found.views if view.kind == "input"} - photographed - {"front"})
-    if unused:
-        notes.append(f"no object has the input views {', '.join(unused)}, so only 1v can be scored")
+    if unused := protocol.preset.unused_inputs(photographed):
+        usable = " and ".join(protocol.preset.usable_settings(photographed))
+        notes.append(f"no object has the input views {', '.join(unused)}, so only {usable} can be scored")
     problems = {}
     for row in rows:
         views = [view for view in (*row.inputs.values(), *row.novel) if view.tag not in unused]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.protocols.protocol import INPUT_TAGS, PLACEMENTS
+from forgebench.protocols.protocol import PLACEMENTS
 from forgebench.registry.catalog import (
     Cell,
     Dataset,
@@ -216,8 +216,8 @@ _RUN_FILES = """
 
 def check_setting(dataset: Dataset, setting: str) -> None:
     check_name("setting", setting)
-    if setting not in INPUT_TAGS and not dataset.is_nerf:
-        raise InputError(f"no setting {setting!r}; {dataset.name} is scored under {' or '.join(INPUT_TAGS)}")
+    if dataset.settings and setting not in dataset.settings:
+        raise InputError(f"no setting {setting!r}; {dataset.name} is scored under {' or '.join(dataset.settings)}")
 
 
 def _check_run(dataset: Dataset, run: Run) -> None:

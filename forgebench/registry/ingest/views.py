@@ -1,5 +1,6 @@
 """Reading views' photos and cameras once, and storing what selection and scoring need of them."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from forgebench.errors import InputError
 from forgebench.jobs import Camera
+from forgebench.protocols.rig import Rig
 from forgebench.registry.db.connection import Db
 from forgebench.registry.files.stamps import FileRecord, in_threads, stamp_of
 from forgebench.registry.state.views import camera_to_json, digest
@@ -32,6 +34,7 @@ class ViewRecord(NamedTuple):
         return [path for path in (self.photo_path, self.camera_path) if path]
 
 
+_RIG_POSITION = 1_000_000  # after any photographed view
 _READ = ViewRecord._fields.index("photo_sha256")  # the fields from here on come from reading the files
 
 
@@ -48,6 +51,41 @@ def stored_views(db: Db, dataset_id: int) -> dict[tuple[str, str], ViewRecord]:
     return {row[:2]: ViewRecord(*row) for row in rows}
 
 
+def rig_records(names: Iterable[str], rig: Rig) -> list[ViewRecord]:
+    """Give each object the rig's views."""
+    cameras = _rig_cameras(rig)
+    return [
+        ViewRecord(name, tag, "orbit", position, camera=cameras[tag])
+        for name in names
+        for position, tag in enumerate(cameras, _RIG_POSITION)
+    ]
+
+
+@cache
+def _rig_cameras(rig: Rig) -> dict[str, str]:
+    from forgebench.formats.dataset.rig import rig_views
+
+    return {view.tag: camera_to_json(view.camera) for view in rig_views(rig) if view.camera}
+
+
+def view_digest(view: ViewRecord) -> str:
+    if view.kind == "orbit" and view.camera:
+        return _rig_digest(view.tag, view.camera)
+    return digest(view.tag, view.photo_sha256, view.camera)
+
+
+@cache
+def _rig_digest(tag: str, camera: str) -> str:
+    """Leave out a camera of the standard orbit, as published fingerprints do."""
+    standard = _rig_cameras(Rig()).get(tag)
+    return digest(tag, None, None if standard and _rounded(standard) == _rounded(camera) else _rounded(camera))
+
+
+def _rounded(camera: str) -> str:
+    """Drop the last digits, in which two machines' sines may differ. Adding 0.0 turns -0.0 into 0.0."""
+    return json.dumps(json.loads(camera, parse_float=lambda text: round(float(text), 9) + 0.0))
+
+
 def read_views(
     views: Iterable[ViewRecord], files: Mapping[str, FileRecord], stored: Mapping[tuple[str, str], ViewRecord]
 ) -> list[ViewRecord]:
@@ -55,15 +93,18 @@ def read_views(
     known: list[ViewRecord] = []
     due: list[ViewRecord] = []
     for view in views:
+        if not view.paths:
+            known.append(view)
+            continue
         old = stored.get(view[:2])
-        photo, camera = (files[path].sha256 for path in view.paths) if view.paths else (None, None)
+        photo, camera = (files[path].sha256 for path in view.paths)
         if stays_behind(view, files, stored):
             continue
-        if old and not old.problem and (old.photo_sha256, old.camera_sha256) == (photo, camera):
+        if old and old.paths and not old.problem and (old.photo_sha256, old.camera_sha256) == (photo, camera):
             known.append(ViewRecord._make(view[:_READ] + old[_READ:]))
         else:
             unread = ViewRecord._make(view[:_READ] + (None,) * len(view[_READ:]))
-            (due if view.paths else known).append(unread._replace(photo_sha256=photo, camera_sha256=camera))
+            due.append(unread._replace(photo_sha256=photo, camera_sha256=camera))
     decoded = in_threads(partial(_decode, cache(_scene_cameras), stored), due)
     return [view for view in decoded + known if view != stored.get(view[:2])]
 
@@ -77,14 +118,19 @@ def stays_behind(
     return bool(lost and old and old.photo_sha256 and old.camera_sha256)
 
 
-def store_views(
-    db: Db, object_ids: Mapping[str, int], file_ids: Mapping[str, int], views: Sequence[ViewRecord]
-) -> None:
-    """A version that was current before, such as a restored photo, gets its old row back, and its scores with it."""
+def retire_views(db: Db, object_ids: Mapping[str, int], views: Iterable[ViewRecord]) -> None:
+    """Take the views out of use. Their rows and scores stay, and count again if the same views come back."""
     db.executemany(
         "UPDATE object_view SET is_current = 0 WHERE object_id = ? AND tag = ?",
         [(object_ids[view.object_name], view.tag) for view in views],
     )
+
+
+def store_views(
+    db: Db, object_ids: Mapping[str, int], file_ids: Mapping[str, int], views: Sequence[ViewRecord]
+) -> None:
+    """A version that was current before, such as a restored photo, gets its old row back, and its scores with it."""
+    retire_views(db, object_ids, views)
     columns = ("photo_id", "camera_id", "kind", "position", "visibility", *ViewRecord._fields[_READ:], "is_current")
     db.executemany(
         f"""INSERT INTO object_view (object_id, tag, digest, {", ".join(columns)})
@@ -92,7 +138,7 @@ def store_views(
             DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in columns)}""",
         [
             (
-                *(object_ids[view.object_name], view.tag, digest(view.tag, view.photo_sha256, view.camera)),
+                *(object_ids[view.object_name], view.tag, view_digest(view)),
                 *(file_ids.get(view.photo_path or ""), file_ids.get(view.camera_path or "")),
                 *(view.kind, view.position, view.visibility, *view[_READ:], True),
             )

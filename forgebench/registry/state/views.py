@@ -3,12 +3,14 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from forgebench.jobs import Camera, Source, View
-from forgebench.protocols.protocol import BENCHMARKS, INPUT_TAGS, SAVED_TAGS, Protocol
+from forgebench.protocols.loading import SHIPPED, load_preset
+from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Dataset
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
 
@@ -33,6 +35,7 @@ class ObjectRow:
     gt_sha256: str | None
     inputs: dict[str, ViewRow] = field(default_factory=dict)
     novel: list[ViewRow] = field(default_factory=list)
+    settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the protocol's input tags
 
     @property
     def gt(self) -> Source | None:
@@ -43,7 +46,7 @@ class ObjectRow:
         return f"{self.gt_path}: the GT mesh is missing or unreadable" if self.gt_path and not self.gt_sha256 else None
 
     def input_views(self, setting: str) -> list[ViewRow]:
-        return [self.inputs[tag] for tag in INPUT_TAGS.get(setting, ()) if tag in self.inputs]
+        return [self.inputs[tag] for tag in self.settings.get(setting, ()) if tag in self.inputs]
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def digest(*parts: object) -> str:
 
 def view_kinds(protocol: Protocol) -> tuple[str, ...]:
     """The kinds of view that this protocol chooses from."""
-    return (protocol.split,) if protocol.name == "nerf" else ("input", *_NV_KINDS[protocol.nv_set])
+    return (protocol.split,) if protocol.has_scenes else ("input", *_NV_KINDS[protocol.nv_set])
 
 
 def select_views(
@@ -76,7 +79,7 @@ def select_views(
             WHERE {scope} ORDER BY name""",
         (value,),
     )
-    objects = {row[0]: ObjectRow(*row) for row in rows}
+    objects = {row[0]: ObjectRow(*row, settings=protocol.preset.settings) for row in rows}
     # An unreadable photo has no mask size. It stays selected, to fail its object, and never drops out in silence.
     views = db.execute(
         f"""SELECT object_id, kind = 'input', object_view.id, tag, digest,
@@ -104,6 +107,11 @@ def select_views(
             objects[object_id].inputs[tag] = view
         else:
             objects[object_id].novel.append(view)
+    # An object that is no longer listed has no row for an input view that its protocol has gained since.
+    for tag in protocol.preset.input_tags if dataset.has_photos else ():
+        absent = ViewRow(0, tag, digest(tag), f"input view {tag} is not registered; list the object, or exclude it")
+        for row in objects.values():
+            row.inputs.setdefault(tag, absent)
     return objects
 
 
@@ -111,8 +119,13 @@ def lack_of_novel_views(dataset: Dataset, protocol: Protocol, objects: Iterable[
     """What to say if the protocol scores views, and selects no novel one in the whole dataset."""
     if not protocol.view_metrics or any(row.novel for row in objects):
         return None
-    if dataset.is_nerf:
+    if protocol.has_scenes:
         return f"{dataset.name} has no views in split {protocol.split}; choose another with --set split=..."
+    if not dataset.has_photos:
+        return (
+            f"{dataset.name} has no photos, which nv_set={protocol.nv_set} selects from; give `forge add dataset` "
+            "--exp, or --set nv_set=orbit"
+        )
     return (
         f"{dataset.name} has no novel (NV) views under nv_set={protocol.nv_set}, min_vis={protocol.min_vis} and "
         f"min_px={protocol.min_px}; give `forge add dataset` --heldout-root and --heldout-index, or --set other values"
@@ -126,19 +139,27 @@ def summarise(dataset: Dataset, protocol: Protocol, objects: Collection[ObjectRo
         for row in kept
     ]
     counts = (len(objects), len(objects) - len(kept), sum(len(row.novel) for row in objects))
-    departures = []
-    if benchmark := BENCHMARKS.get(dataset.name):
-        published = (benchmark.objects, benchmark.excluded, benchmark.nv_views)
-        departures = [
-            f"{ours:,} {what}, where the published {dataset.name} has {theirs:,}"
-            for what, ours, theirs in zip(("objects", "excluded", "NV views"), counts, published, strict=True)
-            if ours != theirs
-        ]
-        if protocol.name != dataset.name:
-            departures.append(f"scored under protocol {protocol.name}, not {dataset.name}")
-    if protocol.nv_set == "all" and all(view.tag in SAVED_TAGS for row in objects for view in row.novel):
+    departures = _departures_from_published(dataset.name, protocol, counts)
+    saved = protocol.preset.photos.saved
+    if protocol.nv_set == "all" and all(view.tag in saved for row in objects for view in row.novel):
         departures.append("nv_set=all holds the saved views alone; `forge add dataset --heldout-index` adds the rest")
     return DatasetSummary(digest(*contents)[:12], *counts, departures)
+
+
+def _departures_from_published(name: str, protocol: Protocol, counts: tuple[int, int, int]) -> list[str]:
+    """Compare a dataset with the benchmark that it is named after, or with what its own protocol's file states."""
+    preset = load_preset(name) if name in SHIPPED else protocol.preset
+    if preset.shipped and preset.name != name:
+        return []
+    published = (preset.published.objects, preset.published.excluded, preset.published.nv_views)
+    departures = [
+        f"{ours:,} {what}, where the published {preset.name} has {theirs:,}"
+        for what, ours, theirs in zip(("objects", "excluded", "NV views"), counts, published, strict=True)
+        if theirs not in (None, ours)
+    ]
+    if preset != protocol.preset and any(published):
+        departures.append(f"scored under protocol {protocol.name}, not {name}")
+    return departures
 
 
 def job_views(db: Db, ids: Iterable[int]) -> dict[int, View]:
@@ -167,6 +188,7 @@ def camera_to_json(camera: Camera) -> str:
     return json.dumps([camera.fx, camera.fy, camera.cx, camera.cy, camera.c2w, camera.frame, camera.bbox])
 
 
+@lru_cache(maxsize=1024)  # Every object has the rig's cameras.
 def camera_from_json(text: str | None) -> Camera | None:
     if text is None:
         return None
