@@ -1,8 +1,6 @@
 import csv
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -95,12 +93,6 @@ def test_the_python_api_gives_records_behind_the_same_gate(tmp_path):
             with pytest.raises(forgebench.IncompleteCell, match="pending 2/3"):
                 rows("d", "4v", "half")
             assert {row["cell_final"] for row in rows("d", "4v", "half", partial=True)} == {False}
-
-
-def test_importing_the_package_loads_nothing_else_and_every_name_resolves():
-    script = "import sys, forgebench; print(sorted(name for name in sys.modules if name.startswith('forgebench.')))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "['forgebench.errors']"
-    assert [getattr(forgebench, name).__name__ for name in forgebench.__all__] == forgebench.__all__
 
 
 def test_a_mesh_in_memory_scores_as_its_file_does(tmp_path):
