@@ -1,8 +1,7 @@
 """Numbers that stay on the device until a whole batch is read back, and the outcome that they become."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from statistics import fmean
@@ -17,46 +16,63 @@ from forgebench.jobs import Failed, ScoreJob, Scores
 _NEAR_ZERO_COVERAGE, _SEVERAL_TIMES = 0.05, 3.0
 
 
+@dataclass(frozen=True, eq=False)
+class AtlasValues:
+    tiles: dict[str, int]  # the job's views on this atlas: tag → tile number
+    values: dict[str, Tensor]  # metric → a value for each tile
+    covered_share: Tensor | None  # of each photo's mask
+
+
 @dataclass(eq=False)
 class PendingScores:
     job: ScoreJob
-    views: list[tuple[dict[str, int], dict[str, Tensor]]] = field(default_factory=list)  # tiles by tag, metrics by tile
+    flags: dict[str, str]
+    failures: dict[str, str]  # metric → cause
+    atlases: list[AtlasValues] = field(default_factory=list)
     geometry: dict[str, Tensor] = field(default_factory=dict)
-    flags: dict[str, str] = field(default_factory=dict)
+    f_curve: Tensor | None = None
 
-    def tensors(self) -> Iterator[Tensor]:
-        for _, metrics in self.views:
-            yield from metrics.values()
-        yield from self.geometry.values()
+    def tensors(self) -> list[Tensor]:
+        tensors = [tensor for atlas in self.atlases for tensor in (*atlas.values.values(), atlas.covered_share)]
+        return [tensor for tensor in (*tensors, *self.geometry.values(), self.f_curve) if tensor is not None]
 
-    def outcome(self, numbers: Iterator[float]) -> Scores | Failed:
-        """`numbers` yields the values of `tensors()`, in order."""
-        views: dict[str, dict[str, float]] = defaultdict(dict)
-        for tiles, metrics in self.views:
-            for metric, tensor in metrics.items():
-                values = list(islice(numbers, len(tensor)))
-                for tag, tile in tiles.items():
-                    views[tag][metric] = values[tile]
-        lists = {metric: tuple(islice(numbers, tensor.numel())) for metric, tensor in self.geometry.items()}
-        geometry = {metric: lists[metric][0] for metric in self.job.protocol.geometry_metrics if metric in lists}
-        coverages = [row["coverage"] for row in views.values() if not math.isnan(row.get("coverage", math.nan))]
-        wanted = self.job.protocol.view_metrics
-        views = {view.tag: {m: value for m, value in views[view.tag].items() if m in wanted} for view in self.job.views}
+    def outcome(self, numbers: Mapping[Tensor, list[float]]) -> Scores | Failed:
+        """Build the job's outcome, given the values of each of its `tensors()`."""
+        views: dict[str, dict[str, float]] = {view.tag: {} for view in self.job.views}
+        covered = []
+        for atlas in self.atlases:
+            for tag, tile in atlas.tiles.items():
+                views[tag] = {metric: numbers[tensor][tile] for metric, tensor in atlas.values.items()}
+                if atlas.covered_share is not None and not math.isnan(share := numbers[atlas.covered_share][tile]):
+                    covered.append(share)
+        if covered and fmean(covered) < _NEAR_ZERO_COVERAGE:
+            self.flags.setdefault("other_frame", f"covers {fmean(covered):.1%} of the photos' masks")
+        geometry = {metric: numbers[tensor][0] for metric, tensor in self.geometry.items()}
         for place, row in [*views.items(), ("the geometry", geometry)]:
-            for metric, value in row.items():
-                if not math.isfinite(value) and (metric, value) != ("psnr", math.inf):
-                    return Failed(
-                        f"{self.job.prediction.source.path}: {metric} of {place} is {value}; check its values"
-                    )
-        if coverages and fmean(coverages) < _NEAR_ZERO_COVERAGE:
-            self.flags.setdefault("other_frame", f"covers {fmean(coverages):.1%} of the photos' masks")
-        return Scores(views, geometry if self.job.geometry else None, lists.get("f_curve"), self.flags)
+            self._check(place, row)
+        views, geometry = {tag: self._sound(row) for tag, row in views.items()}, self._sound(geometry)
+        causes = set(self.failures.values())
+        if len(causes) == 1 and not geometry and not any(views.values()):
+            return Failed(causes.pop())
+        curve = None if self.f_curve is None else tuple(numbers[self.f_curve])
+        return Scores(views, geometry if self.job.geometry else None, curve, self.flags, self.failures)
+
+    def _check(self, place: str, row: dict[str, float]) -> None:
+        for metric, value in row.items():
+            if not self.job.protocol.metric(metric).admits(value):
+                cause = f"{self.job.prediction.source.path}: {metric} of {place} is {value}; check its values"
+                self.failures.setdefault(metric, cause)
+
+    def _sound(self, row: dict[str, float]) -> dict[str, float]:
+        """Keep the metrics that have not failed, in the protocol's order."""
+        return {name: row[name] for name in self.job.protocol.metrics if name in row and name not in self.failures}
 
 
 def read_back(pending: Sequence[PendingScores]) -> dict[ScoreJob, Scores | Failed]:
-    """The batch's one wait for the device."""
-    tensors = [tensor.flatten().double() for scores in pending for tensor in scores.tensors()]
-    numbers = iter(torch.cat(tensors).tolist() if tensors else [])
+    """Fetch every value in one copy. This is the batch's one wait for the device."""
+    tensors = [tensor for scores in pending for tensor in scores.tensors()]
+    flat = iter(torch.cat([tensor.flatten().double() for tensor in tensors]).tolist() if tensors else [])
+    numbers = {tensor: list(islice(flat, tensor.numel())) for tensor in tensors}
     return {scores.job: scores.outcome(numbers) for scores in pending}
 
 

@@ -50,8 +50,8 @@ def object_pictures(scene: ObjectScene) -> dict[ScoreJob, Pictures]:
                     tile.of(ref).permute(1, 2, 0).numpy(),
                 )
         for job in jobs:
-            if job.geometry:
-                mesh, gt = scene.mesh(job.prediction), scene.gt(job)
+            if job.geometry and job.gt and job.prediction.kind == "mesh":
+                mesh, gt = scene.mesh(job), scene.gt(job)
                 found[job].pred_to_gt, found[job].gt_to_pred = _distances(mesh, gt, gt), _distances(gt, mesh, gt)
     return found
 

@@ -9,12 +9,13 @@ import torch
 from torch.profiler import record_function as stage
 
 from forgebench.errors import DeviceBroken, ForgeError, InputError, WorkerStopped
-from forgebench.evaluator.appearance.clip_queue import ClipQueue
-from forgebench.evaluator.appearance.reference import Networks, Reference
+from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
+from forgebench.evaluator.appearance.reference import Reference
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.inputs.loading import Decoders, ObjectInputs
 from forgebench.evaluator.inputs.reading import FileChanged
+from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.object_scoring import score_object
 from forgebench.evaluator.pending_scores import PendingScores, read_back
 from forgebench.evaluator.pictures import Pictures, object_pictures
@@ -25,6 +26,7 @@ from forgebench.evaluator.render.drawing import Drawn, ObjectScene
 from forgebench.evaluator.task_pool import TaskPool
 from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Outcome, PlaceJob, Provenance, ScoreJob
+from forgebench.metrics.catalogue import shipped_metrics
 from forgebench.protocols.protocol import Protocol
 
 # A device that cannot spare this much has been crowded out by other processes.
@@ -76,8 +78,11 @@ class Evaluator:
                 torch.empty(_ROOM_BYTES, dtype=torch.uint8, device=self.device)
                 (atlas,) = pack([(64, 64)], 0)
                 blank = torch.ones(4, atlas.height, atlas.width, dtype=torch.float32, device=self.device)
-                Reference(self.networks, clip_queue := ClipQueue(), protocol, atlas, None, blank).compare(blank)
-                clip_queue.flush(self._pool)
+                reference = Reference(self.networks, queue := EmbeddingQueue(), protocol, atlas, None, blank)
+                for metric in shipped_metrics().values():
+                    if metric.name in protocol.view_metrics and not metric.needs_photo:
+                        metric.compute(reference.pair(blank, protocol))
+                queue.flush(self._pool)
                 blank.sum().item()
         except torch.cuda.OutOfMemoryError as error:
             raise WorkerStopped(f"{self.device} is full ({error}); free it, or choose another GPU") from error
@@ -94,6 +99,9 @@ class Evaluator:
                     yield drawn
             for error in scene.errors.values():
                 raise error
+            for causes in scene.failures.values():
+                for cause in causes.values():
+                    raise InputError(cause)
 
     def pictures(self, jobs: Sequence[ScoreJob]) -> list[Pictures | Failed]:
         """For each job, the very images that are scored, and its geometry error painted on the mesh."""
@@ -102,6 +110,9 @@ class Evaluator:
             for inputs in self.prefetch(jobs).objects:
                 scene = ObjectScene(inputs, self.device)
                 found |= object_pictures(scene)
+                for job, causes in scene.failures.items():
+                    if causes and not scene.metrics(job):
+                        found[job] = Failed(next(iter(causes.values())))
                 found |= {job: _failure(error) for job, error in scene.errors.items()}
         return [found[job] for job in jobs]
 
@@ -132,16 +143,16 @@ class Evaluator:
     def _run(self, batch: Batch) -> list[Outcome]:
         outcomes: dict[Job, Outcome] = {}
         pending: list[PendingScores] = []
-        clip_queue = ClipQueue()
+        queue = EmbeddingQueue()
         with self.computing():
             for inputs in batch.objects:
                 outcomes |= {job: self._place(job, inputs) for job in inputs.jobs if isinstance(job, PlaceJob)}
                 scene = ObjectScene(inputs, self.device)
                 for chunk in scene.rounds():
-                    scored = score_object(scene, chunk, self.networks, self._pool, clip_queue)
+                    scored = score_object(scene, chunk, self.networks, self._pool, queue)
                     pending += [scores for scores in scored if scores.job not in scene.errors]
                 outcomes.update((job, _failure(error)) for job, error in scene.errors.items())
-            clip_queue.flush(self._pool)
+            queue.flush(self._pool)
             with stage("forge: read back"):
                 outcomes.update(read_back(pending).items())
         return [outcomes[job] for job in batch.jobs]

@@ -1,1 +1,4 @@
-"""One declaration for each metric. Every module here that defines `METRICS` is found by `catalogue`."""
+"""One file for each metric. `catalogue` finds every module here that defines `METRICS` or `FAMILIES`.
+
+Reports read these files too, so a function that needs torch, a network or a kernel imports it when it is called.
+"""

@@ -1,5 +1,24 @@
 """The cosine between two images' CLIP embeddings."""
 
-from forgebench.metrics.declaration import IMAGE_OPTIONS, Better, Input, Metric
+from typing import TYPE_CHECKING
 
-METRICS = [Metric("clip", "CLIP", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "clip_weights"), low=-1, high=1)]
+from forgebench.metrics.declaration import IMAGE_OPTIONS, Better, Input, Metric, Pretrained
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from forgebench.evaluator.appearance.reference import ImagePair
+
+NETWORK = Pretrained("forgebench.evaluator.appearance.clip_net:Clip", "clip_weights")
+
+
+def clip(pair: "ImagePair") -> "Tensor":
+    return pair.cosines(pair.network(NETWORK))
+
+
+METRICS = [
+    Metric(
+        "clip", "CLIP", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "clip_weights"), clip,
+        low=-1, high=1, network=NETWORK, aliases=("clip_sim", "clip_similarity", "clip_score"),
+    )
+]  # fmt: skip

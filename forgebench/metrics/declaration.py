@@ -1,8 +1,13 @@
 """What the rest of the package knows about a metric. Nothing here loads torch."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # The options that change what a kind of metric is given. A metric lists these, and then any of its own.
 MESH_OPTIONS = ("frame", "materials")
@@ -14,16 +19,24 @@ IMAGE_OPTIONS = (
 
 
 class Input(StrEnum):
-    """What a metric is computed from."""
+    """What a metric's `compute` is given."""
 
-    IMAGES = "images"  # a view of the prediction, and its reference
-    SURFACES = "surfaces"  # points sampled on the prediction and on the GT
-    MESHES = "meshes"  # their triangles
+    IMAGES = "images"  # an `ImagePair`: views of the prediction, and their references
+    SURFACES = "surfaces"  # a `SurfacePair`: points sampled on the prediction and on the GT
+    MESHES = "meshes"  # a `MeshPair`: their triangles
 
 
 class Better(StrEnum):
     LOWER = "lower"
     HIGHER = "higher"
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A network that a metric needs."""
+
+    build: str  # `module:Class` of a `Network`, which is called with the option's value and the device
+    option: str  # the protocol's option that chooses among its variants
 
 
 @dataclass(frozen=True)
@@ -35,12 +48,19 @@ class Metric:
     on: Input
     better: Better
     options: tuple[str, ...]
+    # It returns a value for each tile of an image pair, or else one value. To read them would make the host wait for
+    # the device. If it raises InputError, this metric fails for the job and the others go on.
+    compute: Callable[[Any], "Tensor"] = field(compare=False, repr=False)
     low: float = -math.inf
     high: float = math.inf
     digits: int = 4
     revision: int = 1  # raise it with any change that moves this metric's values
     may_be_infinite: bool = False
     needs_photo: bool = False  # a view that is compared with the GT's render has no value
+    smallest_side: int = 1  # of an image, in pixels
+    network: Pretrained | None = None  # a worker loads it before it claims anything, and records its digests
+    aliases: tuple[str, ...] = ()  # what other groups' result files call it
+    computable: bool = True  # false for a user's metric that is known only by its stored values
 
     @property
     def per_view(self) -> bool:
@@ -49,3 +69,16 @@ class Metric:
     @property
     def lower_is_better(self) -> bool:
         return self.better is Better.LOWER
+
+    def admits(self, value: float) -> bool:
+        """Tell whether `value` may be stored. SQLite would turn a NaN into NULL, and a mean would skip it."""
+        return math.isfinite(value) or (value == math.inf and self.may_be_infinite)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Metrics that differ in one positive number, and are named like `f@0.1`."""
+
+    name: str
+    parameter: str  # what the number is, for messages
+    declare: Callable[[str], Metric]  # from the number in its shortest decimal form

@@ -1,10 +1,38 @@
 """F-score: the harmonic mean of precision and recall at a distance."""
 
-from forgebench.metrics.declaration import SURFACE_OPTIONS, Better, Input, Metric
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from forgebench.metrics.declaration import SURFACE_OPTIONS, Better, Family, Input, Metric
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from forgebench.evaluator.geometry.surfaces import SurfacePair
+
+
+_FORGE3D_NAMES = {"0.01": "f01", "0.02": "f02", "0.05": "f05"}
+
+
+def f_scores(pair: "SurfacePair", thresholds: Sequence[float]) -> "Tensor":
+    precision, recall = pair.shares_within(thresholds)
+    # Disjoint surfaces score 0, not NaN.
+    return 2 * precision * recall / (precision + recall).clamp(min=1e-12)
+
+
+def at_distance(threshold: str) -> Metric:
+    return Metric(
+        _FORGE3D_NAMES.get(threshold, f"f@{threshold}"), f"F@{threshold}", Input.SURFACES, Better.HIGHER,
+        SURFACE_OPTIONS, lambda pair: f_scores(pair, [float(threshold)])[0], low=0, high=1,
+    )  # fmt: skip
+
+
+FAMILIES = [Family("f", "distance", at_distance)]
 METRICS = [
-    Metric("f01", "F@0.01", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, low=0, high=1),
-    Metric("f02", "F@0.02", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, low=0, high=1),
-    Metric("f05", "F@0.05", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, low=0, high=1),
-    Metric("f01_rel", "F@0.01 rel", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, low=0, high=1),
-]
+    *map(at_distance, _FORGE3D_NAMES),
+    Metric(
+        "f01_rel", "F@0.01 rel", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS,
+        lambda pair: f_scores(pair, [0.01 * pair.gt.extent])[0],
+        low=0, high=1, aliases=("fscore_01_rel", "fscore_0.01_rel"),
+    ),
+]  # fmt: skip

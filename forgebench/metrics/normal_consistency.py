@@ -1,5 +1,22 @@
 """How well the normals of nearest points agree."""
 
+from typing import TYPE_CHECKING
+
 from forgebench.metrics.declaration import SURFACE_OPTIONS, Better, Input, Metric
 
-METRICS = [Metric("normal_consistency", "NC", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, low=0, high=1)]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from forgebench.evaluator.geometry.surfaces import SurfacePair
+
+
+def normal_consistency(pair: "SurfacePair") -> "Tensor":
+    cosines = (pair.normals * pair.nearest_normals).sum(-1)
+    return cosines.abs().double().mean().clamp(max=1)
+
+
+METRICS = [
+    Metric(
+        "normal_consistency", "NC", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, normal_consistency, low=0, high=1
+    )
+]

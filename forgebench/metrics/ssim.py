@@ -1,5 +1,26 @@
 """Structural similarity (Wang et al., 2004)."""
 
+from typing import TYPE_CHECKING
+
 from forgebench.metrics.declaration import IMAGE_OPTIONS, Better, Input, Metric
 
-METRICS = [Metric("ssim", "SSIM", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "ssim_border"), low=-1, high=1)]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from forgebench.evaluator.appearance.reference import ImagePair
+
+WINDOW = 11
+
+
+def ssim(pair: "ImagePair") -> "Tensor":
+    from forgebench.evaluator.appearance import pixel_metrics
+
+    return pixel_metrics.ssim(pair.prediction, pair.reference, pair.tiles, pair.protocol.ssim_border)
+
+
+METRICS = [
+    Metric(
+        "ssim", "SSIM", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "ssim_border"), ssim,
+        low=-1, high=1, smallest_side=WINDOW,
+    )
+]  # fmt: skip

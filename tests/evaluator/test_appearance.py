@@ -10,8 +10,9 @@ from safetensors.torch import load_file, save_file
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from forgebench.errors import WeightsUnavailable
-from forgebench.evaluator.appearance.clip_queue import ClipQueue
-from forgebench.evaluator.appearance.reference import Networks, Reference
+from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
+from forgebench.evaluator.appearance.reference import Reference
+from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT, pack
 from forgebench.protocols.protocol import Protocol
 from tests.support.shapes import DEVICE
@@ -27,7 +28,10 @@ def scored(protocol, height):
         photo = torch.randint(256, (4, atlas.height, atlas.width), generator=generator, dtype=torch.uint8)
         photo[3] = 255
         render = (photo + photo.roll(1, 2).float()) / 510 * 0.8
-        values = Reference(networks, ClipQueue(), protocol, atlas, photo.to(DEVICE)).compare(render.to(DEVICE))
+        pair = Reference(networks, EmbeddingQueue(), protocol, atlas, photo.to(DEVICE)).pair(
+            render.to(DEVICE), protocol
+        )
+        values = {name: protocol.metric(name).compute(pair) for name in protocol.metrics}
         for number, tile in enumerate(atlas.tiles):
             ours = {metric: value[number].item() for metric, value in values.items()}
             rows.append((tile.of(render[:3] + 0.2), tile.of(photo[:3] / 255), ours))

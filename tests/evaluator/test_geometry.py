@@ -11,10 +11,14 @@ from scipy.spatial.distance import cdist
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.geometry.neighbours import nearest, nearest_by_all_pairs
 from forgebench.evaluator.geometry.sampling import sample_surface
-from forgebench.evaluator.geometry.surfaces import Surface, surface_metrics
+from forgebench.evaluator.geometry.surfaces import Surface, SurfacePair
 from forgebench.evaluator.geometry.volume import touched, volume_iou
 from forgebench.evaluator.inputs.device_mesh import stage_mesh
 from forgebench.formats.mesh.model import Mesh
+from forgebench.jobs import F_CURVE_THRESHOLDS
+from forgebench.metrics.catalogue import shipped_metrics
+from forgebench.metrics.declaration import Input
+from forgebench.metrics.f_score import f_scores
 from forgebench.protocols.protocol import Protocol
 from tests.support.shapes import DEVICE, from_trimesh, part
 
@@ -26,7 +30,10 @@ def on_device(mesh):
 def metrics(pred, gt):
     engine = engine_for(Protocol(), torch.device(DEVICE))
     surfaces = (Surface.of(on_device(mesh), engine) for mesh in (pred, gt))
-    return {name: value.tolist() for name, value in surface_metrics(*surfaces, engine).items()}
+    pair = SurfacePair(*surfaces, Protocol(), engine)
+    on_surfaces = [metric for metric in shipped_metrics().values() if metric.on is Input.SURFACES]
+    curve = f_scores(pair, F_CURVE_THRESHOLDS).tolist()
+    return {metric.name: metric.compute(pair).item() for metric in on_surfaces} | {"f_curve": curve}
 
 
 def test_concentric_spheres_are_their_gap_apart():

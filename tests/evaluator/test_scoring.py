@@ -135,7 +135,7 @@ def test_crops_wait_for_about_one_pass_of_clip_however_many_jobs_share_a_atlas(j
     torch_cores(1)
     monkeypatch.setattr(scoring, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
     monkeypatch.setattr(
-        scoring.Networks, "clip", lambda *_: Mock(batch=4, width=3, crops=crops, embed=embed, digests={})
+        scoring.Networks, "of", lambda *_: Mock(large=False, batch=4, width=3, crops=crops, embed=embed, digests={})
     )
     evaluator, job = Evaluator(DEVICE), replace(job, protocol=PIXELS_ONLY.with_settings(["metrics=clip"]))
     moves = [tuple(map(tuple, trimesh.transformations.translation_matrix((0, 0, z / 20)))) for z in range(10)]
@@ -155,9 +155,7 @@ def test_a_photo_larger_than_its_window_is_rendered_at_its_own_size(evaluator, j
     assert scaled.views["front"] == pytest.approx(native.views["front"], abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("photo", "cause"), [({"mode": "RGB"}, "no alpha"), ({"alpha": 127}, "mask is empty"), ({"size": (9, 40)}, "SSIM")]
-)
+@pytest.mark.parametrize(("photo", "cause"), [({"mode": "RGB"}, "no alpha"), ({"alpha": 127}, "mask is empty")])
 def test_a_bad_photo_fails_only_the_jobs_that_use_it(evaluator, job, tmp_path, photo, cause):
     bad = replace(job.views[1], photo=write_photo(tmp_path / "bad.png", **photo))
     failed, scored = evaluator.evaluate([replace(job, views=(job.views[0], bad)), replace(job, views=job.views[:1])])

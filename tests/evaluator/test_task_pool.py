@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forgebench.evaluator.appearance.clip_queue import ClipQueue
+from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
 from forgebench.evaluator.task_pool import TaskPool
 
 CPU = torch.device("cpu")
@@ -37,9 +37,9 @@ def test_each_pair_gets_its_own_cosine_however_the_passes_fall(counts, batch, si
         return torch.nn.functional.normalize(crops)
 
     clip, pool = Mock(batch=batch, width=5, embed=embed), Mock(size=size, run=lambda tasks: [task() for task in tasks])
-    generator, queue, cosines, expected = torch.Generator().manual_seed(0), ClipQueue(), [], []
+    generator, queue, cosines, expected = torch.Generator().manual_seed(0), EmbeddingQueue(), [], []
     for count in counts:
-        pair, atlas = torch.randn(2, count, 5, generator=generator), ClipQueue()
+        pair, atlas = torch.randn(2, count, 5, generator=generator), EmbeddingQueue()
         cosines.append(atlas.cosines(*(atlas.embeddings(clip, crops) for crops in pair)))
         expected.append(torch.cosine_similarity(*pair))
         queue.take(atlas, pool)

@@ -15,7 +15,7 @@ from PIL import Image
 
 from forgebench.errors import WeightsUnavailable
 from forgebench.evaluator import scoring
-from forgebench.evaluator.appearance.reference import Networks
+from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.render import drawing
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
@@ -125,7 +125,7 @@ def test_any_two_sides_equal_the_evaluators_own_scores(scene, start, end, atlas_
 def test_each_view_is_rendered_once_and_no_network_is_loaded(run, scene, monkeypatch):
     cameras, render_splats = [], drawing.render_splats
     monkeypatch.setattr(drawing, "render_splats", lambda *given: cameras.append(given[1]) or render_splats(*given))
-    monkeypatch.delattr(Networks, "lpips")
+    monkeypatch.delattr(Networks, "of")
     assert len(run(scene / "good.ply", "--from", "forge3d", "--to", "inria")["shapley"]) == 8
     assert len(cameras) == len(set(cameras)) == 3
 
@@ -134,19 +134,19 @@ def test_lpips_is_left_out_where_its_weights_are_missing(run, scene, monkeypatch
     def unavailable(*_):
         raise WeightsUnavailable("lpips", "offline")
 
-    monkeypatch.setattr(Networks, "lpips", unavailable)
+    monkeypatch.setattr(Networks, "of", unavailable)
     found = run(scene / "good.ply", *LEGACY_TO_BRUSH, "--set", "metrics=all")
     assert {"psnr", "ssim", "lpips"} & found["to"].keys() == {"psnr", "ssim"}
     assert "offline" in found["notes"][0]
 
 
 def test_lpips_equals_the_evaluators(shared, tmp_path, monkeypatch):
-    def alex_only(networks, protocol, load=Networks.lpips):
+    def alex_only(networks, declared, protocol, load=Networks.of):
         if protocol.lpips_net == "vgg":
             raise WeightsUnavailable("lpips", "offline")
-        return load(networks, protocol)
+        return load(networks, declared, protocol)
 
-    monkeypatch.setattr(Networks, "lpips", alex_only)
+    monkeypatch.setattr(Networks, "of", alex_only)
     words = [str(write_scene(tmp_path / "toy", [("test", 1)])), str(write_ply(tmp_path / "a.ply", columns_of(POOR)))]
     plan, subjects = find_subjects(words, Request(settings=["metrics=lpips"]), Path("absent.db"))
     scores = {row.preset: row.values.get("lpips") for row in audit(plan, subjects, "cpu").gap.presets}

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.profiler import record_function as stage
 
 from forgebench.evaluator import weights
+from forgebench.evaluator.appearance.embedding_queue import Embedder
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.hubs import HuggingFaceFile
 from forgebench.evaluator.render.atlas import Atlas
@@ -57,7 +58,7 @@ def load_tower(tag: str) -> tuple["VisionTransformer", dict[str, str]]:
     return tower, {f"clip-{tag}": digest}
 
 
-class Clip:
+class Clip(Embedder):
     def __init__(self, tag: str, device: torch.device) -> None:
         from open_clip import OPENAI_DATASET_MEAN, OPENAI_DATASET_STD
 
@@ -71,16 +72,11 @@ class Clip:
         )[..., None, None]
 
     def crops(self, image: Tensor, atlas: Atlas) -> Tensor:
-        """The tiles of a (3, H, W) atlas as the network's (T, 3, 224, 224) inputs."""
-        with stage("forge: clip resize"):
-            batch = image[None]
-            crops = [
-                F.interpolate(tile.of(batch), (_SIDE, _SIDE), mode="bicubic", antialias=True) for tile in atlas.tiles
-            ]
-            return torch.cat(crops).clamp_(0, 1).sub_(self._mean).div_(self._std).to(self._dtype)
+        batch = image[None]
+        crops = [F.interpolate(tile.of(batch), (_SIDE, _SIDE), mode="bicubic", antialias=True) for tile in atlas.tiles]
+        return torch.cat(crops).clamp_(0, 1).sub_(self._mean).div_(self._std).to(self._dtype)
 
     def embed(self, crops: Tensor) -> Tensor:
-        """(T, width) unit vectors."""
         with stage("forge: clip"):
             # cuDNN plans anew for each batch size.
             batch = F.pad(crops, (0,) * 7 + (-len(crops) % 32,)) if crops.is_cuda else crops

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from forgebench.evaluator import weights
 from forgebench.evaluator.hubs import TorchHubFile
+from forgebench.evaluator.networks import Network
 from forgebench.evaluator.render.atlas import MARGIN, SMALLEST_SIDE, Atlas, Regions
 
 _TRUNKS = {"alex": "alexnet", "vgg": "vgg16"}
@@ -21,11 +22,12 @@ def hub_file(net: str) -> TorchHubFile:
     return TorchHubFile(get_model_weights(_TRUNKS[net]).IMAGENET1K_V1.url)
 
 
-class Lpips:
+class Lpips(Network):
     def __init__(self, net: str, device: torch.device) -> None:
         import lpips
 
         name = _TRUNKS[net]
+        self.large = net == "vgg"  # its features are over ten times the size of AlexNet's
         trunk, trunk_digest = weights.load("lpips", name, "features.", hub_file(net))
         # lpips calls torchvision in a deprecated way, and draws first weights from the caller's random stream.
         with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]), torch.device("cpu"):
@@ -42,7 +44,7 @@ class Lpips:
 class LpipsOnAtlas:
     """Zeroing the gaps before each convolution gives every tile the padding that it would have alone."""
 
-    def __init__(self, net: Lpips, atlas: Atlas, input_range: str, reference: Tensor) -> None:
+    def __init__(self, reference: Tensor, atlas: Atlas, net: Lpips, input_range: str) -> None:
         self._net = net
         gain, bias = (2, -1) if input_range == "signed" else (1, 0)
         self._gain, self._bias = gain / net.scale, (bias - net.shift) / net.scale

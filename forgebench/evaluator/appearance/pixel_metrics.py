@@ -1,4 +1,4 @@
-"""PSNR and SSIM of each tile of two (3, H, W) atlases."""
+"""SSIM of each tile of two (3, H, W) atlases."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -11,17 +11,12 @@ from torch import Tensor
 from forgebench.evaluator import kernels
 from forgebench.evaluator.device import upload
 from forgebench.evaluator.render.atlas import Regions, Tile
+from forgebench.metrics.ssim import WINDOW
 
-WINDOW, C1, C2 = 11, 0.01**2, 0.03**2
+C1, C2 = 0.01**2, 0.03**2
 _BELL = np.exp(-0.5 * ((np.arange(WINDOW) - WINDOW // 2) / 1.5) ** 2)
 _GAUSSIAN = _BELL / _BELL.sum()
 _PADDING = {"zero": "constant", "mirror": "reflect"}
-
-
-def psnr(pred: Tensor, ref: Tensor, crops: Regions, pool: str, cap: float) -> Tensor:
-    squared = (pred - ref).square_()
-    error = crops.means(squared if pool == "channel" else squared.mean(0, keepdim=True))
-    return (-10 * error.log10()).mean(0).clamp(max=cap)
 
 
 def ssim(pred: Tensor, ref: Tensor, tiles: Sequence[Tile], border: str) -> Tensor:

@@ -1,6 +1,8 @@
-"""The surface metrics, from points sampled on two meshes."""
+"""What a geometry metric is given: two meshes, or the points sampled on them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,46 +12,65 @@ from forgebench.evaluator.device import upload
 from forgebench.evaluator.engines import Engine
 from forgebench.evaluator.geometry.neighbours import Cloud
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
-from forgebench.jobs import F_CURVE_THRESHOLDS
+from forgebench.protocols.protocol import Protocol
 
 SURFACE_POINTS = 100_000
-_F_SCORES = {"f01": 0.01, "f02": 0.02, "f05": 0.05}
+
+
+@dataclass(frozen=True, eq=False)
+class MeshPair:
+    prediction: DeviceMesh
+    gt: DeviceMesh
+    protocol: Protocol
 
 
 @dataclass(frozen=True, eq=False)
 class Surface:
     cloud: Cloud
-    normals: Tensor
-    extent: float
+    normals: Tensor  # (N, 3), of unit length
+    extent: float  # the longest side of the mesh's box
 
     @staticmethod
     def of(mesh: DeviceMesh, engine: Engine) -> "Surface":
         points, normals = engine.sample(mesh.vertices, mesh.faces, SURFACE_POINTS)
         return Surface(Cloud(points), normals, mesh.extent)
 
-
-def f_scores(distances: Tensor, thresholds: Tensor) -> Tensor:
-    """Harmonic mean of precision and recall at each of (K,) thresholds, from (2, N) distances in GT-frame units."""
-    precision, recall = (distances[:, None] < thresholds[:, None]).sum(2).double() / distances.shape[1]
-    # Disjoint surfaces score 0, not NaN.
-    return 2 * precision * recall / (precision + recall).clamp(min=1e-12)
+    @property
+    def points(self) -> Tensor:
+        return self.cloud.points
 
 
-def surface_metrics(pred: Surface, gt: Surface, engine: Engine) -> dict[str, Tensor]:
-    """A single value for each metric, and `f_curve` with one for each of its thresholds."""
-    (to_gt, gt_index), (to_pred, pred_index) = (
-        engine.nearest(pred.cloud, gt.cloud),
-        engine.nearest(gt.cloud, pred.cloud),
-    )
-    distances = torch.stack([to_gt, to_pred])
-    cosines = torch.stack([pred.normals * gt.normals[gt_index], gt.normals * pred.normals[pred_index]]).sum(2)
-    thresholds = np.array([*F_CURVE_THRESHOLDS, _F_SCORES["f01"] * gt.extent], np.float32)
-    scores = f_scores(distances, upload(thresholds, distances.device))
-    chamfer = distances.mean(dtype=torch.float64)
-    return {name: scores[F_CURVE_THRESHOLDS.index(tau)] for name, tau in _F_SCORES.items()} | {
-        "cd_l1": chamfer,
-        "normal_consistency": cosines.abs().mean(dtype=torch.float64).clamp(max=1),
-        "cd_l1_rel": chamfer / gt.extent,
-        "f01_rel": scores[-1],
-        "f_curve": scores[:-1],
-    }
+@dataclass(frozen=True, eq=False)
+class SurfacePair:
+    """Neighbours are found on first use, once for all metrics. Row 0 of a tensor is about the prediction's points."""
+
+    prediction: Surface
+    gt: Surface
+    protocol: Protocol
+    engine: Engine
+
+    @cached_property
+    def distances(self) -> Tensor:
+        """(2, N): from each point to the nearest on the other surface."""
+        return torch.stack([distances for distances, _ in self._nearest])
+
+    @cached_property
+    def normals(self) -> Tensor:
+        """(2, N, 3)."""
+        return torch.stack([self.prediction.normals, self.gt.normals])
+
+    @cached_property
+    def nearest_normals(self) -> Tensor:
+        """(2, N, 3): the normal of each point's nearest on the other surface."""
+        (_, on_gt), (_, on_prediction) = self._nearest
+        return torch.stack([self.gt.normals[on_gt], self.prediction.normals[on_prediction]])
+
+    def shares_within(self, thresholds: Sequence[float]) -> Tensor:
+        """Compute (2, K) precision and recall: the share of points that are nearer than each threshold."""
+        limits = upload(np.array(thresholds, np.float32), self.distances.device)
+        return (self.distances[:, None] < limits[:, None]).sum(2).double() / self.distances.shape[1]
+
+    @cached_property
+    def _nearest(self) -> list[tuple[Tensor, Tensor]]:
+        prediction, gt = self.prediction.cloud, self.gt.cloud
+        return [self.engine.nearest(prediction, gt), self.engine.nearest(gt, prediction)]

@@ -1,11 +1,11 @@
 """Decoding one object's files in the background, while the device works on earlier ones."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, TypeAlias, TypeVar
+from itertools import chain, product
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
@@ -15,22 +15,30 @@ from torch import Tensor
 
 from forgebench.children import HAS_HELPERS, Helper
 from forgebench.errors import InputError
-from forgebench.evaluator.appearance.pixel_metrics import WINDOW
 from forgebench.evaluator.device import is_gpu, staging
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh, stage_mesh
-from forgebench.evaluator.inputs.reading import PhotoFacts, checked, read_photos
+from forgebench.evaluator.inputs.frames import STORED, Frame, frame_of
+from forgebench.evaluator.inputs.reading import PhotoFacts, checked, read_for_drawing, read_photos
 from forgebench.evaluator.render.atlas import Atlas, pack
 from forgebench.evaluator.render.cameras import orbit_cameras, window_size
 from forgebench.formats.image.photos import Photo, read_photo, read_rendered
 from forgebench.formats.mesh.model import Mesh
 from forgebench.formats.mesh.read import read_mesh, read_shape
 from forgebench.formats.mesh.splats import Splats, read_splats
-from forgebench.jobs import Camera, Job, Matrix, PlaceJob, Prediction, ScoreJob, Source, View
+from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
+from forgebench.metrics.declaration import Metric
 from forgebench.protocols.protocol import Protocol
 
 T = TypeVar("T")
-Staged: TypeAlias = tuple[DeviceMesh, dict[str, str]]  # on the host, with its flags
 _PHOTOS_A_TASK = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Staged:
+    mesh: DeviceMesh  # on the host, and in `frame`
+    frame: Frame
+    flags: dict[str, str]
+    colour_error: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +70,19 @@ class Decoders:
             return function(*arguments)
         return vars(self._readers).setdefault("process", Helper()).call(function, *arguments)
 
-    def staged_mesh(self, source: Source, transform: Matrix | None, read: Callable[[str], Mesh]) -> Staged:
+    def staged_gt(self, source: Source, read: Callable[[str], Mesh], frame_name: str) -> Staged:
         mesh = self.read(checked, source, read)
-        return stage_mesh(mesh, self.device, transform), mesh.flags
+        return self._stage(mesh, None, frame_of(mesh, frame_name))
+
+    def staged_prediction(
+        self, source: Source, read: Callable[[str], Mesh], transform: Matrix | None, gt: Future[Staged] | None
+    ) -> Staged:
+        """`gt` gives the frame. It was submitted first, so a thread has already taken it and the wait must end."""
+        mesh = self.read(checked, source, read)
+        return self._stage(mesh, transform, gt.result().frame if gt else STORED)
+
+    def _stage(self, mesh: Mesh, transform: Matrix | None, frame: Frame) -> Staged:
+        return Staged(stage_mesh(mesh, self.device, frame.after(transform)), frame, mesh.flags, mesh.colour_error)
 
 
 class ObjectInputs:
@@ -74,7 +92,7 @@ class ObjectInputs:
         self.jobs, self._decoders = jobs, decoders
         self._started: dict[Hashable, Future] = {}
         scoring = [job for job in jobs if isinstance(job, ScoreJob)]
-        views = list(dict.fromkeys(view for job in scoring if job.protocol.view_metrics for view in job.views))
+        views = list(dict.fromkeys(view for job in scoring if is_drawn(job) for view in job.views))
         self._photo_views = {view: view.photo for view in views if view.photo}
         sources = list(self._photo_views.values())
         chunks = (sources[start : start + _PHOTOS_A_TASK] for start in range(0, len(sources), _PHOTOS_A_TASK))
@@ -84,24 +102,42 @@ class ObjectInputs:
             self._futures(job)
 
     def wait_for(self, job: Job) -> None:
-        """Raise the first reason why `job` cannot run."""
+        """Raise the first reason why none of `job` can run."""
         for future in self._futures(job):
             future.result()
-        if isinstance(job, ScoreJob) and job.protocol.view_metrics:
-            facts = self._atlases.result()[1]
-            for view in job.views:
-                if view.photo is not None:
-                    _check_photo(view.photo.path, facts[view], job.protocol)
+
+    def view_faults(self, job: ScoreJob) -> Iterator[tuple[Metric, InputError]]:
+        """Yield each reason why one of the job's image metrics cannot be computed, given that `wait_for` passed."""
+        metrics = [job.protocol.metric(name) for name in job.protocol.view_metrics]
+        drawn = [self.staged(job)] if job.prediction.kind == "mesh" else []
+        drawn += [self.staged_gt(job)] if job.gt and uses_gt_render(job) else []
+        for cause in filter(None, (staged.result().colour_error for staged in drawn)):
+            yield from ((metric, InputError(cause)) for metric in metrics)
+        facts = self._atlases.result()[1]
+        for view, metric in product(job.views, metrics):
+            if fault := _view_fault(view, facts.get(view), metric, job.protocol):
+                yield metric, fault
 
     def atlases(self) -> list[ViewLayout]:
         return self._atlases.result()[0]
 
-    def staged(self, prediction: Prediction) -> Future[Staged]:
-        return self._start(self._decoders.staged_mesh, prediction.source, prediction.transform, read_mesh)
+    def staged(self, job: ScoreJob) -> Future[Staged]:
+        """Stage the job's predicted mesh, with its textures only if the job draws it."""
+        source, transform = job.prediction.source, job.prediction.transform
+        read = read_for_drawing if is_drawn(job) else read_shape
+        if source == job.gt and transform is None:
+            return self._start(self._decoders.staged_gt, source, read, job.protocol.frame)
+        gt = self.staged_gt(job) if job.gt and job.protocol.frame != "stored" else None
+        return self._start(self._decoders.staged_prediction, source, read, transform, gt)
 
     def staged_gt(self, job: ScoreJob) -> Future[Staged]:
-        """With its textures only if this job draws it."""
-        return self._start(self._decoders.staged_mesh, job.gt, None, read_mesh if uses_gt_render(job) else read_shape)
+        """Stage the job's GT, with its textures only if the job draws it."""
+        read = read_for_drawing if uses_gt_render(job) else read_shape
+        return self._start(self._decoders.staged_gt, job.gt, read, job.protocol.frame)
+
+    def frame(self, job: ScoreJob) -> Frame:
+        """With no GT there are only photos, and their cameras see the same in any frame."""
+        return self.staged_gt(job).result().frame if job.gt else STORED
 
     def for_placing(self, job: PlaceJob) -> tuple[Future[Mesh], Future[Mesh] | None, dict[str, Future[Photo]]]:
         """The mesh, the GT's shape, and the input photos by tag."""
@@ -131,7 +167,7 @@ class ObjectInputs:
             return [mesh, *([gt] if gt else []), *photos.values()]
         futures: list[Future] = [self.staged_gt(job)] if job.gt else []
         if job.prediction.kind == "mesh":
-            futures.append(self.staged(job.prediction))
+            futures.append(self.staged(job))
         elif job.prediction.kind == "splats":
             futures.append(self.splats(job.prediction.source))
         return futures
@@ -171,19 +207,28 @@ def compares_with_gt_render(view: View, protocol: Protocol) -> bool:
     return view.photo is None or protocol.ref == "gtrender"
 
 
+def is_drawn(job: ScoreJob) -> bool:
+    return bool(job.views and job.protocol.view_metrics)
+
+
 def uses_gt_render(job: ScoreJob) -> bool:
-    return any(compares_with_gt_render(view, job.protocol) for view in job.views)
+    return is_drawn(job) and any(compares_with_gt_render(view, job.protocol) for view in job.views)
 
 
-def _check_photo(path: str, facts: PhotoFacts | InputError, protocol: Protocol) -> None:
+def _view_fault(
+    view: View, facts: PhotoFacts | InputError | None, metric: Metric, protocol: Protocol
+) -> InputError | None:
     if isinstance(facts, InputError):
-        raise facts
-    if protocol.masked and not facts.has_alpha:
-        raise InputError(f"{path}: has no alpha channel, and this protocol masks by alpha; save it as RGBA")
-    if not facts.has_mask and (protocol.masked or "coverage" in protocol.metrics):
-        raise InputError(f"{path}: its mask is empty (no alpha above 0.5); mend the photo, or exclude the object")
-    if "ssim" in protocol.metrics and min(facts.size) < WINDOW:
-        height, width = facts.size
-        raise InputError(
-            f"{path}: {width}×{height} px is under SSIM's {WINDOW} px window; crop wider, or exclude the object"
+        return facts
+    name = view.photo.path if view.photo else f"view {view.tag}"
+    if facts and protocol.masked and not facts.has_alpha:
+        return InputError(f"{name}: has no alpha channel, and this protocol masks by alpha; save it as RGBA")
+    if facts and not facts.has_mask and (protocol.masked or metric.needs_photo):
+        return InputError(f"{name}: its mask is empty (no alpha above 0.5); mend the photo, or exclude the object")
+    size = facts.size if facts else view.camera and window_size(view.camera)
+    if size and min(size) < metric.smallest_side:
+        return InputError(
+            f"{name}: {size[1]}×{size[0]} px is under {metric.heading}'s {metric.smallest_side} px window; "
+            "crop wider, or exclude the object"
         )
+    return None

@@ -1,14 +1,15 @@
 """Reading a job's files and checking their hashes. This runs in helper processes too, so it must not load torch."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from forgebench.errors import InputError
 from forgebench.formats.hashing import bundle_sha256, sha256_file
 from forgebench.formats.image.photos import Photo, read_photo
-from forgebench.formats.mesh.read import mesh_files
+from forgebench.formats.mesh.model import Mesh
+from forgebench.formats.mesh.read import mesh_files, read_mesh, read_shape
 from forgebench.jobs import Source
 
 T = TypeVar("T")
@@ -39,6 +40,14 @@ def checked(source: Source, read: Callable[[str], T], digest: Callable[[Any], st
     if source.sha256 not in (None, digest(value)):
         raise FileChanged(source.path)
     return value
+
+
+def read_for_drawing(path: str) -> Mesh:
+    """Read a mesh with its textures. If only those are damaged, its geometry can still be scored."""
+    try:
+        return read_mesh(path)
+    except InputError as error:
+        return replace(read_shape(path), colour_error=str(error))
 
 
 def read_photos(sources: Sequence[Source]) -> list[tuple[Photo, PhotoFacts] | InputError]:

@@ -1,7 +1,8 @@
 """One object's predictions, of any kind, drawn into the atlases that hold its views."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -10,13 +11,22 @@ from forgebench.errors import InputError
 from forgebench.evaluator.device import upload
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
-from forgebench.evaluator.inputs.loading import ObjectInputs, ViewLayout, compares_with_gt_render, uses_gt_render
+from forgebench.evaluator.inputs.frames import Frame
+from forgebench.evaluator.inputs.loading import (
+    ObjectInputs,
+    ViewLayout,
+    compares_with_gt_render,
+    is_drawn,
+    uses_gt_render,
+)
+from forgebench.evaluator.inputs.reading import FileChanged
 from forgebench.evaluator.pending_scores import frame_flags
 from forgebench.evaluator.render.atlas import Atlas
 from forgebench.evaluator.render.mesh import render_atlas
 from forgebench.evaluator.render.projection import Viewports
 from forgebench.evaluator.render.splats.render import DeviceSplats, render_splats, upload_splats
-from forgebench.jobs import Prediction, ScoreJob
+from forgebench.jobs import Camera, Prediction, ScoreJob
+from forgebench.metrics.declaration import IMAGE_OPTIONS, Input, Metric
 from forgebench.protocols.protocol import Protocol
 
 _RESIDENT_BYTES = 512 << 20
@@ -24,9 +34,9 @@ _RESIDENT_BYTES = 512 << 20
 
 @dataclass(frozen=True, eq=False)
 class ReferenceImages:
-    """What the jobs of one protocol are compared with on one atlas."""
+    """What jobs are compared with on one atlas, whichever metrics each wants."""
 
-    protocol: Protocol
+    protocol: Protocol  # of the first of those jobs; they agree on IMAGE_OPTIONS
     atlas: Atlas
     photo: Tensor | None  # (4, H, W) uint8; None for orbit views
     gt_render: Tensor | None  # (4, H, W), where it stands in for the photo
@@ -41,27 +51,25 @@ class Drawn:
 
 
 class ObjectScene:
-    """A job whose inputs are bad drops out, with its error in `errors`."""
+    """A job that cannot run at all drops out, with its error in `errors`. One that loses some metrics goes on."""
 
     def __init__(self, inputs: ObjectInputs, device: torch.device) -> None:
         self._inputs, self.device = inputs, device
         self._resident: dict[object, DeviceMesh | DeviceSplats] = {}
         self.errors: dict[ScoreJob, InputError] = {}
+        self.failures: dict[ScoreJob, dict[str, str]] = {}  # metric → cause
 
     def rounds(self) -> Iterator[list[ScoreJob]]:
         """The jobs that can run, in as few chunks as keep the predictions on the device within a budget."""
         chunk: list[ScoreJob] = []
         size = 0
         for job in dict.fromkeys(job for job in self._inputs.jobs if isinstance(job, ScoreJob)):
-            try:
-                _check_possible(job)
-                self._inputs.wait_for(job)
-            except InputError as error:
-                self.errors[job] = error
+            self._check(job)
+            if job in self.errors:
                 continue
             chunk.append(job)
             if job.prediction.kind == "mesh":
-                size += self.mesh(job.prediction).nbytes
+                size += self.mesh(job).nbytes
             if job.prediction.kind == "splats" or size > _RESIDENT_BYTES:
                 yield chunk
                 chunk, size = [], 0
@@ -69,20 +77,35 @@ class ObjectScene:
         if chunk:
             yield chunk
 
-    def mesh(self, prediction: Prediction) -> DeviceMesh:
-        return self._on_device(self._inputs.staged(prediction).result()[0])
+    def metrics(self, job: ScoreJob, on: Input | None = None) -> list[Metric]:
+        """List the metrics that the job asks for and that have not failed, of one kind or of all."""
+        protocol = job.protocol
+        names = [*(protocol.view_metrics if job.views else ()), *(protocol.geometry_metrics if job.geometry else ())]
+        standing = [protocol.metric(name) for name in names if name not in self.failures[job]]
+        return [metric for metric in standing if on in (None, metric.on)]
+
+    def fail(self, job: ScoreJob, metrics: Iterable[Metric], error: InputError) -> None:
+        """Give up some of a job's metrics. A changed file stops the whole job, so that it is registered anew."""
+        if isinstance(error, FileChanged):
+            self.errors[job] = error
+        for metric in metrics:
+            self.failures[job].setdefault(metric.name, str(error))
+
+    def mesh(self, job: ScoreJob) -> DeviceMesh:
+        return self._on_device(self._inputs.staged(job).result().mesh)
 
     def gt(self, job: ScoreJob) -> DeviceMesh:
-        return self._on_device(self._inputs.staged_gt(job).result()[0])
+        return self._on_device(self._inputs.staged_gt(job).result().mesh)
 
     def flags(self, job: ScoreJob) -> dict[str, str]:
-        """What the meshes alone give reason to remark on."""
+        """List what the meshes alone give reason to remark on."""
         flags: dict[str, str] = {}
-        if job.gt and uses_gt_render(job) and "no_colour" in self._inputs.staged_gt(job).result()[1]:
+        gt = self._inputs.staged_gt(job).result() if job.gt else None
+        if gt and uses_gt_render(job) and "no_colour" in gt.flags:
             flags["gt_no_colour"] = "compared with a render of a GT that has no colour"
         if job.prediction.kind == "mesh":
-            pred, remarks = self._inputs.staged(job.prediction).result()
-            flags |= remarks | (frame_flags(pred, self._inputs.staged_gt(job).result()[0]) if job.gt else {})
+            pred = self._inputs.staged(job).result()
+            flags |= pred.flags | (frame_flags(pred.mesh, gt.mesh) if gt else {})
         return flags
 
     def atlases(self) -> list[ViewLayout]:
@@ -93,23 +116,42 @@ class ObjectScene:
             yield from self.draw_atlas(layout, jobs)
 
     def draw_atlas(self, layout: ViewLayout, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
-        by_protocol: dict[str, list[ScoreJob]] = {}
+        by_reference: dict[Hashable, list[ScoreJob]] = {}
         for job in jobs:
-            if job.protocol.view_metrics:
-                by_protocol.setdefault(job.protocol.key, []).append(job)
+            by_reference.setdefault(tuple(getattr(job.protocol, option) for option in IMAGE_OPTIONS), []).append(job)
         numbers = {view: number for number, view in enumerate(layout.views)}
-        viewports = Viewports.of(layout.atlas, layout.cameras, self.device)
-        for alike in by_protocol.values():
+        in_frame = cache(partial(self._viewpoints, layout))
+        for alike in by_reference.values():
             references = None
             for job in alike:
                 tiles = {view.tag: numbers[view] for view in job.views if view in numbers}
-                if not tiles or job in self.errors:
+                if not tiles or not self.metrics(job, Input.IMAGES):
                     continue
+                cameras, viewports = in_frame(self._inputs.frame(job))
                 references = references or self._reference_images(job, layout, viewports)
                 try:
-                    yield Drawn(job, references, tiles, self._render(job, layout, viewports, tiles))
+                    yield Drawn(job, references, tiles, self._render(job, cameras, viewports, tiles))
                 except InputError as error:
-                    self.errors[job] = error
+                    self.fail(job, self.metrics(job, Input.IMAGES), error)
+
+    def _check(self, job: ScoreJob) -> None:
+        """Find the faults that show before anything is computed."""
+        self.failures[job] = {}
+        try:
+            self._inputs.wait_for(job)
+        except InputError as error:
+            self.errors[job] = error
+            return
+        for metric in self.metrics(job):
+            if cause := _why_impossible(job, metric):
+                self.fail(job, [metric], InputError(cause))
+        for metric, fault in self._inputs.view_faults(job) if is_drawn(job) else ():
+            self.fail(job, [metric], fault)
+
+    def _viewpoints(self, layout: ViewLayout, frame: Frame) -> tuple[list[Camera], Viewports]:
+        # A photo's camera is in the GT's stored frame, and a rig's is already in the protocol's.
+        cameras = layout.cameras if layout.photo is None else list(map(frame.camera, layout.cameras))
+        return cameras, Viewports.of(layout.atlas, cameras, self.device)
 
     def _on_device(self, staged: DeviceMesh) -> DeviceMesh:
         if staged not in self._resident:
@@ -129,16 +171,14 @@ class ObjectScene:
     def _render_mesh(self, mesh: DeviceMesh, viewports: Viewports, protocol: Protocol) -> Tensor:
         return render_atlas(mesh, viewports, protocol.antialias, engine_for(protocol, self.device).draw)
 
-    def _render(self, job: ScoreJob, layout: ViewLayout, viewports: Viewports, tiles: dict[str, int]) -> Tensor:
-        prediction, atlas = job.prediction, layout.atlas
+    def _render(self, job: ScoreJob, cameras: list[Camera], viewports: Viewports, tiles: dict[str, int]) -> Tensor:
+        prediction, atlas = job.prediction, viewports.atlas
         if prediction.kind == "mesh":
-            return self._render_mesh(self.mesh(prediction), viewports, job.protocol)
+            return self._render_mesh(self.mesh(job), viewports, job.protocol)
         sizes = {tag: atlas.tiles[number][2:] for tag, number in tiles.items()}
         crops: Iterator[Tensor]
         if prediction.kind == "splats":
-            crops = (
-                render_splats(self._splats(prediction), layout.cameras[tiles[tag]], size) for tag, size in sizes.items()
-            )
+            crops = (render_splats(self._splats(job), cameras[tiles[tag]], size) for tag, size in sizes.items())
         else:
             crops = self._images(prediction, sizes)
         image = torch.zeros(4, atlas.height, atlas.width, dtype=torch.float32, device=self.device)
@@ -146,10 +186,12 @@ class ObjectScene:
             atlas.tiles[number].of(image).copy_(crop.permute(2, 0, 1))
         return image
 
-    def _splats(self, prediction: Prediction) -> DeviceSplats:
+    def _splats(self, job: ScoreJob) -> DeviceSplats:
+        prediction = job.prediction
         if prediction not in self._resident:
             splats = self._inputs.splats(prediction.source).result()
-            self._resident[prediction] = upload_splats(splats, self.device, prediction.transform)
+            transform = self._inputs.frame(job).after(prediction.transform)
+            self._resident[prediction] = upload_splats(splats, self.device, transform)
         resident = self._resident[prediction]
         assert isinstance(resident, DeviceSplats)
         return resident
@@ -168,11 +210,12 @@ class ObjectScene:
             yield image
 
 
-def _check_possible(job: ScoreJob) -> None:
+def _why_impossible(job: ScoreJob, metric: Metric) -> str | None:
     prediction = job.prediction
-    if (job.geometry or uses_gt_render(job)) and job.gt is None:
-        raise InputError(f"{job.object_name}: has no GT mesh, which geometry and GT renders need")
-    if job.geometry and prediction.kind != "mesh":
-        raise InputError(f"{prediction.source.path}: holds {prediction.kind}, which have no surface to score")
+    if job.gt is None and (not metric.per_view or uses_gt_render(job)):
+        return f"{job.object_name}: has no GT mesh, which geometry and GT renders need"
+    if not metric.per_view and prediction.kind != "mesh":
+        return f"{prediction.source.path}: holds {prediction.kind}, which have no surface to score"
     if prediction.kind == "images" and (lacking := {view.tag for view in job.views} - dict(prediction.images).keys()):
-        raise InputError(f"{prediction.source.path}: has no image for {', '.join(sorted(lacking))}; render every view")
+        return f"{prediction.source.path}: has no image for {', '.join(sorted(lacking))}; render every view"
+    return None

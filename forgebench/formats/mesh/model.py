@@ -43,6 +43,7 @@ class Mesh:
     sha256: str = ""  # of the bytes decoded, side files included
     # Remarks by code, stored with the score: no_colour, grey_factor_ignored.
     flags: dict[str, str] = field(default_factory=dict)
+    colour_error: str | None = None  # why it cannot be drawn, though its geometry is sound
 
     def geometry(self) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
         """All parts' (V, 3) vertices and (F, 3) faces, joined in order."""

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from forgebench.errors import WeightsUnavailable
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.protocols.conventions import CONVENTIONS
+from forgebench.protocols.options import SELECTION_FLAGS
 from forgebench.protocols.protocol import Protocol
 from forgebench.report.audit.findings import (
     Audit,
@@ -20,7 +21,7 @@ from forgebench.report.audit.findings import (
     subsets,
 )
 from forgebench.report.table.columns import VIEW_PARTS, Column
-from forgebench.workflows.audit.pairs import METRIC_FLAGS, Question
+from forgebench.workflows.audit.pairs import Question
 from forgebench.workflows.audit.plan import Plan
 from forgebench.workflows.audit.scores import Answers, answer
 from forgebench.workflows.audit.subjects import Subjects
@@ -31,10 +32,10 @@ _Asking: TypeAlias = Callable[[Protocol], list[Question]]
 
 def audit(plan: Plan, subjects: Subjects, device: str, say: Callable[[str], None] = lambda note: None) -> Audit:
     evaluator, notes = Evaluator(device), list(subjects.notes)
-    usable = _lpips_check(evaluator, notes)
+    usable = _weights_check(evaluator, notes)
 
     def asking(metrics: Iterable[str]) -> _Asking:
-        return lambda protocol: [Question(name, protocol) for name in metrics if name != "lpips" or usable(protocol)]
+        return lambda protocol: [Question(name, protocol) for name in metrics if usable(name, protocol)]
 
     in_full, for_choices = asking(plan.metrics), asking(plan.choice_metrics)
     gap_questions = []
@@ -59,20 +60,24 @@ def audit(plan: Plan, subjects: Subjects, device: str, say: Callable[[str], None
     return Audit(gap, choices, notes + _remarks(gap, {} if plan.choices else audited))
 
 
-def _lpips_check(evaluator: Evaluator, notes: list[str]) -> Callable[[Protocol], bool]:
-    """Whether a protocol's LPIPS network can be had. PSNR and SSIM go on without it."""
-    known: dict[str, bool] = {}
+def _weights_check(evaluator: Evaluator, notes: list[str]) -> Callable[[str, Protocol], bool]:
+    """Make a test of whether a metric's network can be had under a protocol. The other metrics go on without it."""
+    known: dict[tuple[str, ...], bool] = {}
 
-    def usable(protocol: Protocol) -> bool:
-        if protocol.lpips_net not in known:
+    def usable(name: str, protocol: Protocol) -> bool:
+        metric = protocol.metric(name)
+        if metric.network is None:
+            return True
+        variant = getattr(protocol, metric.network.option)
+        if (name, variant) not in known:
             try:
                 with evaluator.computing():
-                    evaluator.networks.lpips(protocol)
-                known[protocol.lpips_net] = True
+                    evaluator.networks.of(metric.network, protocol)
+                known[name, variant] = True
             except WeightsUnavailable as error:
-                known[protocol.lpips_net] = False
-                notes.append(f"Note: LPIPS with {protocol.lpips_net} is left out: {error.reason}")
-        return known[protocol.lpips_net]
+                known[name, variant] = False
+                notes.append(f"Note: {metric.heading} with {variant} is left out: {error.reason}")
+        return known[name, variant]
 
     return usable
 
@@ -87,8 +92,8 @@ def _presets(plan: Plan) -> dict[tuple[str, str], Protocol]:
 
 def _psnr_axes(plan: Plan) -> list[str]:
     """Another metric's flags are worth exactly 0 dB, and leaving them out changes no other Shapley value."""
-    foreign = {*METRIC_FLAGS["ssim"], *METRIC_FLAGS["lpips"]}
-    return [axis for axis, flags in plan.axes.items() if not foreign.issuperset(flags)]
+    relevant = {*SELECTION_FLAGS, *plan.base.metric("psnr").options}
+    return [axis for axis, flags in plan.axes.items() if relevant.intersection(flags)]
 
 
 def _corners(plan: Plan) -> dict[frozenset[str], Question]:

@@ -14,7 +14,6 @@ import torch
 from numpy.typing import NDArray
 
 from forgebench.errors import InputError
-from forgebench.evaluator.appearance.pixel_metrics import WINDOW
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.render.mesh import render_views
 from forgebench.formats.image.photos import photo_size, read_photo
@@ -129,8 +128,9 @@ def _load_view(inputs: ViewInputs, protocol: Protocol, loaded: _Loaded) -> None:
     if not inputs.has_alpha and inputs.selected and protocol.masked:
         loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: has no alpha to mask with"))
     try:
-        if inputs.selected and "ssim" in protocol.metrics and min(photo_size(view.photo.path)) < WINDOW:
-            loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: is under {WINDOW} px on a side"))
+        side = max((protocol.metric(name).smallest_side for name in protocol.view_metrics), default=1)
+        if inputs.selected and min(photo_size(view.photo.path)) < side:
+            loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: is under {side} px on a side"))
         if loaded.gt and inputs.has_alpha and inputs.mask_px:
             alpha = read_photo(view.photo.path).pixels[..., 3].copy()
             # Where nothing is masked, a photo may be opaque throughout, and then says nothing of the outline.

@@ -1,0 +1,65 @@
+"""Gathering the crops of many atlases and objects into each pass of an embedding network."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from forgebench.evaluator.networks import Network
+from forgebench.evaluator.render.atlas import Atlas
+from forgebench.evaluator.task_pool import TaskPool
+
+
+class Embedder(Network, ABC):
+    batch: int  # crops in a pass
+    width: int  # of an embedding
+
+    @abstractmethod
+    def crops(self, image: Tensor, atlas: Atlas) -> Tensor:
+        """Turn the tiles of a (3, H, W) atlas into the network's inputs."""
+
+    @abstractmethod
+    def embed(self, crops: Tensor) -> Tensor:
+        """Compute (T, width) unit vectors."""
+
+
+class EmbeddingQueue:
+    """Results are tensors that hold their values only after `flush`, here or in a queue that has taken this one's."""
+
+    def __init__(self) -> None:
+        self._crops: dict[Embedder, list[tuple[Tensor, Tensor]]] = {}
+        self._comparisons: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def embeddings(self, net: Embedder, crops: Tensor) -> Tensor:
+        embeddings = crops.new_empty(len(crops), net.width, dtype=torch.float32)
+        self._crops.setdefault(net, []).append((crops, embeddings))
+        return embeddings
+
+    def cosines(self, first: Tensor, second: Tensor) -> Tensor:
+        self._comparisons.append((first, second, cosines := first.new_empty(len(first))))
+        return cosines
+
+    def take(self, other: "EmbeddingQueue", pool: TaskPool) -> None:
+        """Empty `other` into this queue, which is flushed first where the two together would overfill a pass."""
+        if any(self._count(net) + other._count(net) > net.batch * pool.size for net in other._crops):
+            self.flush(pool)
+        for net, waiting in other._crops.items():
+            self._crops.setdefault(net, []).extend(waiting)
+        self._comparisons += other._comparisons
+        other._crops, other._comparisons = {}, []
+
+    def flush(self, pool: TaskPool) -> None:
+        for net, waiting in self._crops.items():
+            inputs, outputs = zip(*waiting, strict=True)
+            crops = torch.cat(inputs)
+            passes = pool.size * -(-len(crops) // (net.batch * pool.size))
+            embeddings = torch.cat(pool.run([partial(net.embed, piece) for piece in crops.chunk(passes)]))
+            for output, piece in zip(outputs, embeddings.split(list(map(len, outputs))), strict=True):
+                output.copy_(piece)
+        for first, second, cosines in self._comparisons:
+            torch.sum(first * second, dim=1, out=cosines)
+        self._crops, self._comparisons = {}, []
+
+    def _count(self, net: Embedder) -> int:
+        return sum(len(crops) for crops, _ in self._crops.get(net, ()))

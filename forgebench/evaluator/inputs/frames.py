@@ -1,0 +1,50 @@
+"""The frame that a protocol scores in. Thresholds and the camera rig are in its units."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forgebench.formats.mesh.model import Mesh
+from forgebench.jobs import Camera, Matrix
+
+
+@dataclass(frozen=True)
+class Frame:
+    """It takes a point p of the GT's stored frame to (p − centre) × scale."""
+
+    centre: tuple[float, ...] = (0.0, 0.0, 0.0)
+    scale: float = 1.0
+
+    def after(self, placement: Matrix | None) -> Matrix | None:
+        """Join a placement and this move in one float64 matrix, so that vertices are rounded only at the end."""
+        if self == STORED:
+            return placement
+        matrix = np.eye(4) if placement is None else np.array(placement, np.float64)
+        matrix[:3, 3] -= self.centre
+        matrix[:3] *= self.scale
+        return _as_matrix(matrix)
+
+    def camera(self, camera: Camera) -> Camera:
+        """Move a camera of the stored frame along with the meshes, so that it sees the same picture."""
+        if self == STORED:
+            return camera
+        c2w = np.array(camera.c2w, np.float64)
+        c2w[:3, 3] = (c2w[:3, 3] - self.centre) * self.scale
+        return replace(camera, c2w=_as_matrix(c2w))
+
+
+STORED = Frame()
+
+
+def frame_of(gt: Mesh, name: str) -> Frame:
+    """Work out the frame that the `frame` option names."""
+    if name == "stored":
+        return STORED
+    axes = gt.geometry()[0].T
+    low, high = np.array([(axis.min(), axis.max()) for axis in axes], np.float64).T
+    return Frame(tuple(((low + high) / 2).tolist()), 1 / float(np.max(high - low)))
+
+
+def _as_matrix(matrix: NDArray[np.float64]) -> Matrix:
+    return tuple(map(tuple, matrix.tolist()))
