@@ -33,5 +33,9 @@ def score(
         print_json(asdict(result))
     else:
         for metric, value in (result.nv | result.geometry).items():
-            print(f"{metric:<20}{value:.4f}")
+            print(f"{metric:<19} {value:.4f}")
         print(result.signature)
+    for cause in dict.fromkeys(result.failures.values()):
+        say(f"no {', '.join(metric for metric, its in result.failures.items() if its == cause)}: {cause}")
+    if result.failures:
+        raise typer.Exit(1)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -31,6 +31,7 @@ class PairScore:
     flags: dict[str, str]
     signature: str
     placement: Placed | None = None
+    failures: dict[str, str] = field(default_factory=dict)  # the cause, for each metric that has no value
 
 
 class Scorer:
@@ -62,15 +63,18 @@ class Scorer:
         if place != "none":
             placement = self._run(PlaceJob(name, protocol, place, prediction.source, truth, ()), Placed)
             prediction = replace(prediction, transform=placement.transform)
-        metrics = [metric for metric in protocol.view_metrics if metric != "coverage"]
+        metrics = [metric for metric in protocol.view_metrics if not protocol.metric(metric).needs_photo]
         views = tuple(map(View, ORBIT_TAGS)) if metrics else ()
         geometry = prediction.kind == "mesh" and bool(protocol.geometry_metrics)
         if not views and not geometry:
             raise InputError(f"{pred}: none of the chosen metrics applies to it; change --set metrics")
         scores = self._run(ScoreJob(name, protocol, prediction, truth, views, geometry), Scores)
+        metrics = [metric for metric in metrics if metric not in scores.failures]
         means = {metric: fmean(view[metric] for view in scores.views.values()) for metric in metrics}
         flags = scores.flags | (placement.flags if placement else {})
-        return PairScore(means, scores.geometry or {}, scores.views, flags, protocol.signature, placement)
+        return PairScore(
+            means, scores.geometry or {}, scores.views, flags, protocol.signature, placement, scores.failures
+        )
 
     def _run(self, job: Job, kind: type[Result]) -> Result:
         (outcome,) = self._evaluator.evaluate([job])

@@ -63,7 +63,7 @@ def test_placement_waits_a_few_times(gpu, tmp_path, tiebreak):
     [
         (lambda image: image + torch.ones(image.shape), "mixed devices: add"),
         (lambda image: pixel_metrics.ssim_map(image, torch.ones(image.shape)), "mixed devices: blur_rows"),
-        (lambda image: float(image.sum()), "_local_scalar_dense at evaluator/"),
+        (lambda image: float(image.sum()), "_local_scalar_dense at metrics/ssim.py"),
         (lambda image: image.tolist(), "a copy to the host"),
         (lambda image: image[image > 0], "indexing by a mask"),
         (lambda image: image[[0, 2]], "upload"),

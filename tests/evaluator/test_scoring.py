@@ -134,9 +134,8 @@ def test_crops_wait_for_about_one_pass_of_clip_however_many_jobs_share_a_atlas(j
 
     torch_cores(1)
     monkeypatch.setattr(scoring, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
-    monkeypatch.setattr(
-        scoring.Networks, "of", lambda *_: Mock(large=False, batch=4, width=3, crops=crops, embed=embed, digests={})
-    )
+    network = Mock(large=False, batch=4, width=3, crops=crops, embed=embed, digests={})
+    monkeypatch.setattr(scoring.Networks, "of", lambda *_: network)
     evaluator, job = Evaluator(DEVICE), replace(job, protocol=PIXELS_ONLY.with_settings(["metrics=clip"]))
     moves = [tuple(map(tuple, trimesh.transformations.translation_matrix((0, 0, z / 20)))) for z in range(10)]
     jobs = [replace(job, prediction=replace(job.prediction, transform=move)) for move in moves]
