@@ -115,6 +115,7 @@ class Provenance:
     packages: dict[str, str]
     host: str
     device: str
+    kernels: bool = False  # whether the Triton kernels ran, in place of their plain torch twins
 
 
 Job: TypeAlias = ScoreJob | PlaceJob

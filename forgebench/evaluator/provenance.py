@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from forgebench.evaluator import kernels
 from forgebench.evaluator.device import is_gpu
 from forgebench.jobs import Provenance
 from forgebench.protocols.protocol import Protocol
@@ -24,17 +25,20 @@ _PACKAGES = ("forgebench", "torch", "torchvision", "numpy", "scipy", "pillow", "
 
 
 def provenance(protocol: Protocol, weights: dict[str, str], device: torch.device) -> Provenance:
+    """Describe the evaluator on `device`, which must be the current one. The kernels' self-check runs here."""
     names = [*_PACKAGES, *["triton"] * is_gpu(device)]
     if protocol.engine == "reference":
         names += ["nvdiffrast", "pytorch3d"]
     packages = {"python": platform.python_version()} | {name: _version(name) for name in names}
     hardware = torch.cuda.get_device_name(device) if is_gpu(device) else platform.machine()
-    return Provenance(source_sha256(), weights, packages, platform.node(), f"{device} ({hardware})")
+    return Provenance(
+        source_sha256(), weights, packages, platform.node(), f"{device} ({hardware})", kernels.usable(device)
+    )
 
 
 @cache
 def source_sha256() -> str:
-    """Of every source file that a number passes through."""
+    """Hash every source file that a number passes through."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
     for path in sorted(path for pattern in _SOURCES for path in package.glob(pattern)):

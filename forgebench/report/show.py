@@ -82,7 +82,8 @@ def object_facts(state: CellState, record: Mapping[str, Any]) -> Iterator[tuple[
         yield "attempt", f"{attempt['finished']} {attempt['outcome']} on {attempt['host']}{under}{cause}"
         if (provenance := attempt["provenance"]) and provenance != shown:
             shown = provenance
-            yield "  evaluator", f"sha256 {provenance['evaluator_sha256']} on {provenance['device']}"
+            kernels = ", with Triton kernels" if provenance.get("kernels") else ""
+            yield "  evaluator", f"sha256 {provenance['evaluator_sha256']} on {provenance['device']}{kernels}"
             yield from ((f"  {key}", _pairs(provenance[key])) for key in ("weights", "packages") if provenance[key])
 
 

@@ -10,6 +10,7 @@ import torch
 
 from forgebench.evaluator import kernels
 from forgebench.evaluator.appearance import pixel_metrics
+from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Prediction
 
 pytest.importorskip("triton")
@@ -77,6 +78,14 @@ def test_the_fake_gpu_catches(gpu, tmp_path, monkeypatch, mistake, message):
     monkeypatch.setattr(pixel_metrics, "ssim", lambda pred, *rest: (mistake(pred), ssim(pred, *rest))[1])
     with pytest.raises(AssertionError, match=message):
         gpu.run([replace(mesh_job(tmp_path, overrides=["metrics=ssim"], photos=1), geometry=False)])
+
+
+def test_the_provenance_says_whether_kernels_ran(gpu, tmp_path, monkeypatch):
+    protocol = mesh_job(tmp_path, overrides=["metrics=psnr"]).protocol
+    assert gpu.evaluator.require(protocol).kernels
+    assert not Evaluator("cpu").require(protocol).kernels
+    monkeypatch.setattr(kernels, "fault", lambda device: "no C compiler")
+    assert not gpu.evaluator.require(protocol).kernels
 
 
 def called_from(kernel):

@@ -33,11 +33,7 @@ class Run:
 
 
 class FakeGpu(ExitStack):
-    """While it is open, `cuda:0` exists. `use_kernels=False` is a card on which Triton does not work."""
-
-    def __init__(self, use_kernels=True):
-        super().__init__()
-        self._use_kernels = use_kernels
+    """While it is open, `cuda:0` exists. The Triton kernels pass their self-check, and their launches are recorded."""
 
     def __enter__(self):
         self._fakes = FakeTensorMode(allow_non_fake_inputs=True)
@@ -53,13 +49,13 @@ class FakeGpu(ExitStack):
             (torch.nn.Module, "_apply", _convert_module),
             (FakeTensor, "tolist", lambda tensor: tensor.cpu().tolist()),  # its own reads one element at a time
             (JITFunction, "run", lambda kernel, *args, grid, warmup, **named: watcher.launch(kernel, args, named)),
-            (kernels, "fault", lambda device: None if self._use_kernels else "turned off"),
+            (kernels, "fault", lambda device: None),
         ]
         for replacement in replacements:
             self.enter_context(patch.object(*replacement))
         _forget_cached_tensors()
         self.callback(_forget_cached_tensors)
-        self._evaluator = Evaluator(str(DEVICE))
+        self.evaluator = Evaluator(str(DEVICE))
         return self
 
     def run(self, jobs, allowed_waits=0):
@@ -85,7 +81,7 @@ class FakeGpu(ExitStack):
         logger.addHandler(log)
         try:
             with self._fakes, self.watcher:
-                outcomes = self._evaluator.evaluate(jobs)
+                outcomes = self.evaluator.evaluate(jobs)
         finally:
             logger.removeHandler(log)
             assert not log.buffer, log.buffer[0].getMessage()
