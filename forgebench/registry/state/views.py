@@ -21,6 +21,7 @@ class ViewRow(NamedTuple):
     id: int
     tag: str
     digest: str
+    has_photo: bool  # otherwise it is compared with a render of the GT
     problem: str | None
 
 
@@ -82,7 +83,7 @@ def select_views(
     objects = {row[0]: ObjectRow(*row, settings=protocol.preset.settings) for row in rows}
     # An unreadable photo has no mask size. It stays selected, to fail its object, and never drops out in silence.
     views = db.execute(
-        f"""SELECT object_id, kind = 'input', object_view.id, tag, digest,
+        f"""SELECT object_id, kind = 'input', object_view.id, tag, digest, photo_id IS NOT NULL,
                    CASE WHEN problem IS NOT NULL THEN problem
                         WHEN kind = 'heldout' AND visibility IS NULL AND :min_vis > 0
                              THEN 'view ' || tag || ' has no visibility for min_vis to go by; give a --heldout-index'
@@ -101,8 +102,8 @@ def select_views(
             "masked": protocol.masked,
         },
     )
-    for object_id, is_input, view_id, tag, view_digest, problem in views:
-        view = ViewRow(view_id, tag, view_digest, problem)
+    for object_id, is_input, view_id, tag, view_digest, has_photo, problem in views:
+        view = ViewRow(view_id, tag, view_digest, has_photo, problem)
         if is_input:
             objects[object_id].inputs[tag] = view
         else:
