@@ -29,8 +29,8 @@ def prepare(
     """Make a dataset from GT meshes, or from full frames with masks and cameras.
 
     \b
-    SOURCE/<obj>.glb                   renders a toys300-style dataset
-    SOURCE/<obj>/<any name>.glb        with the next three, crops an fb150-style one
+    SOURCE/<obj>.glb                   renders eight views of each
+    SOURCE/<obj>/<any name>.glb        with the next three, crops input and held-out views
     SOURCE/<obj>/frames/<camera>.png
     SOURCE/<obj>/masks/<camera>.png    the visible mask; without masks/, the frame's alpha
     SOURCE/<obj>/cameras/<camera>.npz  fx, fy, cx, cy, c2w_cv

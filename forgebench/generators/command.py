@@ -10,7 +10,6 @@ from pathlib import Path
 
 from forgebench.errors import InputError
 from forgebench.generators.definitions import HUB_PREFIX, PLACEHOLDER, SHIPPED_DRIVERS, Definition
-from forgebench.protocols.protocol import INPUT_TAGS
 
 DRIVERS_FOLDER = Path(__file__).with_name("drivers")
 _DRIVER_ARGUMENTS = (
@@ -55,7 +54,13 @@ class Command:
 
 
 def build_command(
-    definition: Definition, dataset: str, setting: str, workspace: Workspace, out: Path, gpus: Sequence[str]
+    definition: Definition,
+    dataset: str,
+    setting: str,
+    tags: Sequence[str],
+    workspace: Workspace,
+    out: Path,
+    gpus: Sequence[str],
 ) -> Command:
     """Each word is filled in by itself, so a value stays one argument whatever it holds."""
     checkpoints = [str(checkpoint) for checkpoint in locate_checkpoints(definition)]
@@ -76,8 +81,8 @@ def build_command(
         "dataset": dataset,
         "dataset_name": definition.dataset_name,
         "setting": setting,
-        "views": len(INPUT_TAGS[setting]),
-        "tags": ",".join(INPUT_TAGS[setting]),
+        "views": len(tags),
+        "tags": ",".join(tags),
         "cell": f"{dataset}_{setting}",
     }
     argv = []

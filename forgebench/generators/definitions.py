@@ -12,9 +12,11 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.protocols.placements import PLACEMENTS
+from forgebench.protocols.preset import Preset
 from forgebench.registry.catalog import Cell
 
 HUB_PREFIX = "hf:"
+OFF_CENTRE = "off_centre"  # a name under `when`, for any protocol whose cameras do not face the object
 _SHIPPED = tomllib.loads(Path(__file__).with_name("methods.toml").read_text(encoding="utf-8"))
 SHIPPED_DRIVERS: dict[str, dict[str, Any]] = _SHIPPED["drivers"]
 
@@ -70,9 +72,9 @@ class Definition:
         return [key for key in self.needs if not getattr(self, key)]
 
 
-def resolve(method: str, dataset: str, protocol_name: str, setting: str, *tables: Mapping[str, Any]) -> Definition:
+def resolve(method: str, dataset: str, preset: Preset, setting: str, *tables: Mapping[str, Any]) -> Definition:
     """The definition for one cell. `tables` have passed `check_table`, and later ones win."""
-    names = {dataset, protocol_name, setting}
+    names = _names(dataset, preset, setting)
     shipped = _with_driver_defaults(_select(_shipped_table(method), names), names)
     own = _merged(tables, names)
     if own.keys() & {"driver", "command"}:
@@ -84,20 +86,24 @@ def resolve(method: str, dataset: str, protocol_name: str, setting: str, *tables
 
 
 def definition_of(cell: Cell) -> Definition:
-    return resolve(cell.method, *_names(cell), cell.method_config, cell.config)
+    return resolve(
+        cell.method, cell.dataset.name, cell.dataset.protocol.preset, cell.setting, cell.method_config, cell.config
+    )
 
 
 def study_keys(cell: Cell) -> dict[str, Any]:
     """What the study alone says of this cell, without a shipped method's or driver's defaults."""
-    return _merged([cell.method_config, cell.config], set(_names(cell)))
+    names = _names(cell.dataset.name, cell.dataset.protocol.preset, cell.setting)
+    return _merged([cell.method_config, cell.config], names)
 
 
 def when_names(table: Mapping[str, Any]) -> set[str]:
     return {found for name, nested in table.get("when", {}).items() for found in (name, *when_names(nested))}
 
 
-def _names(cell: Cell) -> tuple[str, str, str]:
-    return cell.dataset.name, cell.dataset.protocol.name, cell.setting
+def _names(dataset: str, preset: Preset, setting: str) -> set[str]:
+    """List the names under `when` that apply to a cell."""
+    return {dataset, preset.name, setting, *[OFF_CENTRE] * preset.photos.off_centre}
 
 
 def _merged(tables: Sequence[Mapping[str, Any]], names: set[str]) -> dict[str, Any]:

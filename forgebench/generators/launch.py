@@ -38,7 +38,9 @@ class Generator:
         return Workspace(self.out.parent / "launches" / launch)
 
     def command(self, launch: str, gpus: Sequence[str]) -> Command:
-        return build_command(self.definition, self.dataset, self.setting, self.workspace(launch), self.out, gpus)
+        return build_command(
+            self.definition, self.dataset, self.setting, self.inputs.tags, self.workspace(launch), self.out, gpus
+        )
 
 
 @dataclass

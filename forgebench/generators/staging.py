@@ -77,10 +77,11 @@ def object_list(names: Sequence[str]) -> str:
     return "".join(f"{name}\n" for name in names)
 
 
-def selection(exp: Path, names: Sequence[str]) -> str:
+def selection(exp: Path | None, names: Sequence[str]) -> str:
     """Cut the dataset's own selection.json down to `names`, since drivers expect its layout; or make a plain one."""
     with suppress(InputError), TemporaryDirectory() as folder:
-        text = json.dumps(_keep_only(read_json(exp / "selection.json"), set(names)), indent=1) + "\n"
+        own = read_json(exp / "selection.json") if exp else {}
+        text = json.dumps(_keep_only(own, set(names)), indent=1) + "\n"
         (trial := Path(folder, "selection.json")).write_text(text)
         if set(read_object_list(trial)) == set(names):
             return text

@@ -18,8 +18,8 @@ from forgebench.protocols.preset import Preset
 
 _FOLDER = Path(__file__).with_name("presets")
 SHIPPED = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
-# The protocol of a dataset that names none, for each layout.
-DEFAULTS = {"objects": "general", "scenes": "nerf"}
+# The protocol of a dataset that names none, by its kind. `forge prepare` knows when its photos are occluded.
+DEFAULTS = {"objects": "general", "occluded": "general-occluded", "scenes": "nerf"}
 DEFAULT = DEFAULTS["objects"]
 
 # Each pair is two ways to say one thing in [rig].

@@ -46,6 +46,10 @@ class Dataset:
         return self.protocol.has_scenes
 
     @property
+    def has_scenes(self) -> bool:
+        return self.protocol.has_scenes
+
+    @property
     def has_photos(self) -> bool:
         """Tell a dataset with photos from one of GT meshes alone."""
         return "exp" in self.sources
@@ -58,6 +62,11 @@ class Dataset:
     def settings(self) -> tuple[str, ...]:
         """List the settings that a cell may have. With no input photos to choose, there are none, and any name goes."""
         return tuple(self.protocol.preset.settings) if self.has_photos else ()
+
+    def setting_order(self, setting: str) -> tuple[int, str]:
+        """Give a key that sorts settings as the protocol lists them, and any others by name."""
+        listed = [*self.protocol.preset.settings, setting]
+        return listed.index(setting), setting
 
 
 @dataclass(frozen=True)

@@ -49,10 +49,11 @@ def print_status(states: Sequence[CellState], settings: Sequence[str] = (), data
             lines += [plain(f"    {finding.remedy}", "cyan")] if finding.remedy else []
     with_cells = {state.cell.dataset.name for state in states}
     for dataset in (dataset for dataset in datasets if dataset.name not in with_cells):
-        adding = command("add", "meshes", dataset.name, "test" if dataset.is_nerf else "4v", "METHOD", "DIR")
+        setting = "test" if dataset.has_scenes else (*dataset.settings, "SETTING")[0]
+        adding = command("add", "meshes", dataset.name, setting, "METHOD", "DIR")
         lines.append(plain(f"{dataset.name} has no cells yet: {adding}"))
     if not states and not datasets:
-        lines.append(plain("nothing is registered yet: forge add dataset NAME --exp DIR"))
+        lines.append(plain("nothing is registered yet: forge add dataset NAME --gt DIR, or --exp DIR"))
     # Unwrapped, so that a command can be copied whole.
     terminal.print(Text("\n").join(lines), soft_wrap=True)
 
@@ -91,7 +92,9 @@ def _cell_json(state: CellState, settings: Sequence[str]) -> dict[str, Any]:
 
 
 def _grid(states: Sequence[CellState]) -> Table:
-    in_order = sorted(states, key=lambda state: (state.cell.dataset.id, state.cell.setting != "4v", state.cell.setting))
+    in_order = sorted(
+        states, key=lambda state: (state.cell.dataset.id, state.cell.dataset.setting_order(state.cell.setting))
+    )
     columns = dict.fromkeys((state.cell.dataset.name, state.cell.setting) for state in in_order)
     rows: dict[tuple[str, str], dict[tuple[str, str], CellState]] = defaultdict(dict)
     for state in states:

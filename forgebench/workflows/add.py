@@ -19,5 +19,5 @@ def add_meshes(
         *(registry, dataset, setting, method, folder),
         **options,
         label=definition.label,
-        default_placement="none" if cell.dataset.protocol.has_scenes else definition.placement,
+        default_placement="none" if cell.dataset.has_scenes else definition.placement,
     )

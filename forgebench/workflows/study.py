@@ -11,6 +11,7 @@ from forgebench.errors import InputError
 from forgebench.formats.files import naming, read_text
 from forgebench.generators.definitions import (
     DEFINITION_KEYS,
+    OFF_CENTRE,
     check_table,
     definition_of,
     method_label,
@@ -97,7 +98,7 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
     added = [_fill(registry, *pair) for pair in zip(study.cells, cells, strict=True)]
     presets = [*map(load_preset, SHIPPED), *(each.protocol.preset for each in list_datasets(registry))]
     known = {name for preset in presets for name in (preset.name, *preset.settings)}
-    known |= {each.name for each in list_datasets(registry)}
+    known |= {OFF_CENTRE, *(each.name for each in list_datasets(registry))}
     known |= {cell.setting for cell in list_cells(registry)}
     for each in added:
         for name in sorted((when_names(each.cell.method_config) | when_names(each.cell.config)) - known):
@@ -107,7 +108,7 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
 
 def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshes:
     folder, run = planned.meshes, cell.run
-    placed = planned.placed_by or planned.pred_is_gt or cell.dataset.protocol.has_scenes
+    placed = planned.placed_by or planned.pred_is_gt or cell.dataset.has_scenes
     placement = cell.config.get("placement", "none") if placed else definition_of(cell).placement
     # A generated run's note says how its driver ran, which the study's own note must not erase.
     note = None if run and run.driver else study_keys(cell).get("note", "")

@@ -12,17 +12,20 @@ from forgebench.generators.command import Workspace, build_command, driver_file,
 from forgebench.generators.definitions import SHIPPED_DRIVERS, check_table, method_label, resolve
 from forgebench.generators.origin import recipe
 from forgebench.generators.staging import selection
+from forgebench.protocols.loading import load_preset
 
 INSTALLED = {"interpreter": "/env/bin/python", "workdir": "/upstream"}
 
 
 def define(method, *tables, protocol="toys300", setting="4v"):
     checked = [json.loads(json.dumps(check_table(table, Path("/study"), "forge.toml"))) for table in tables]
-    return resolve(method, "mine", protocol, setting, *checked)
+    return resolve(method, "mine", load_preset(protocol), setting, *checked)
 
 
 def command_for(definition, gpus=("3",), out="/out"):
-    return build_command(definition, "mine", "4v", Workspace(Path("/work space")), Path(out), gpus)
+    return build_command(
+        definition, "mine", "4v", ("front", "side", "back", "oside"), Workspace(Path("/work space")), Path(out), gpus
+    )
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def store_artifacts(db: Db, cell: Cell, supplied: Mapping[int, Supplied], files:
            ON CONFLICT (run_id, object_id) DO UPDATE SET file_id = excluded.file_id, cams_id = excluded.cams_id""",
         [(cell.run.id, key, ids.get(each.file or ""), ids.get(each.cams or "")) for key, each in supplied.items()],
     )
-    if cell.dataset.is_nerf:
+    if cell.dataset.has_scenes:
         for object_id, each in supplied.items():
             artifact_id = find_or_insert(db, "artifact", {"run_id": cell.run.id, "object_id": object_id})
             db.execute("DELETE FROM artifact_image WHERE artifact_id = ?", (artifact_id,))

@@ -43,7 +43,7 @@ class Contents:
 
 def scene_photos(db: Db, dataset: Dataset) -> Photos:
     photos: dict[str, dict[str, list[tuple[str, Path]]]] = defaultdict(lambda: defaultdict(list))
-    if dataset.protocol.has_scenes:
+    if dataset.has_scenes:
         rows = db.execute(
             """SELECT name, object_view.kind, tag, path
                FROM object JOIN object_view ON object_id = object.id JOIN file ON file.id = photo_id

@@ -132,7 +132,7 @@ def add_meshes(
     cell = find_cell(registry, dataset, setting, method)
     chosen, old = cell.dataset, cell.run
     check_setting(chosen, setting)
-    split = chosen.variant(settings).split if chosen.is_nerf else None
+    split = chosen.variant(settings).split if chosen.has_scenes else None
     folders = (str(Path(folder).expanduser().resolve()),) if folder else ()
     if folders and not awaited and not Path(folders[0]).exists():
         raise InputError(f"{folders[0]}: no such folder; give the one that holds a mesh for each object")
@@ -223,11 +223,11 @@ def check_setting(dataset: Dataset, setting: str) -> None:
 def _check_run(dataset: Dataset, run: Run) -> None:
     if run.placement not in PLACEMENTS:
         raise InputError(f"--place {run.placement}: choose from {', '.join(PLACEMENTS)}")
-    if run.alpha is not None and (run.alpha not in ALPHAS or not dataset.is_nerf):
+    if run.alpha is not None and (run.alpha not in ALPHAS or not dataset.has_scenes):
         raise InputError(
             f"--alpha is {' or '.join(ALPHAS)}, and describes rendered images of a transforms_*.json scene"
         )
-    if dataset.is_nerf and (run.pred_is_gt or run.placement != "none"):
+    if dataset.has_scenes and (run.pred_is_gt or run.placement != "none"):
         raise InputError(
             f"{dataset.name} has no GT meshes to score or to place against; give a folder and --place none"
         )

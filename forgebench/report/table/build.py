@@ -72,7 +72,7 @@ class Table:
             notes.append(f"NV means leave out {counted(lacking, 'object')} with no eligible novel view.")
         if any(row.objects and len(row.values) < len(self.columns) for row in self.rows):
             notes.append("n/a: not applicable. Splats and images have no geometry, and NV needs a novel view.")
-        if first.cell.dataset.is_nerf:
+        if first.cell.dataset.has_scenes:
             notes.append("Geometry: not applicable (n/a), since these scenes have no GT mesh.")
         if any(row.intervals for row in self.rows):
             notes.append(interval_note(row.n for row in self.rows if row.intervals))

@@ -20,14 +20,14 @@ from forgebench.formats.image.photos import photo_size, read_photo
 from forgebench.formats.mesh.model import Mesh, Part
 from forgebench.formats.mesh.read import read_mesh
 from forgebench.jobs import Camera
-from forgebench.protocols.protocol import BENCHMARKS, Protocol
+from forgebench.protocols.gt_frame import expected_extent
+from forgebench.protocols.protocol import Protocol
 from forgebench.registry.state.inputs import RegisteredObject, ViewInputs
 from forgebench.workflows.check.cameras import degeneracy, repeated_cameras
 from forgebench.workflows.check.masks import Agreement, Probe, Strays
 
 _EXTENT_TOLERANCE = 0.02
-_LEAST_VISIBLE = 0.3  # fb150's input views were chosen with at least 0.40
-_OCCLUDED_PROTOCOLS = ("fb150",)
+_LEAST_VISIBLE = 0.3  # `forge prepare` chooses input views with at least 0.40
 _INPUT_KINDS = ("input", "train")
 _VIEWS_AT_ONCE = 24
 # Threads decode and compare side by side, and take turns at the device.
@@ -61,7 +61,7 @@ class _Loaded:
 
 def check_objects(objects: Sequence[RegisteredObject], protocol: Protocol, device: str) -> Iterator[CheckedObject]:
     """Every registered view is evidence about the GT and the cameras, whether or not `protocol` scores it."""
-    objects = _without_absent_inputs(objects)
+    objects = _without_absent_inputs(objects, protocol)
     threads = min(8, torch.get_num_threads() + 1)
     with ThreadPoolExecutor(threads) as pool:
         # A few objects are read and compared ahead, so that memory does not grow with the dataset.
@@ -73,12 +73,12 @@ def check_objects(objects: Sequence[RegisteredObject], protocol: Protocol, devic
         yield from (future.result() for future in ahead)
 
 
-def _without_absent_inputs(objects: Sequence[RegisteredObject]) -> list[RegisteredObject]:
-    """A dataset made for 1v alone has no side views to miss."""
-    views = [each for inputs in objects for each in inputs.views if each.kind == "input" and each.view.tag != "front"]
-    if any(each.view.camera or each.mask_px is not None for each in views):
-        return list(objects)
-    absent = {each.view.tag for each in views}
+def _without_absent_inputs(objects: Sequence[RegisteredObject], protocol: Protocol) -> list[RegisteredObject]:
+    """Drop the input views that no object has: a dataset made for 1v alone has no side views to miss."""
+    views = (each for inputs in objects for each in inputs.views)
+    absent = protocol.preset.unused_inputs(
+        {each.view.tag for each in views if each.view.camera or each.mask_px is not None}
+    )
     return [replace(item, views=tuple(each for each in item.views if each.view.tag not in absent)) for item in objects]
 
 
@@ -147,8 +147,8 @@ def _file_finding(tag: str | None, paths: list[str], problem: str) -> Finding:
 
 
 def _extent_findings(extent: float, protocol: Protocol) -> list[Finding]:
-    expected = BENCHMARKS[protocol.name].gt_extent
-    if abs(extent / expected - 1) <= _EXTENT_TOLERANCE:
+    expected = expected_extent(protocol)
+    if expected is None or abs(extent / expected - 1) <= _EXTENT_TOLERANCE:
         return []
     return [Finding("wrong_extent", None, f"the GT's extent is {extent:.4g}, and {protocol.name} expects {expected:g}")]
 
@@ -157,7 +157,7 @@ def _agreements(
     shape: Mesh, probes: dict[str, Probe], alphas: dict[str, NDArray[np.uint8]], protocol: Protocol, device: str
 ) -> dict[str, Agreement | None]:
     """None for a view in which the GT does not show at all."""
-    agreements, tags, occluded = {}, list(probes), protocol.name in _OCCLUDED_PROTOCOLS
+    agreements, tags, occluded = {}, list(probes), protocol.preset.photos.occluded
     for start in range(0, len(tags), _VIEWS_AT_ONCE):
         chunk = tags[start : start + _VIEWS_AT_ONCE]
         with _RENDERING, torch.cuda.device(device) if is_gpu(device) else nullcontext():

@@ -1,6 +1,6 @@
-"""The GT mesh scored as a prediction, beside the ceilings that the FORGE3D group published."""
+"""The GT mesh scored as a prediction, beside the ceilings that its protocol publishes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -8,20 +8,11 @@ from forgebench.errors import InputError
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Failed, Prediction, ScoreJob, Scores
-from forgebench.protocols.protocol import BENCHMARKS, INPUT_TAGS, Protocol
+from forgebench.metrics.catalogue import in_order
+from forgebench.protocols.loading import SHIPPED, load_preset
+from forgebench.protocols.preset import PublishedCeiling
+from forgebench.protocols.protocol import Protocol
 from forgebench.registry.state.inputs import RegisteredObject, ViewInputs
-
-METRICS = ("lpips", "ssim", "psnr")
-# For each group of views: LPIPS, SSIM, PSNR and the number of views.
-_PUBLISHED = {
-    "fb150": {
-        "4v IV": (0.1450, 0.8604, 18.51, 600),
-        "NV": (0.1444, 0.8615, 18.43, 2798),
-        "1v IV": (0.1477, 0.8565, 18.35, 150),
-    },
-    "omni300": {"4v IV": (0.0781, 0.9191, 23.01, 228), "NV": (0.0821, 0.9165, 22.73, 228)},
-}
-_OMNI_STEP = 5
 
 
 @dataclass(frozen=True)
@@ -42,24 +33,28 @@ class Ceiling:
 
 
 def published_figures(protocol: Protocol) -> dict[str, Figures]:
-    if protocol.name not in _PUBLISHED:
+    ceilings = protocol.preset.published.ceilings
+    if not ceilings:
+        others = [name for name in SHIPPED if load_preset(name).published.ceilings]
         raise InputError(
-            f"--published: no ceiling was published for {protocol.name}, only for {' and '.join(_PUBLISHED)}; "
+            f"--published: no ceiling was published for {protocol.name}, only for {' and '.join(others)}; "
             "`forge add meshes DATASET SETTING gt --pred-is-gt` scores the ceiling of any dataset with GT meshes"
         )
-    if not set(METRICS) & set(protocol.metrics):
-        raise InputError(f"--published compares {', '.join(METRICS)}; add one of them with --set metrics=...")
-    return {
-        group: Figures(n_views, dict(zip(METRICS, values, strict=True)))
-        for group, (*values, n_views) in _PUBLISHED[protocol.name].items()
-    }
+    metrics = dict.fromkeys(metric for ceiling in ceilings for metric in ceiling.means)
+    if metrics.keys().isdisjoint(protocol.metrics):
+        raise InputError(f"--published compares {', '.join(metrics)}; add one of them with --set metrics=...")
+    return {ceiling.title: Figures(ceiling.views, dict(ceiling.means)) for ceiling in ceilings}
+
+
+def published_metrics(published: Mapping[str, Figures]) -> tuple[str, ...]:
+    return in_order(metric for figures in published.values() for metric in figures.means)
 
 
 def published_subset(objects: Sequence[RegisteredObject], protocol: Protocol) -> list[RegisteredObject]:
-    """omni300's ceiling was published for every fifth object. That picks out nothing in a dataset of another size."""
+    """Take every nth object, if the ceiling was published so. That picks out nothing in a dataset of another size."""
     objects = sorted(objects, key=lambda inputs: inputs.name)
-    if protocol.name == "omni300" and len(objects) == BENCHMARKS["omni300"].objects:
-        objects = objects[::_OMNI_STEP]
+    if len(objects) == protocol.preset.published.objects:
+        objects = objects[:: protocol.preset.published.ceiling_step]
     return [inputs for inputs in objects if inputs.exclusion is None]
 
 
@@ -68,7 +63,9 @@ def score_ceiling(
 ) -> Ceiling:
     """Nothing is stored."""
     published, objects = published_figures(protocol), published_subset(objects, protocol)
-    protocol = replace(protocol, metrics=tuple(metric for metric in METRICS if metric in protocol.metrics))
+    protocol = replace(
+        protocol, metrics=tuple(metric for metric in published_metrics(published) if metric in protocol.metrics)
+    )
     failed, jobs = {}, []
     for inputs in objects:
         views = [each for each in inputs.views if each.selected]
@@ -80,7 +77,8 @@ def score_ceiling(
     outcomes = {} if failed else _evaluate(jobs, protocol, device, progress)
     failed |= {name: outcome.cause for name, outcome in outcomes.items() if isinstance(outcome, Failed)}
     scores = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Scores)}
-    ours = {} if failed else {group: _figures(group, objects, scores, protocol) for group in published}
+    groups = () if failed else protocol.preset.published.ceilings
+    ours = {group.title: _figures(group, objects, scores, protocol) for group in groups}
     return Ceiling(protocol.signature, [inputs.name for inputs in objects], failed, ours, published)
 
 
@@ -99,10 +97,13 @@ def _evaluate(
     return outcomes
 
 
-def _figures(group: str, objects: Sequence[RegisteredObject], scores: dict[str, Scores], protocol: Protocol) -> Figures:
+def _figures(
+    group: PublishedCeiling, objects: Sequence[RegisteredObject], scores: dict[str, Scores], protocol: Protocol
+) -> Figures:
     """The mean over each object's views, then over the objects that have any."""
     by_object = [
-        [scores[inputs.name].views[each.view.tag] for each in inputs.views if _is_in(group, each)] for inputs in objects
+        [scores[inputs.name].views[each.view.tag] for each in inputs.views if _is_in(group, each, protocol)]
+        for inputs in objects
     ]
     by_object = [views for views in by_object if views]
     means = {
@@ -112,7 +113,7 @@ def _figures(group: str, objects: Sequence[RegisteredObject], scores: dict[str, 
     return Figures(sum(map(len, by_object)), means)
 
 
-def _is_in(group: str, inputs: ViewInputs) -> bool:
-    if group == "NV":
+def _is_in(group: PublishedCeiling, inputs: ViewInputs, protocol: Protocol) -> bool:
+    if group.setting is None:
         return inputs.selected and inputs.kind != "input"
-    return inputs.selected and inputs.view.tag in INPUT_TAGS[group.removesuffix(" IV")]
+    return inputs.selected and inputs.view.tag in protocol.preset.settings[group.setting]

@@ -12,13 +12,14 @@ from forgebench.errors import InputError
 from forgebench.evaluator.device import pick_device
 from forgebench.formats.dataset.lists import exclusion_line
 from forgebench.formats.files import read_text
+from forgebench.metrics.catalogue import find_metric
 from forgebench.registry.catalog import get_dataset, listing
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.state.inputs import dataset_inputs
 from forgebench.registry.state.views import lack_of_novel_views, select_views
 from forgebench.report.output.text import plain
 from forgebench.workflows.check.faults import CheckedObject, Finding, check_objects
-from forgebench.workflows.check.published import METRICS, Ceiling, published_figures, score_ceiling
+from forgebench.workflows.check.published import Ceiling, published_figures, published_metrics, score_ceiling
 
 _PROGRESS_SECONDS = 5.0
 _EVIDENCE_LINES = 4  # for one fault of one object; the JSON has them all
@@ -145,18 +146,21 @@ def _ceiling_lines(ceiling: Ceiling) -> Iterator[str]:
     if ceiling.failed:
         yield from (f"not scored, because of {name}: {cause}" for name, cause in ceiling.failed.items())
         return
-    yield f"{'':18}{'views':>7}" + "".join(f"{metric.upper():>9}" for metric in METRICS)
+    metrics = published_metrics(ceiling.published)
+    yield f"{'':18}{'views':>7}" + "".join(f"{metric.upper():>9}" for metric in metrics)
     for group, theirs in ceiling.published.items():
         ours = ceiling.ours[group]
-        yield f"{group:7}{'ours':11}{ours.n_views:7,}{_cells(ours.means)}"
-        yield f"{'':7}{'published':11}{theirs.n_views:7,}{_cells(theirs.means)}"
+        yield f"{group:7}{'ours':11}{ours.n_views:7,}{_cells(metrics, ours.means)}"
+        yield f"{'':7}{'published':11}{theirs.n_views:7,}{_cells(metrics, theirs.means)}"
         if ours.n_views == theirs.n_views:
-            gaps = {metric: value - theirs.means[metric] for metric, value in ours.means.items()}
-            yield f"{'':7}{'difference':18}{_cells(gaps, sign='+')}"
+            gaps = {
+                metric: value - theirs.means[metric] for metric, value in ours.means.items() if metric in theirs.means
+            }
+            yield f"{'':7}{'difference':18}{_cells(metrics, gaps, sign='+')}"
     if any(ceiling.ours[group].n_views != theirs.n_views for group, theirs in ceiling.published.items()):
         yield "Where the view counts differ, these are not the published views, and the figures need not agree."
 
 
-def _cells(means: dict[str, float], sign: str = "") -> str:
-    digits = {metric: 2 if metric == "psnr" else 4 for metric in METRICS}
-    return "".join(f"{means[name]:{sign}9.{digits[name]}f}" if name in means else f"{'-':>9}" for name in METRICS)
+def _cells(metrics: Sequence[str], means: dict[str, float], sign: str = "") -> str:
+    digits = {metric: find_metric(metric).digits for metric in metrics}
+    return "".join(f"{means[name]:{sign}9.{digits[name]}f}" if name in means else f"{'-':>9}" for name in metrics)

@@ -10,6 +10,7 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.mesh.gltf.write import encode_glb
 from forgebench.formats.mesh.model import Mesh
 from forgebench.formats.outputs import write_whole
+from forgebench.protocols.loading import DEFAULT
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.ingest.datasets import add_dataset
@@ -21,7 +22,6 @@ from forgebench.workflows.generate.run import GenerateOptions, generate
 from forgebench.workflows.prepare.run import prepare
 
 DATASET, SETTING, UNFINISHED = "demo", "4v", "unfinished"
-_PROTOCOL = "toys300"
 # Four novel views in place of the orbit's 24, so that the demo is quick on a laptop.
 _SETTINGS = ("nv_set=saved",)
 _MARK = ".forge-demo"
@@ -59,7 +59,7 @@ def run_demo(
     evaluator = Evaluator(device)
     metrics, left_out = _metrics_to_be_had(evaluator)
     with open_registry(db, "create") as registry:
-        add_dataset(registry, DATASET, prepared.exp, _PROTOCOL, [*_SETTINGS, metrics])
+        add_dataset(registry, DATASET, prepared.exp, prepared.protocol, [*_SETTINGS, metrics])
         say("carving a visual hull of each shape from its four input photos")
         (hulls,) = generate(registry, DATASET, SETTING, "visual-hull", GenerateOptions())
         for method, (placement, _) in STAND_INS.items():
@@ -93,7 +93,7 @@ def _metrics_to_be_had(evaluator: Evaluator) -> tuple[str, list[WeightsUnavailab
     while True:
         setting = ",".join(["metrics=all", *(f"-{each.metric}" for each in left_out)])
         try:
-            evaluator.require(Protocol.named(_PROTOCOL, [setting]))
+            evaluator.require(Protocol.named(DEFAULT, [setting]))
         except WeightsUnavailable as unavailable:
             left_out.append(unavailable)
         else:

@@ -18,7 +18,6 @@ from PIL.PngImagePlugin import PngInfo
 from forgebench.errors import InputError
 from forgebench.formats.outputs import OutputFile, drafting
 from forgebench.jobs import Failed, ScoreJob, Source, View
-from forgebench.protocols.protocol import INPUT_TAGS
 from forgebench.registry.catalog import unknown
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
@@ -99,7 +98,7 @@ def write_strip(
     views = {view.tag: view for view in jobs[0].views}
     if not views:
         raise InputError(f"{name} has no scored view under {states[0].protocol.signature}; --png needs one")
-    tag = tag or next((tag for tag in views if tag not in INPUT_TAGS["4v"]), next(iter(views)))
+    tag = tag or next((tag for tag in views if tag not in states[0].protocol.preset.input_tags), next(iter(views)))
     if tag not in views:
         raise unknown("scored view", tag, views, "choose one with --view", name)
     methods = []

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from forgebench.errors import InputError
 from forgebench.generators.definitions import Definition
 from forgebench.generators.origin import differences
 from forgebench.registry.catalog import Cell, Run
@@ -70,3 +71,16 @@ def file_word(name: str) -> str:
 
 def _meshes_folder(root: Path, cell: Cell, run_name: str) -> Path:
     return root.absolute().joinpath(*map(file_word, (cell.dataset.name, cell.setting, cell.method)), run_name, "meshes")
+
+
+def require_inputs(cell: Cell) -> None:
+    dataset = cell.dataset
+    if dataset.has_scenes:
+        raise InputError(f"{dataset.name} is a NeRF dataset, which has no input views to generate from")
+    if not dataset.settings:
+        raise InputError(
+            f"{dataset.name} has no input photos to generate from; register meshes with `forge add meshes`, "
+            "or render photos of the GT with `forge prepare`"
+        )
+    if cell.setting not in dataset.settings:
+        raise InputError(f"no setting {cell.setting!r} to generate from; choose from {', '.join(dataset.settings)}")

@@ -15,7 +15,6 @@ from forgebench.generators.definitions import definition_of
 from forgebench.generators.launch import Generator
 from forgebench.generators.origin import recipe
 from forgebench.generators.staging import InputFolder
-from forgebench.protocols.protocol import INPUT_TAGS
 from forgebench.registry.catalog import Cell, find_cell, list_cells
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.artifacts import shared_side_files
@@ -25,7 +24,7 @@ from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.inputs import RegisteredObject, dataset_inputs
 from forgebench.workers.gpus import choose_gpus
-from forgebench.workflows.generate.destination import joining_folder, new_folder, refusal
+from forgebench.workflows.generate.destination import joining_folder, new_folder, refusal, require_inputs
 from forgebench.workflows.generate.gpu_share import GpuShare
 
 
@@ -89,8 +88,7 @@ def generate(
 def _named_cell(registry: Registry, dataset: str, setting: str, method: str, anew: bool) -> Cell:
     """A new or removed cell is declared only once it is known that its method can run: by `_start_run`."""
     cell = find_cell(registry, dataset, setting, method)
-    if setting not in INPUT_TAGS:
-        raise InputError(f"no setting {setting!r} to generate from; choose from {', '.join(INPUT_TAGS)}")
+    require_inputs(cell)
     is_listed = any(each.id == cell.id for each in list_cells(registry, dataset))
     return cell if is_listed or anew else replace(cell, run=None)
 
@@ -100,8 +98,7 @@ def _state(registry: Registry, cell: Cell) -> CellState:
 
 
 def _fill(registry: Registry, cell: Cell, options: GenerateOptions) -> CellReport:
-    if cell.dataset.is_nerf:
-        raise InputError(f"{cell.dataset.name} is a NeRF dataset, which has no input views to generate from")
+    require_inputs(cell)
     objects = dataset_inputs(registry, cell.dataset.name)
     wanted = [each.name for each in objects] if options.anew or not cell.run else _lacking(registry, cell, options)
     if not wanted:
@@ -148,7 +145,7 @@ def _generator(cell: Cell, objects: list[RegisteredObject], out: Path, options: 
     require_defined(definition)
     require_shareable(definition, options.gpus)
     exp = Path(definition.inputs or cell.dataset.sources["exp"])
-    inputs = InputFolder(exp, INPUT_TAGS[cell.setting], {each.name for each in objects})
+    inputs = InputFolder(exp, cell.dataset.input_tags(cell.setting), {each.name for each in objects})
     generator = Generator(definition, cell.dataset.name, cell.setting, inputs, recipe(definition, False), out)
     if options.dry_run:
         return generator

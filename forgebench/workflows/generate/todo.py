@@ -21,7 +21,7 @@ from forgebench.registry.queue.generation import generation_states
 from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.report.output.text import plain
-from forgebench.workflows.generate.destination import file_word, generate_command, refusal
+from forgebench.workflows.generate.destination import file_word, generate_command, refusal, require_inputs
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ def _todo(registry: Registry, state: CellState) -> Todo:
     if missing:
         command = generate_command(cell, "--db", registry.path)
         try:
+            require_inputs(cell)
             require_defined(definition)
         except InputError as error:
             obstacle = str(error)
@@ -96,7 +97,7 @@ def summary(todos: list[Todo]) -> dict[str, Any]:
 def matrix(todos: list[Todo]) -> Table:
     """A row for each method, and a column for each dataset and setting."""
     entries = {(todo.cell.method, todo.cell.dataset.name, todo.cell.setting): _entry(todo) for todo in todos}
-    order = sorted(todos, key=lambda todo: (todo.cell.dataset.id, todo.cell.setting != "4v"))
+    order = sorted(todos, key=lambda todo: (todo.cell.dataset.id, todo.cell.dataset.setting_order(todo.cell.setting)))
     columns = dict.fromkeys((todo.cell.dataset.name, todo.cell.setting) for todo in order)
     table = Table(box=None, pad_edge=False)
     for heading in ["method", *map(" ".join, columns)]:
@@ -125,7 +126,8 @@ def write_todo(todos: list[Todo], out: Path, force: bool = False) -> None:
     for todo in todos:
         listing, chosen, record = files = _cell_files(out, todo.stem, force)
         if todo.missing:
-            exp = Path(definition_of(todo.cell).inputs or todo.cell.dataset.sources["exp"])
+            folder = definition_of(todo.cell).inputs or todo.cell.dataset.sources.get("exp")
+            exp = Path(folder) if folder else None
             contents[listing], contents[chosen] = object_list(todo.missing), selection(exp, todo.missing)
             contents[record] = _json(todo.as_json())
         else:

@@ -1,4 +1,4 @@
-"""One object of an fb150-style dataset, cropped from full frames with visible masks."""
+"""One object of an occluded dataset, cropped from full frames with visible masks."""
 
 import random
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from forgebench.formats.files import PHOTO_SUFFIXES, canonical, list_files
 from forgebench.formats.image.photos import photo_size, read_photo
 from forgebench.formats.mesh.read import MESH_SUFFIXES
 from forgebench.jobs import Camera
-from forgebench.protocols.protocol import BENCHMARKS, INPUT_TAGS, SAVED_TAGS
+from forgebench.protocols.loading import DEFAULTS, load_preset
 from forgebench.workflows.check.cameras import repeated_cameras
 from forgebench.workflows.prepare.gt import CanonicalGt, canonical_gt
 from forgebench.workflows.prepare.output import PreparedObject, crop_box, view_files
@@ -26,7 +26,9 @@ from forgebench.workflows.prepare.output import PreparedObject, crop_box, view_f
 MIN_INPUT_VISIBILITY = 0.4
 # With more of a mask than this outside the silhouette, its visibility means nothing. `forge check` finds less.
 _STRAY_SHARE = 0.25
-_TAGS = INPUT_TAGS["4v"]
+_PRESET = load_preset(DEFAULTS["occluded"])
+_TAGS = _PRESET.input_tags
+_GT_EXTENT = 0.9  # as in FORGE3D's occluded benchmark, whose protocol can then score the dataset too
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class _Crop:
 
 
 def crop_frames(name: str, folder: Path, device: str, front: str | None) -> PreparedObject:
-    gt = canonical_gt(_gt_file(folder), BENCHMARKS["fb150"].gt_extent)
+    gt = canonical_gt(_gt_file(folder), _GT_EXTENT)
     camera_files, frames, masks = _view_files(folder)
     front = _front(front, list(frames))
     cameras = [_moved(read_camera(path, frame=photo_size(frames[key])), gt) for key, path in camera_files.items()]
@@ -99,7 +101,7 @@ def _front(asked: str | None, cameras: Sequence[str]) -> str | None:
 def _heldout_tag(key: str, cameras: dict[str, Path]) -> str:
     """A camera's name, unless the layout gives that name another meaning."""
     tag = key
-    while tag in _TAGS + SAVED_TAGS or (tag != key and tag in cameras):
+    while tag in _TAGS + _PRESET.photos.saved + _PRESET.rig.tags or (tag != key and tag in cameras):
         tag = f"cam-{tag}"
     return tag
 

@@ -17,6 +17,7 @@ from forgebench.formats.files import read_bytes, read_json, read_text
 from forgebench.formats.hashing import sha256_bytes
 from forgebench.formats.outputs import OutputFile, write_whole
 from forgebench.jobs import Camera
+from forgebench.protocols.loading import DEFAULTS, load_preset
 
 _SELECTION, _INDEX = "exp/selection.json", "heldout_index.json"
 # The hashes of every version of the two lists that was written here. Only those may give way to a longer one.
@@ -51,14 +52,15 @@ def view_files(root: str, stem: str, camera: Camera, crop: NDArray[np.uint8]) ->
 class Output:
     """A dataset's folder. Objects of earlier runs stay listed."""
 
-    def __init__(self, root: Path, protocol: str, source: Path, force: bool = False) -> None:
-        self.root, self.protocol, self._force = root, protocol, force
+    def __init__(self, root: Path, from_frames: bool, source: Path, force: bool = False) -> None:
+        self.root, self._from_frames, self._force = root, from_frames, force
+        self.protocol = DEFAULTS["occluded" if from_frames else "objects"]
         self._source, self._mark = str(source.resolve()), root / "exp" / UNFINISHED_MARK
         self._own_hashes = read_text(root / _OWN_LISTS).split() if (root / _OWN_LISTS).exists() else []
         earlier = self._earlier_list(_SELECTION)
-        if earlier.get("protocol", protocol) != protocol:
+        if "protocol" in earlier and load_preset(earlier["protocol"]).photos.occluded != from_frames:
             raise InputError(
-                f"{root}: holds a {earlier['protocol']} dataset, not a {protocol} one; choose another --out"
+                f"{root}: holds a {earlier['protocol']} dataset, not a {self.protocol} one; choose another --out"
             )
         # With no selection.json the files are the object list, and a new one would hide the objects already there.
         if not self._own_hashes and not force and any((root / "exp/inputs").glob("*")):
@@ -69,7 +71,7 @@ class Output:
     @property
     def add_flags(self) -> list[str]:
         flags = ["--protocol", self.protocol, "--exp", str(self.root / "exp")]
-        if self.protocol == "fb150":
+        if self._from_frames:
             flags += ["--heldout-root", str(self.root / "heldout"), "--heldout-index", str(self.root / _INDEX)]
         return flags
 

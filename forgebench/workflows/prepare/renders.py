@@ -1,4 +1,4 @@
-"""One object of a toys-style dataset, rendered from its GT mesh."""
+"""One object of a dataset, rendered from its GT mesh."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,10 +7,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from forgebench.errors import InputError
-from forgebench.evaluator.render.cameras import look_at, orbit_cameras
 from forgebench.evaluator.render.mesh import render_views
+from forgebench.formats.dataset.rig import look_at, rig_views
 from forgebench.jobs import Camera
-from forgebench.protocols.protocol import BENCHMARKS
+from forgebench.protocols.rig import Rig
 from forgebench.workflows.prepare.gt import canonical_gt
 from forgebench.workflows.prepare.output import PreparedObject, crop_box, view_files
 
@@ -29,7 +29,7 @@ _DIRECTIONS = {
 
 
 def render_object(name: str, path: Path, device: str, res: int, up: str) -> PreparedObject:
-    gt = canonical_gt(path, BENCHMARKS["toys300"].gt_extent, up)
+    gt = canonical_gt(path, 1.0, up)
     cameras = [_camera(elevation, azimuth, res) for elevation, azimuth in _DIRECTIONS.values()]
     files = {f"exp/gt/{name}/canon.glb": gt.glb}
     for tag, camera, image in zip(_DIRECTIONS, cameras, render_views(gt.mesh, cameras, device), strict=True):
@@ -46,7 +46,8 @@ def render_object(name: str, path: Path, device: str, res: int, up: str) -> Prep
 
 def _camera(elevation: float, azimuth: float, res: int) -> Camera:
     """At the orbit's distance, with its field of view."""
-    orbit = orbit_cameras()["orbit00"]
-    radius, focal = np.linalg.norm(np.array(orbit.c2w)[:3, 3]), orbit.fx * res / orbit.frame[1]
+    (view, *_) = rig_views(Rig())
+    assert view.camera
+    radius, focal = np.linalg.norm(np.array(view.camera.c2w)[:3, 3]), view.camera.fx * res / view.camera.frame[1]
     eye = Rotation.from_euler("yz", [-elevation, azimuth], degrees=True).apply([radius, 0, 0])
     return Camera(focal, focal, res / 2, res / 2, look_at(eye), (res, res), (0, res, 0, res))

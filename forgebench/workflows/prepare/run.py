@@ -54,7 +54,7 @@ def prepare(
             f"note: in {source}, these are left out: {listing(passed_over)}; an object is a file in one of "
             f"{', '.join(MESH_SUFFIXES)}, or a folder with frames/ and cameras/"
         )
-    output = Output(out, "fb150" if from_frames else "toys300", source, force)
+    output = Output(out, from_frames, source, force)
     prepared = Prepared(output.protocol, out / "exp", output.add_flags)
     try:
         for count, (name, paths) in enumerate(sources.items(), 1):
