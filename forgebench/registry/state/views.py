@@ -110,7 +110,7 @@ def select_views(
             objects[object_id].novel.append(view)
     # An object that is no longer listed has no row for an input view that its protocol has gained since.
     for tag in protocol.preset.input_tags if dataset.has_photos else ():
-        absent = ViewRow(0, tag, digest(tag), f"input view {tag} is not registered; list the object, or exclude it")
+        absent = ViewRow(0, tag, digest(tag), True, f"has no input view {tag}; list the object again, or exclude it")
         for row in objects.values():
             row.inputs.setdefault(tag, absent)
     return objects
