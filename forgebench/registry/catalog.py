@@ -160,7 +160,8 @@ def find_cell(registry: Registry, dataset: str, setting: str, method: str) -> Ce
         known = orm.find(db, StoredMethod, name=method)
         if known and (cell := orm.find(db, StoredCell, dataset_id=chosen.id, setting=setting, method_id=known.id)):
             return read_cells(db, [cell.id])[0]
-    return Cell(chosen, StoredCell(id=0, setting=setting), known or StoredMethod(name=method, label=None), None)
+    known = known or StoredMethod(id=0, name=method)
+    return Cell(chosen, StoredCell(id=0, dataset_id=chosen.id, setting=setting, method_id=known.id), known, None)
 
 
 def unknown(what: str, name: str, known: Iterable[str], remedy: str, within: str | None = None) -> InputError:

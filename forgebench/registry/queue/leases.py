@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from forgebench.errors import ForgeError
 from forgebench.jobs import Failed, Provenance, Scores
@@ -64,7 +64,7 @@ class LeaseHolder:
         with registry.writing() as db:
             self.id = insert(db, "worker", **Process.current()._asdict(), lease_ends=time.time() + lease_seconds)
 
-    def __enter__(self) -> "LeaseHolder":
+    def __enter__(self) -> Self:
         self._heart.start()
         return self
 

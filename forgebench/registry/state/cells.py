@@ -84,7 +84,8 @@ def cell_states(
     settings: Sequence[str] = (),
 ) -> list[CellState]:
     """In row order, after a look at every file behind them."""
-    cells, states = current_cells(registry, dataset, setting, method, settings), {}
+    cells = current_cells(registry, dataset, setting, method, settings)
+    states: dict[int, CellState] = {}
     for group in by_dataset(cells):
         states |= _assess(registry, group, group[0].dataset.variant(settings))
     return [states[cell.id] for cell in cells]

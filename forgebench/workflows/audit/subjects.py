@@ -13,6 +13,7 @@ from forgebench.registry.catalog import excluded_note, get_cell, get_dataset, li
 from forgebench.registry.db.connection import Registry, open_registry
 from forgebench.registry.ingest.folders import read_folder
 from forgebench.registry.ingest.runs import ALPHAS
+from forgebench.registry.queue.states import Step
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import score_jobs
 from forgebench.report.output.text import command, set_options
@@ -153,8 +154,8 @@ def _subject(plan: Plan, registry: Registry, name: str, states: list[CellState])
         ready = score_jobs(registry, state, state.expected)
         if absent := [each for each in state.expected if each not in ready]:
             blocker = state.objects[absent[0]]
-            cause = "is not placed yet" if blocker.step == "place" else f"is {blocker.state}"
-            look = ["claim"] if blocker.step == "place" else ["status", cell.dataset.name]
+            cause = "is not placed yet" if blocker.step is Step.PLACE else f"is {blocker.state}"
+            look = ["claim"] if blocker.step is Step.PLACE else ["status", cell.dataset.name]
             changed = [*plan.settings, *[f"split={state.protocol.split}"] * (state.protocol.split != plan.base.split)]
             raise Incomplete(
                 f"{cell.words} has {len(ready)} of {len(state.expected)} objects ready: {absent[0]} {cause}"

@@ -75,8 +75,8 @@ class StoredMethod(SQLModel, table=True):
     __tablename__ = "method"
     id: int = Field(primary_key=True)
     name: str = Field(unique=True)
-    label: str | None
-    position: int | None  # in the study file
+    label: str | None = None
+    position: int | None = None  # in the study file
     config: dict[str, Any] = Field(default_factory=dict, sa_type=JsonText)
 
 
@@ -88,7 +88,7 @@ class StoredCell(SQLModel, table=True):
     setting: str
     method_id: int = Field(foreign_key="method.id")
     config: dict[str, Any] = Field(default_factory=dict, sa_type=JsonText)
-    removed: float | None  # when it left the tables; its history stays
+    removed: float | None = None  # when it left the tables; its history stays
 
 
 class Run(SQLModel):
