@@ -23,6 +23,8 @@ def main() -> None:
         jobs = {
             "fb, 23 crops of 420 px": mesh_job(Path(work), photos=23, side=420),
             "align, 4 views": place_job(Path(work)),
+            "align by colour, 4 views": place_job(Path(work), overrides=["align_tiebreak=colour"]),
+            "fit, 4 views": place_job(Path(work), "fit"),
         }
         for label, job in jobs.items():
             run = gpu.run([job], allowed_waits=sys.maxsize)

@@ -19,7 +19,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from forgebench.evaluator.device import is_gpu, pick_device
-from forgebench.evaluator.placement import place
+from forgebench.evaluator.inputs.placing import PlacingInputs
+from forgebench.evaluator.placement.run import place
 from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.mesh import render_views
 from forgebench.formats.image.photos import Photo
@@ -78,7 +79,7 @@ def make_trial(gt: Mesh, rng: np.random.Generator, deformation: float, occluded:
 def timed_placement(trial: Trial, tiebreak: str, device: str) -> tuple[np.ndarray, float]:
     job = PlaceJob("trial", Protocol(align_tiebreak=tiebreak), "align", Source("raw"), Source("gt"), trial.views)
     start = time.perf_counter()
-    placed = place(job, trial.raw, trial.gt, trial.photos, device)
+    placed = place(job, PlacingInputs(trial.raw, trial.gt, trial.photos), device)
     return np.array(placed.transform), time.perf_counter() - start
 
 

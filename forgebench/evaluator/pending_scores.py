@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from statistics import fmean
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
-from forgebench.jobs import Failed, ScoreJob, Scores
+from forgebench.evaluator.placement.pending import PendingPlacement
+from forgebench.jobs import Failed, Job, Outcome, ScoreJob, Scores
 
 _NEAR_ZERO_COVERAGE, _SEVERAL_TIMES = 0.05, 3.0
 
@@ -68,7 +70,10 @@ class PendingScores:
         return {name: row[name] for name in self.job.protocol.metrics if name in row and name not in self.failures}
 
 
-def read_back(pending: Sequence[PendingScores]) -> dict[ScoreJob, Scores | Failed]:
+Pending: TypeAlias = PendingScores | PendingPlacement
+
+
+def read_back(pending: Sequence[Pending]) -> dict[Job, Outcome]:
     """Fetch every value in one copy. This is the batch's one wait for the device."""
     tensors = [tensor for scores in pending for tensor in scores.tensors()]
     flat = iter(torch.cat([tensor.flatten().double() for tensor in tensors]).tolist() if tensors else [])

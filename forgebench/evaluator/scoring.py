@@ -17,14 +17,13 @@ from forgebench.evaluator.inputs.loading import Decoders, ObjectInputs
 from forgebench.evaluator.inputs.reading import FileChanged
 from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.object_scoring import score_object
-from forgebench.evaluator.pending_scores import PendingScores, read_back
+from forgebench.evaluator.pending_scores import Pending, read_back
 from forgebench.evaluator.pictures import Pictures, object_pictures
-from forgebench.evaluator.placement import place
+from forgebench.evaluator.placement.run import start_placing
 from forgebench.evaluator.provenance import provenance
 from forgebench.evaluator.render.atlas import atlas_height, pack
 from forgebench.evaluator.render.drawing import Drawn, ObjectScene
 from forgebench.evaluator.task_pool import TaskPool
-from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Outcome, PlaceJob, Provenance, ScoreJob
 from forgebench.metrics.catalogue import shipped_metrics
 from forgebench.protocols.protocol import Protocol
@@ -142,11 +141,15 @@ class Evaluator:
 
     def _run(self, batch: Batch) -> list[Outcome]:
         outcomes: dict[Job, Outcome] = {}
-        pending: list[PendingScores] = []
+        pending: list[Pending] = []
         queue = EmbeddingQueue()
         with self.computing():
             for inputs in batch.objects:
-                outcomes |= {job: self._place(job, inputs) for job in inputs.jobs if isinstance(job, PlaceJob)}
+                for job in (job for job in inputs.jobs if isinstance(job, PlaceJob)):
+                    try:
+                        pending.append(start_placing(job, inputs.for_placing(job).result(), self.device))
+                    except InputError as error:
+                        outcomes[job] = _failure(error)
                 scene = ObjectScene(inputs, self.device)
                 for chunk in scene.rounds():
                     scored = score_object(scene, chunk, self.networks, self._pool, queue)
@@ -156,19 +159,6 @@ class Evaluator:
             with stage("forge: read back"):
                 outcomes.update(read_back(pending).items())
         return [outcomes[job] for job in batch.jobs]
-
-    def _place(self, job: PlaceJob, inputs: ObjectInputs) -> Outcome:
-        if is_splat_ply(job.mesh.path):
-            return Failed(
-                f"{job.mesh.path}: holds splats, which cannot be placed; put them in the GT frame, "
-                "and add them again with --placed-by NAME or --place none"
-            )
-        mesh, gt, photos = inputs.for_placing(job)
-        try:
-            shapes = mesh.result(), gt.result() if gt else None
-            return place(job, *shapes, {tag: photo.result() for tag, photo in photos.items()}, self.device)
-        except InputError as error:
-            return _failure(error)
 
     def _run_alone(self, job: Job) -> Outcome:
         result = self._attempt(self._prefetch([job], 0))

@@ -19,8 +19,7 @@ import triton
 from tests.support.fake_gpu import FakeGpu
 from tests.support.fake_gpu.jobs import mesh_job, place_job, splat_job
 
-# None of these waits is inside a loop. Placement finds principal axes on the host, and reads its winner back.
-PLACEMENT_WAITS = 14
+PLACEMENT_LAUNCHES = 500
 # How many splats a view shows, and on how many tiles, sets the sizes of its tensors.
 SPLAT_WAITS = 12
 
@@ -54,9 +53,10 @@ def test_splats_wait_a_few_times(gpu, tmp_path):
     gpu.run([splat_job(tmp_path)], SPLAT_WAITS)
 
 
-@pytest.mark.parametrize("tiebreak", ["silhouette", "colour"])
-def test_placement_waits_a_few_times(gpu, tmp_path, tiebreak):
-    gpu.run([place_job(tmp_path, overrides=[f"align_tiebreak={tiebreak}"])], PLACEMENT_WAITS)
+@pytest.mark.parametrize(("placement", "tiebreak"), [("align", "colour"), ("fit", "silhouette")])
+def test_placement_is_one_graph_and_never_waits(gpu, tmp_path, placement, tiebreak):
+    launches = gpu.run([place_job(tmp_path, placement, [f"align_tiebreak={tiebreak}"])]).launches["ball"]
+    assert launches["CUDA graph"] == 1 and launches.total() <= PLACEMENT_LAUNCHES
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,9 @@ def stage_mesh(mesh: Mesh, device: torch.device | str, transform: Matrix | None 
     vertices.numpy()[:] = (
         points if transform is None else np.einsum("vj,ij->vi", points, matrix[:3, :3]) + matrix[:3, 3]
     )
-    faces.numpy()[:] = triangles
+    # A mirror image keeps its outside out only if its faces are wound the other way.
+    mirrors = transform is not None and np.linalg.det(matrix[:3, :3]) < 0
+    faces.numpy()[:] = triangles[:, ::-1] if mirrors else triangles
     bounds = np.array([(axis.min(), axis.max()) for axis in vertices.numpy().T], np.float64).T
     if not (np.isfinite(bounds).all() and (bounds[1] > bounds[0]).any()):
         raise InputError(

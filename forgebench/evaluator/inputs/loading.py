@@ -18,12 +18,13 @@ from forgebench.errors import InputError
 from forgebench.evaluator.device import is_gpu, staging
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh, stage_mesh
 from forgebench.evaluator.inputs.frames import STORED, Frame, frame_of
+from forgebench.evaluator.inputs.placing import PlacingInputs, read_for_placing
 from forgebench.evaluator.inputs.reading import PhotoFacts, checked, read_for_drawing, read_photos
 from forgebench.evaluator.render.atlas import Atlas, pack
 from forgebench.evaluator.render.cameras import orbit_cameras, window_size
-from forgebench.formats.image.photos import Photo, read_photo, read_rendered
+from forgebench.formats.image.photos import Photo, read_rendered
 from forgebench.formats.mesh.model import Mesh
-from forgebench.formats.mesh.read import read_mesh, read_shape
+from forgebench.formats.mesh.read import read_shape
 from forgebench.formats.mesh.splats import Splats, read_splats
 from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
 from forgebench.metrics.declaration import Metric
@@ -139,10 +140,10 @@ class ObjectInputs:
         """With no GT there are only photos, and their cameras see the same in any frame."""
         return self.staged_gt(job).result().frame if job.gt else STORED
 
-    def for_placing(self, job: PlaceJob) -> tuple[Future[Mesh], Future[Mesh] | None, dict[str, Future[Photo]]]:
-        """The mesh, the GT's shape, and the input photos by tag."""
-        photos = {view.tag: self._decoded(view.photo, read_photo) for view in job.views if view.photo}
-        return self._decoded(job.mesh, read_mesh), self._decoded(job.gt, read_shape) if job.gt else None, photos
+    def for_placing(self, job: PlaceJob) -> Future[PlacingInputs]:
+        if job not in self._started:
+            self._started[job] = self._decoders.objects.submit(read_for_placing, job, self._decoded)
+        return self._started[job]
 
     def splats(self, source: Source) -> Future[Splats]:
         """In a thread: a few large array operations seldom take the GIL, and a helper would copy them all."""
@@ -163,8 +164,7 @@ class ObjectInputs:
 
     def _futures(self, job: Job) -> list[Future]:
         if isinstance(job, PlaceJob):
-            mesh, gt, photos = self.for_placing(job)
-            return [mesh, *([gt] if gt else []), *photos.values()]
+            return [self.for_placing(job)]
         futures: list[Future] = [self.staged_gt(job)] if job.gt else []
         if job.prediction.kind == "mesh":
             futures.append(self.staged(job))

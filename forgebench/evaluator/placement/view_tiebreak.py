@@ -4,8 +4,9 @@ Both tests work on surface points, so a pose costs the same whatever the mesh's 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
+from math import isqrt
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,10 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize, pad
 
 from forgebench.evaluator.device import upload
-from forgebench.evaluator.placement.shapes import Poses, Shape
+from forgebench.evaluator.placement.colours import PaintedPoints
+from forgebench.evaluator.placement.pending import as_matrix
+from forgebench.evaluator.placement.poses import Poses
+from forgebench.evaluator.placement.shapes import Shape
 from forgebench.evaluator.render.cameras import look_at, window_intrinsics
 from forgebench.evaluator.render.mesh import render_views
 from forgebench.formats.image.photos import Photo
@@ -24,19 +28,16 @@ from forgebench.jobs import Camera
 InputViews = Sequence[tuple[Camera, Photo]]
 
 # Small enough that a shape's points leave no holes in a picture.
-_SILHOUETTE_SIDE = 128
+SILHOUETTE_SIDE = 128
 _COLOUR_SIDE = 64
-_PAINTED_POINTS = 16_384
-_COMPARED_POINTS = 1024
+PAINTED_POINTS = 16_384
 # How far behind a pixel's nearest point another may lie and still be seen, in extents.
 _DEPTH_SLACK = 0.04
 
 
-@dataclass(frozen=True)
-class _Pictures:
+class SmallViews(NamedTuple):
     """V views shrunk to side × side, each with a border of empty pixels that takes whatever falls outside."""
 
-    side: int
     projection: Tensor  # (V, 3, 4), from a shape's normalised frame to (column × depth, row × depth, depth)
     eyes: Tensor  # (V, 3)
     rgba: Tensor  # (V, (side + 2)², 4), premultiplied
@@ -44,33 +45,30 @@ class _Pictures:
     @staticmethod
     def of(
         cameras: Sequence[Camera], images: Sequence[Tensor], to_world: NDArray[np.float64], side: int
-    ) -> "_Pictures":
+    ) -> "SmallViews":
         projections, eyes = [], []
         for camera in cameras:
             to_camera = np.linalg.solve(camera.c2w, to_world)
             projections.append(window_intrinsics(camera, (side, side)) @ to_camera[:3] / to_world[0, 0])
             eyes.append(np.linalg.inv(to_camera)[:3, 3])
         small = torch.stack([adaptive_avg_pool2d(image.permute(2, 0, 1), side) for image in images])
-        rgba = pad(small, (1, 1, 1, 1)).flatten(2).mT
-        return _Pictures(
-            side,
-            upload(np.array(projections, np.float32), rgba.device),
-            upload(np.array(eyes, np.float32), rgba.device),
-            rgba,
-        )
+        rgba = pad(small, (1, 1, 1, 1)).flatten(2).mT.contiguous()
+        return SmallViews(*(upload(np.array(each, np.float32), rgba.device) for each in (projections, eyes)), rgba)
 
     @staticmethod
-    def photographed(views: InputViews, gt: Shape, side: int) -> "_Pictures":
-        images = [upload(photo.pixels, gt.points.device) / 255 for _, photo in views]
+    def photographed(views: InputViews, to_world: NDArray[np.float64], side: int, device: torch.device) -> "SmallViews":
+        images = [upload(photo.pixels, device) / 255 for _, photo in views]
         for image in images:
-            image[..., :3] *= image[..., 3:]
-        return _Pictures.of([camera for camera, _ in views], images, gt.to_file, side)
+            image[..., :3].mul_(image[..., 3:])
+        return SmallViews.of([camera for camera, _ in views], images, to_world, side)
 
     def locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The (..., V, N) pixel numbers and depths of (..., N, 3) points."""
-        x, y, depth = (self.projection[..., :3] @ points.mT.unsqueeze(-3) + self.projection[..., 3:]).unbind(-2)
-        column, row = ((value / depth.clamp(min=1e-9) + 1).clamp(0, self.side + 1).long() for value in (x, y))
-        return (row * (self.side + 2) + column) * (depth > 0), depth
+        """Find the (..., V, N) pixel numbers and depths of (..., 3, N) points."""
+        width = isqrt(self.rgba.shape[1])
+        x, y, depth = (self.projection[..., :3] @ points.unsqueeze(-3)).add_(self.projection[..., 3:]).unbind(-2)
+        ahead = depth.clamp(min=1e-9)
+        column, row = ((value / ahead).add_(1).nan_to_num_().clamp_(0, width - 1).int() for value in (x, y))
+        return column.add_(row, alpha=width).mul_(depth > 0).long(), depth
 
     def silhouettes(self, points: Tensor) -> Tensor:
         pixels = self.locate(points)[0]
@@ -78,56 +76,39 @@ class _Pictures:
         return empty.scatter_(-1, pixels, True)
 
     def paint(self, shape: Shape) -> tuple[Tensor, Tensor]:
-        """(N, 3) colours of the shape's first points, and (N,) whether any view shows them."""
+        """Give (3, N) colours of the shape's first points, and (N,) whether any view shows them."""
         pixels, depth = self.locate(shape.points)
         nearest = torch.full_like(self.rgba[..., 0], torch.inf).scatter_reduce_(1, pixels, depth, "amin")
-        pixels, depth = pixels[:, :_PAINTED_POINTS], depth[:, :_PAINTED_POINTS]
+        pixels, depth = pixels[:, :PAINTED_POINTS], depth[:, :PAINTED_POINTS]
         rgba = self.rgba.gather(1, pixels[..., None].expand(-1, -1, 4))
-        rays = normalize(shape.points[:_PAINTED_POINTS] - self.eyes[:, None], dim=2)
-        facing = (rays * shape.normals[:_PAINTED_POINTS]).sum(2).square()
-        total = (rgba * (facing * (depth < nearest.gather(1, pixels) + _DEPTH_SLACK))[..., None]).sum(0)
-        return total[:, :3] / total[:, 3:].clamp(min=1e-6), total[:, 3] > 0.1
+        rays = normalize(shape.points[:, :PAINTED_POINTS] - self.eyes[..., None], dim=1)
+        facing = (rays * shape.normals[:, :PAINTED_POINTS]).sum(1).square()
+        total = (rgba * (facing * (depth < nearest.gather(1, pixels) + _DEPTH_SLACK))[..., None]).sum(0).T
+        return total[:3] / total[3].clamp(min=1e-6), total[3] > 0.1
+
+    def silhouette_iou(self, poses: Poses, mesh: Shape, gt: Shape) -> Tensor:
+        """Give the (K,) mean IoU with the photos' masks. What a mask lacks of the GT is hidden, and does not count."""
+        mask = self.rgba[..., 3] > 0.25  # under a half, since a point claims its whole pixel
+        counted = mask | ~self.silhouettes(gt.points)
+        drawn = self.silhouettes(poses.apply(mesh.points)) & counted
+        return ((drawn & mask).sum(2) / (drawn | mask).sum(2).clamp(min=1)).mean(1)
 
 
-def silhouette_iou(poses: Poses, mesh: Shape, gt: Shape, views: InputViews) -> Tensor:
-    """(K,) mean IoU with the photos' masks. What a mask lacks of the GT is hidden, and does not count."""
-    pictures = _Pictures.photographed(views, gt, _SILHOUETTE_SIDE)
-    mask = pictures.rgba[..., 3] > 0.25  # under a half, since a point claims its whole pixel
-    counted = mask | ~pictures.silhouettes(gt.points)
-    drawn = pictures.silhouettes(poses.apply(mesh.points)) & counted
-    return ((drawn & mask).sum(2) / (drawn | mask).sum(2).clamp(min=1)).mean(1)
+def painted_by_photos(gt: Shape, to_file: NDArray[np.float64], views: InputViews) -> PaintedPoints:
+    colours, seen = SmallViews.photographed(views, to_file, _COLOUR_SIDE, gt.table.device).paint(gt)
+    return PaintedPoints.of(gt.points[:, :PAINTED_POINTS], colours, seen)
 
 
-class ColourTiebreak:
-    """Paints the GT's surface from the photos and the mesh's from its own renders, and compares them under any pose."""
-
-    def __init__(self, source: Mesh, mesh: Shape, gt: Shape, views: InputViews) -> None:
-        colours, seen = _Pictures.photographed(views, gt, _COLOUR_SIDE).paint(gt)
-        chosen = seen.byte().argsort(descending=True, stable=True)[:_COMPARED_POINTS]
-        self._gt_points, self._gt_colours, self._gt_seen = gt.points[chosen], colours[chosen], seen[chosen]
-        cameras = _corner_cameras()
-        to_shape = tuple(map(tuple, np.linalg.inv(mesh.to_file).tolist()))
-        renders = render_views(source, cameras, mesh.points.device, antialias=False, transform=to_shape)
-        self._mesh_colours, self._mesh_seen = _Pictures.of(cameras, renders, np.eye(4), _COLOUR_SIDE).paint(mesh)
-        self._mesh = mesh
-
-    def correlation(self, poses: Poses) -> Tensor:
-        """(K,) from −1 to 1, whatever the exposure or tint; 0 where either side is plain."""
-        matches = self._mesh.nearest(poses.undo(self._gt_points), _PAINTED_POINTS)[1]
-        weights = (self._gt_seen & self._mesh_seen[matches])[..., None].float()
-        weights /= weights.sum(1, keepdim=True).clamp(min=1)
-        ours, theirs = (
-            colours - (weights * colours).sum(1, keepdim=True)
-            for colours in (self._mesh_colours[matches], self._gt_colours)
-        )
-        shared, our_spread, their_spread = (
-            (weights * a * b).sum((1, 2)) for a, b in ((ours, theirs), (ours, ours), (theirs, theirs))
-        )
-        return shared / ((our_spread * their_spread).sqrt() + 1e-4)
+def painted_by_renders(source: Mesh, mesh: Shape, to_file: NDArray[np.float64]) -> Tensor:
+    """Make the table of the shape's first points, with the colours that they show from outside."""
+    cameras, to_shape = _corner_cameras(), as_matrix(np.linalg.inv(to_file))
+    renders = render_views(source, cameras, mesh.table.device, antialias=False, transform=to_shape)
+    colours, seen = SmallViews.of(cameras, renders, np.eye(4), _COLOUR_SIDE).paint(mesh)
+    return torch.cat([mesh.table[:, :PAINTED_POINTS], colours, seen[None]])
 
 
 def _corner_cameras() -> list[Camera]:
-    """Eight views that between them show a normalised shape from every side."""
+    """Make eight views that between them show a normalised shape from every side."""
     side = 2 * _COLOUR_SIDE
     focal = 3.6 * side
     eyes = product((-3.0, 3.0), repeat=3)

@@ -11,9 +11,12 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from forgebench.errors import InputError
-from forgebench.evaluator.placement import place
-from forgebench.evaluator.placement.shapes import Poses, Shape, rotation_about
-from forgebench.evaluator.placement.view_tiebreak import silhouette_iou
+from forgebench.evaluator.inputs.placing import PlacingInputs
+from forgebench.evaluator.placement.align.boxes import BoxedMesh, boxed
+from forgebench.evaluator.placement.poses import rotation_about
+from forgebench.evaluator.placement.run import place
+from forgebench.evaluator.placement.shapes import Shape
+from forgebench.evaluator.placement.view_tiebreak import SILHOUETTE_SIDE, SmallViews
 from forgebench.evaluator.render.mesh import render_views
 from forgebench.formats.dataset.cameras import read_camera
 from forgebench.formats.image.photos import read_photo
@@ -37,7 +40,7 @@ def hidden(mesh, scale=2.5, turn=TURN):
 def aligned(mesh, gt, shots=(), tiebreak="silhouette"):
     views = tuple(View(str(index), camera) for index, (camera, _) in enumerate(shots))
     job = PlaceJob("cup", Protocol(align_tiebreak=tiebreak), "align", Source("cup.glb"), None, views)
-    return place(job, mesh, gt, {str(index): photo for index, (_, photo) in enumerate(shots)}, DEVICE)
+    return place(job, PlacingInputs(mesh, gt, {str(index): photo for index, (_, photo) in enumerate(shots)}), DEVICE)
 
 
 def degrees_off(placed, pose):
@@ -76,26 +79,25 @@ def test_a_rough_mesh_is_turned_rigidly_and_takes_the_gt_extent_once_turned(shar
     placed = aligned(mesh, gt, shots)
     assert degrees_off(placed, pose) < 8
     extent = np.ptp(trimesh.transform_points(mesh.geometry()[0], placed.transform), axis=0).max()
-    assert extent == pytest.approx(0.9 * placed.fit["extent"]) and 0.98 <= placed.fit["extent"] <= 1.02
+    assert extent == pytest.approx(0.9, rel=1e-5)
     np.testing.assert_allclose(np.linalg.svd(np.array(placed.transform)[:3, :3])[1], placed.fit["scale"], rtol=1e-9)
     assert aligned(mesh, gt, shots) == placed
 
 
-@pytest.mark.parametrize(("height", "scale"), [(0.015, 1), (0.25, 1.02 / 1.25)])
-def test_a_small_bump_leaves_the_scale_alone_and_a_long_spike_counts(height, scale):
+@pytest.mark.parametrize(("height", "is_poor"), [(0.015, False), (0.1, True), (0.25, True), (3, True)])
+def test_the_box_sets_the_scale_and_a_spike_that_spoils_it_is_flagged(height, is_poor):
     box = trimesh.creation.box((1, 0.6, 0.3))
     spike = trimesh.creation.box(bounds=[(0.5, 0, 0), (0.5 + height, 0.005, 0.005)])
     placed = aligned(hidden(plain(box + spike), scale=1)[0], plain(box))
-    assert placed.fit["scale"] == pytest.approx(scale, abs=0.003)
-    assert placed.fit["extent"] == pytest.approx(scale * (1 + height), abs=0.003)
+    assert height > 1 or placed.fit["scale"] == pytest.approx(1 / (1 + height), abs=0.003)
+    assert ("poor_fit" in placed.flags) == is_poor
 
 
 def test_a_missing_face_does_not_enlarge_a_mesh():
-    """Trimming would cut deep into the open end, so the plain extent must stand."""
     box = trimesh.creation.box((1, 0.6, 0.3))
     opened = trimesh.Trimesh(box.vertices, box.faces[box.face_normals[:, 0] < 0.5])
     placed = aligned(hidden(plain(opened), scale=1)[0], plain(box))
-    assert placed.fit["scale"] == pytest.approx(1, abs=0.003) and placed.fit["extent"] == 1
+    assert placed.fit["scale"] == pytest.approx(1, abs=0.003)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +131,7 @@ def test_colour_leaves_a_bare_mesh_to_the_silhouettes(shared):
     mesh, pose = hidden(Mesh((Part(*close.geometry()),)))
     placed = aligned(mesh, gt, shots, "colour")
     assert degrees_off(placed, pose) < 5
-    assert set(placed.fit) == {"chamfer", "voxel_f1", "silhouette_iou", "scale", "extent"}
+    assert set(placed.fit) == {"chamfer", "voxel_f1", "silhouette_iou", "scale"}
 
 
 @pytest.mark.parametrize("side", [1, -1])
@@ -154,9 +156,10 @@ def photo_of(shape, camera, like):
 
 def test_hidden_parts_do_not_count_against_the_true_pose(shared):
     _, gt, shots = fixture_object(shared, "fb", "power_drill_000")
-    shape = Shape.of(gt, DEVICE)
-    poses = Poses.boxed(rotation_about(torch.tensor([[0, 0, 0], [0, 0, torch.pi]], device=DEVICE)), shape.rim)
-    true, flipped = silhouette_iou(poses, shape, shape, shots).tolist()
+    mesh = BoxedMesh.of(gt, DEVICE)
+    shape, views = Shape.of(mesh.table, 0), SmallViews.photographed(shots, mesh.to_file, SILHOUETTE_SIDE, DEVICE)
+    poses = boxed(rotation_about(torch.tensor([[0, 0, 0], [0, 0, torch.pi]], device=DEVICE)), mesh.rim())
+    true, flipped = views.silhouette_iou(poses, shape, shape).tolist()
     assert true > 0.98
     assert flipped < 0.8
 

@@ -10,7 +10,8 @@ from scipy.spatial.transform import Rotation
 from trimesh import transform_points
 
 from forgebench.errors import InputError
-from forgebench.evaluator.placement import place
+from forgebench.evaluator.inputs.placing import PlacingInputs
+from forgebench.evaluator.placement.run import place
 from forgebench.jobs import Camera, PlaceJob, Source, View
 from forgebench.protocols.protocol import INPUT_TAGS, Protocol
 
@@ -27,7 +28,7 @@ def mapped(c2w, placement="cammap", protocol="toys300", setting="4v", cams=None)
     camera = Camera(100, 100, 50, 50, tuple(map(tuple, c2w)), (100, 100), (0, 100, 0, 100))
     views = (View(front, camera), *map(View, others))
     job = PlaceJob("cup_1", Protocol.named(protocol), placement, Source("cup_1.glb"), None, views, cams)
-    return np.array(place(job, None, None, {}, "cpu").transform)
+    return np.array(place(job, PlacingInputs(), "cpu").transform)
 
 
 def cams_file(folder, **changes):

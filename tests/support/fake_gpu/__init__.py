@@ -20,9 +20,9 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from triton import JITFunction
 
-from forgebench.evaluator import kernels
+from forgebench.evaluator import graphs, kernels
 from forgebench.evaluator.scoring import Evaluator
-from forgebench.jobs import Failed
+from forgebench.jobs import Failed, PlaceJob
 from tests.support.fake_gpu.watcher import DEVICE, Wait, Watcher
 
 
@@ -49,6 +49,8 @@ class FakeGpu(ExitStack):
             (torch.nn.Module, "_apply", _convert_module),
             (FakeTensor, "tolist", lambda tensor: tensor.cpu().tolist()),  # its own reads one element at a time
             (JITFunction, "run", lambda kernel, *args, grid, warmup, **named: watcher.launch(kernel, args, named)),
+            (graphs, "record", self._record),
+            (graphs, "require_same", lambda replayed, plain: None),
             (kernels, "fault", lambda device: None),
         ]
         for replacement in replacements:
@@ -59,8 +61,10 @@ class FakeGpu(ExitStack):
         return self
 
     def run(self, jobs, allowed_waits=0):
-        """Evaluate `jobs` as one batch. Placement and splats, whose control flow needs values, may have some waits."""
+        """Evaluate `jobs` as one batch. Splats, whose control flow needs values, may have some waits."""
         self._evaluate(jobs)  # The first batch also uploads the networks and the cached tables.
+        if any(isinstance(job, PlaceJob) for job in jobs):
+            self._evaluate(jobs)  # The second one records the CUDA graphs.
         launches, waits = self._evaluate(jobs)
         in_read_back = [wait for wait in waits if wait.in_read_back]
         waits = [wait for wait in waits if not wait.in_read_back]
@@ -72,6 +76,19 @@ class FakeGpu(ExitStack):
         if len(names) == 1:
             return Run({names[0]: launches}, waits)
         return Run({name: self._evaluate([job for job in jobs if job.object_name == name])[0] for name in names}, waits)
+
+    def _record(self, call, device):
+        """Stand in for the capture of a CUDA graph, which allows neither a wait nor an upload."""
+        waits, uploads = len(self.watcher.waits), self.watcher.uploads
+        results = call()
+        assert len(self.watcher.waits) == waits, f"a graph waits for the GPU:\n{_listed(self.watcher.waits[waits:])}"
+        assert self.watcher.uploads == uploads, "a graph uploads from the host"
+
+        def replay():
+            self.watcher.launches["CUDA graph"] += 1
+            return results
+
+        return replay
 
     def _evaluate(self, jobs):
         self.watcher.launches, self.watcher.waits = Counter(), []

@@ -55,6 +55,7 @@ class Watcher(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.launches, self.waits, self.kernel_calls = Counter(), [], []
+        self.uploads = 0
 
     def launch(self, kernel, args, named):
         """Stand in for the launch of a Triton kernel."""
@@ -81,6 +82,7 @@ class Watcher(TorchDispatchMode):
             if to_host:
                 self._wait("a copy to the host")
                 return _with_stand_ins(func, args, kwargs)
+            self.uploads += _on_host(source)
             if _on_host(source) and source.dim() and not (kwargs.get("non_blocking") or any(args[2:])):
                 self._wait("a blocking upload")
             return func(*args, **kwargs)

@@ -11,6 +11,7 @@ from forgebench.evaluator.render.cameras import NEAR, window_intrinsics
 from forgebench.jobs import Camera
 
 MIN_ALPHA = 1 / 255
+DC_WEIGHT = 0.2820947918  # the constant spherical harmonic
 _DILATION, _MIP_DILATION = 0.3, 0.1  # px²
 _JACOBIAN_MARGIN = 0.15  # of the frame, on each side
 _SPLATS_AT_ONCE = {"cpu": 1 << 16, "cuda": 1 << 20}
@@ -103,7 +104,7 @@ def _project_piece(
 
 def _colour(harmonics: Tensor, rays: Tensor) -> Tensor:
     """(3, N) RGB of (K, 3, N) coefficients, seen along (3, N) rays from the camera. It may exceed 1."""
-    colour = 0.5 + 0.2820947918 * harmonics[0]
+    colour = 0.5 + DC_WEIGHT * harmonics[0]
     if len(harmonics) > 1:
         x, y, z = rays * rays.square().sum(0).rsqrt()
         xx, yy, zz, xy = x * x, y * y, z * z, x * y

@@ -1,0 +1,96 @@
+"""Replaying a function's thousands of small GPU operations as one CUDA graph, which the host launches once."""
+
+import logging
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from forgebench.evaluator.device import is_gpu
+
+Tensors: TypeAlias = tuple[Tensor, ...]
+Replay: TypeAlias = Callable[[], Tensors]
+
+_MOST_GRAPHS = 24
+
+
+def replayed(function: Callable[..., Tensors], *inputs: Tensor | None) -> Tensors:
+    """Call `function`, which must make tensors of fixed shapes from `inputs` alone, and never wait for the device.
+
+    On a GPU, a graph is recorded for each set of input shapes. It is used only once it has given the plain call's very
+    results on other values than those it was recorded with.
+    """
+    given = [each for each in inputs if each is not None]
+    if not is_gpu(device := given[0].device):
+        return function(*inputs)
+    graphs = _graphs(device)
+    key = (function, *(None if each is None else (each.shape, each.dtype) for each in inputs))
+    if key not in graphs and len(graphs) < _MOST_GRAPHS:
+        graphs[key] = _Graph(function, inputs)
+        return function(*inputs)
+    return graphs.get(key, function)(*inputs)
+
+
+@cache
+def _graphs(device: torch.device) -> dict[Hashable, "_Graph"]:
+    return {}
+
+
+class _Graph:
+    """Is recorded at the second call with its shapes, on the first call's inputs, and checked on the second's."""
+
+    def __init__(self, function: Callable[..., Tensors], inputs: tuple[Tensor | None, ...]) -> None:
+        self._function = function
+        self._inputs = [None if each is None else each.clone(memory_format=torch.contiguous_format) for each in inputs]
+        self._replay: Replay | None = None
+        self._checked = False
+
+    def __call__(self, *inputs: Tensor | None) -> Tensors:
+        if self._checked:
+            return self._run(self._replay, inputs) if self._replay else self._function(*inputs)
+        plain = self._function(*inputs)
+        try:
+            replay = record(lambda: self._function(*self._inputs), plain[0].device)
+            require_same(self._run(replay, inputs), plain)
+            self._replay = replay
+        except (RuntimeError, AssertionError) as error:
+            logging.getLogger(__name__).warning("Placing without a CUDA graph, which is slower: %r", error)
+        self._checked = True
+        return plain
+
+    def _run(self, replay: Replay, inputs: tuple[Tensor | None, ...]) -> Tensors:
+        for fixed, value in zip(self._inputs, inputs, strict=True):
+            if fixed is not None and value is not None:
+                fixed.copy_(value)
+        # The next replay overwrites the results.
+        return tuple(each.clone() for each in replay())
+
+
+def record(call: Replay, device: torch.device) -> Replay:
+    """Capture `call`, which has run before, so that its kernels are compiled and its tables are on the device."""
+    graph = torch.cuda.CUDAGraph()
+    # The outer context restores the stream even if the capture fails. Decoding threads pin memory meanwhile, which
+    # only the thread-local mode allows.
+    with (
+        torch.cuda.stream(stream := torch.cuda.Stream(device)),
+        torch.cuda.graph(graph, pool=_pool(device), stream=stream, capture_error_mode="thread_local"),
+    ):
+        results = call()
+
+    def replay() -> Tensors:
+        graph.replay()
+        return results
+
+    return replay
+
+
+@cache
+def _pool(device: torch.device) -> "torch.cuda._POOL_HANDLE":
+    """Share memory between graphs. That is safe since they run one at a time, and results are copied out at once."""
+    return torch.cuda.graph_pool_handle()
+
+
+def require_same(replayed: Tensors, plain: Tensors) -> None:
+    torch.testing.assert_close(replayed, plain, atol=1e-4, rtol=0, equal_nan=True)
