@@ -49,6 +49,20 @@ class Statements:
         return np.where(offsets < self.counts[:, None], picked, default)
 
 
+def number_rows(data: bytes) -> Statements:
+    """Read text in which every line is a row of numbers. Blank lines and comments after `#` are skipped."""
+    data = b" " + re.sub(rb"#[^\r\n]*", b"", data)
+    values, text = parse_numbers(data, np.float64), np.frombuffer(data, np.uint8)
+    in_number = text > _SPACE
+    starts = np.flatnonzero(in_number[1:] & ~in_number[:-1]) + 1
+    if len(values) != len(starts):
+        raise InputError("malformed: a line holds something other than numbers")
+    line_ends = np.flatnonzero(text == (_NEWLINE if b"\n" in data else ord("\r")))
+    counts = np.diff(np.searchsorted(starts, line_ends), prepend=0, append=len(starts))
+    lines = np.flatnonzero(counts)
+    return Statements(lines, counts[lines], values, np.zeros(len(values), np.int8))
+
+
 class Lines:
     """Text in which each line is a keyword and its arguments, with any indentation and line ending."""
 

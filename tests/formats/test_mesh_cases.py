@@ -16,7 +16,7 @@ from tests.support.mesh_files import area, colour_at, face_normals, locate
 
 FOLDER = SHARED / "mesh-cases"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else {"cases": []}
-NOT_DECODED = ("gltf/meshopt.glb", "gltf/texture_ktx2.glb")
+NOT_DECODED = ("gltf/texture_ktx2.glb",)
 REFUSED = [case for case in EXPECTED["cases"] if case["outcome"] == "refuse" or case["file"] in NOT_DECODED]
 LOADED = [case for case in EXPECTED["cases"] if case not in REFUSED]
 COLOURED = [case for case in LOADED if case["has_colour"]]
@@ -32,7 +32,7 @@ def tolerance(case, name):
 
 
 def test_every_case_is_here(shared):
-    assert (len(LOADED), len(REFUSED)) == (89, 26)
+    assert (len(LOADED), len(REFUSED)) == (90, 25)
 
 
 @each(LOADED)

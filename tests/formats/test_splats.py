@@ -42,6 +42,17 @@ def test_ascii_equals_binary(tmp_path):
         np.testing.assert_array_equal(*(getattr(read_splats(path), field) for path in (binary, tmp_path / "b.ply")))
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [{"y": [np.nan, 0]}, {"f_rest_7": [np.inf, 0]}, {"scale_0": [500, 0]}, {f"rot_{i}": [0, 1] for i in range(4)}],
+)
+def test_splats_that_cannot_be_drawn_are_left_out_and_counted(tmp_path, changes):
+    columns = columns_of(random_scene(2, seed=0)) | {"x": [3, 4], "f_dc_1": [5, 6]} | changes
+    splats = read_splats(write_ply(tmp_path / "a.ply", columns))
+    assert (splats.centres[0].tolist(), splats.harmonics[0, 1].tolist()) == ([4], [6])
+    assert splats.flags["bad_splats"].startswith("1 of 2 splats left out")
+
+
 def test_infinite_logits_and_flat_splats_have_a_meaning(tmp_path):
     columns = columns_of(random_scene(2, seed=0)) | {"opacity": [np.inf, -np.inf], "scale_1": [-np.inf, 0]}
     splats = read_splats(write_ply(tmp_path / "a.ply", columns, "SplatRenderMode: default"))
@@ -51,11 +62,7 @@ def test_infinite_logits_and_flat_splats_have_a_meaning(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"y": [0, np.nan]}, "1 of its splats, the first being number 1, have a non-finite y"),
-        ({"f_rest_7": [np.inf, 0]}, "non-finite f_rest_7"),
-        ({"opacity": [np.nan, np.nan]}, "2 of its splats.*opacity"),
-        ({"scale_0": [500, 0]}, "non-finite scale_0"),
-        ({f"rot_{i}": [0, 1] for i in range(4)}, "zero or non-finite rotation"),
+        ({"opacity": [np.nan, np.nan]}, "each of its 2 splats has a non-finite value"),
         ({"scale_2": None}, "2D Gaussians"),
         ({"opacity": None}, "no opacity"),
         ({"f_rest_44": None}, "44 f_rest"),

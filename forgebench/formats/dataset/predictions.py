@@ -10,7 +10,7 @@ from pathlib import Path
 from forgebench.formats.files import canonical, list_files
 from forgebench.formats.mesh.read import MESH_SUFFIXES
 
-UNREAD_3D_SUFFIXES = (".fbx", ".usd", ".usdz", ".usdc", ".dae", ".off", ".blend", ".3mf", ".drc", ".splat", ".spz")
+UNREAD_3D_SUFFIXES = (".fbx", ".usd", ".usdz", ".usdc", ".dae", ".blend", ".3mf", ".drc", ".splat", ".spz")
 # A search by spelling compares one name with all the others, so only this many names get one.
 _SPELLING_SEARCHES = 20
 

@@ -13,8 +13,19 @@ Wrap: TypeAlias = Literal["repeat", "clamp", "mirror"]
 class Texture:
     """Parts that use the same image hold the same `pixels` array."""
 
-    pixels: NDArray[np.uint8]  # (H, W, 4), row 0 on top; the fourth channel is never read
+    pixels: NDArray[np.uint8]  # (H, W, 4), row 0 on top; the renderer never reads the fourth channel
     wrap: tuple[Wrap, Wrap] = ("repeat", "repeat")  # along u, along v
+
+
+@dataclass(frozen=True, eq=False)
+class AlphaMask:
+    """A point is visible where texels / 255 × alpha reaches the cutoff, with both interpolated."""
+
+    texels: NDArray[np.uint8]  # (H, W)
+    wrap: tuple[Wrap, Wrap]
+    uv: NDArray[np.float32]  # (V, 2)
+    alpha: NDArray[np.float32]  # (V,), 0 to 1
+    cutoff: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +42,7 @@ class Part:
     texture: Texture | None = None
     factor: tuple[float, float, float] | None = None
     colours: NDArray[np.float32] | None = None  # (V, 3), 0 to 1
+    mask: AlphaMask | None = None  # only while the mesh is being read; what it hides is then cut away
 
     @property
     def has_colour(self) -> bool:
@@ -41,9 +53,12 @@ class Part:
 class Mesh:
     parts: tuple[Part, ...]
     sha256: str = ""  # of the bytes decoded, side files included
-    # Remarks by code, stored with the score: no_colour, grey_factor_ignored.
+    # Remarks by code, stored with the score: no_colour, grey_factor_ignored, coarse_alpha.
     flags: dict[str, str] = field(default_factory=dict)
-    colour_error: str | None = None  # why it cannot be drawn, though its geometry is sound
+    # Under `authored`, a face that is stored twice counts once, and shows the side that faces the camera.
+    materials: str = "stored"
+    # Why the colour cannot be known, with the file's name. The shape is sound, but no render of it may be scored.
+    colour_error: str | None = None
 
     def geometry(self) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
         """All parts' (V, 3) vertices and (F, 3) faces, joined in order."""

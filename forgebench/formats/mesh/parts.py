@@ -11,32 +11,49 @@ from forgebench.errors import InputError
 from forgebench.formats import limits
 from forgebench.formats.files import naming
 from forgebench.formats.image.decode import open_image, rgba_pixels
-from forgebench.formats.mesh.model import Mesh, Part, Texture
+from forgebench.formats.mesh.model import AlphaMask, Mesh, Part, Texture
 
 _GREY_TOLERANCE = 1e-6
+OPAQUE_TEXELS = np.full((1, 1), 255, np.uint8)
 
 
 class TextureImages:
     """Decodes each of a mesh's images once, within one limit for them all. With `blank`, each is one black texel."""
 
     def __init__(self, blank: bool) -> None:
-        self._blank = blank
+        self.blank = blank
         self._decoded: dict[Hashable, NDArray[np.uint8]] = {}
+        self._channels: dict[Hashable, NDArray[np.uint8]] = {}
         self._pixel_count = 0
 
-    def pixels(self, key: Hashable, label: str, read: Callable[[], bytes]) -> NDArray[np.uint8]:
-        if key not in self._decoded:
+    def pixels(
+        self, source: Hashable, label: str, read: Callable[[], bytes], shapes_mesh: bool = False
+    ) -> NDArray[np.uint8]:
+        """Decode an image. One that `shapes_mesh`, by hiding some of it, is never left blank."""
+        blank = self.blank and not shapes_mesh
+        if (key := (source, blank)) not in self._decoded:
             data = read()
             with naming(f"texture {label}"):
                 image = open_image(BytesIO(data))
                 self._pixel_count += image.width * image.height
                 limits.within_limit(self._pixel_count, limits.TEXTURE_PIXELS, "texture pixels in all")
-                self._decoded[key] = np.zeros((1, 1, 4), np.uint8) if self._blank else rgba_pixels(image)
+                self._decoded[key] = np.zeros((1, 1, 4), np.uint8) if blank else rgba_pixels(image)
         return self._decoded[key]
+
+    def mask_texels(self, pixels: NDArray[np.uint8], channel: int, only_zero_hides: bool) -> NDArray[np.uint8]:
+        """Take one channel of a decoded image as an alpha mask, once for all the parts that use it."""
+        if (key := (id(pixels), channel, only_zero_hides)) not in self._channels:
+            values = pixels[..., channel]
+            self._channels[key] = (values > 0) * np.uint8(255) if only_zero_hides else values.copy()
+        return self._channels[key]
 
 
 def missing_texture(name: str) -> InputError:
     return InputError(f"missing texture {name}; put it where the mesh names it, or export a GLB that embeds it")
+
+
+def missing_uvs() -> InputError:
+    return InputError("missing UVs: a textured material is on faces with no texture coordinates; export them too")
 
 
 def check_indices(indices: np.ndarray, count: int, what: str = "vertices") -> None:
@@ -51,12 +68,13 @@ def make_part(
     texture: Texture | None = None,
     factor: Sequence[float] | None = None,
     colours: np.ndarray | None = None,
+    mask: AlphaMask | None = None,
 ) -> Part:
     """Check a part, and copy it without the vertices that no face uses."""
     limits.within_limit(len(faces), limits.FACES, "faces")
     check_indices(faces, len(vertices))
     if texture is not None and uv is None:
-        raise InputError("missing UVs: a textured material is on faces with no texture coordinates; export them too")
+        raise missing_uvs()
     kept, faces = used_vertices(faces, len(vertices))
 
     def per_vertex(values: np.ndarray, what: str) -> NDArray[np.float32]:
@@ -74,6 +92,7 @@ def make_part(
         texture=texture,
         factor=None if rgb is None else (rgb[0], rgb[1], rgb[2]),
         colours=None if colours is None else per_vertex(colours, "vertex colours").clip(0, 1),
+        mask=mask and replace(mask, uv=per_vertex(mask.uv, "UVs"), alpha=per_vertex(mask.alpha, "alphas").clip(0, 1)),
     )
 
 

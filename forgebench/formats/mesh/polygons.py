@@ -7,6 +7,7 @@ import numpy as np
 from forgebench.errors import InputError
 from forgebench.formats import limits
 from forgebench.formats.mesh.parts import used_vertices
+from forgebench.formats.mesh.topology import first_copies, position_keys
 
 
 def positions_in_runs(lengths: np.ndarray) -> np.ndarray:
@@ -14,15 +15,21 @@ def positions_in_runs(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
-def triangulate(vertices: np.ndarray, corners: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def triangulate(
+    vertices: np.ndarray, corners: np.ndarray, lengths: np.ndarray, match_copies: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """(T, 3) indices into `corners`, and each triangle's polygon. Polygons of one or two corners give nothing.
 
-    `corners` holds all the polygons' vertex indices, end to end. Concave outlines and winding are kept.
+    `corners` holds all the polygons' vertex indices, end to end. Concave outlines and winding are kept. With
+    `match_copies`, the copies of a repeated polygon start at the same corner, and so split into the same triangles.
     """
     counts = np.maximum(lengths - 2, 0)
     limits.within_limit(int(counts.sum()), limits.FACES, "faces")
     if (lengths == 3).all():
         return np.arange(len(corners)).reshape(-1, 3), np.arange(len(lengths))
+    if match_copies and (order := _copies_aligned(vertices, corners, lengths)) is not None:
+        triangles, polygons = triangulate(vertices, corners[order], lengths)
+        return order[triangles], polygons
     polygons = np.repeat(np.arange(len(lengths)), counts)
     apex, step = (np.cumsum(lengths) - lengths)[polygons], positions_in_runs(counts)
     triangles = np.stack([apex, apex + step + 1, apex + step + 2], axis=1)
@@ -42,6 +49,18 @@ def triangulate(vertices: np.ndarray, corners: np.ndarray, lengths: np.ndarray) 
         outline = vertices[corners[start : start + lengths[polygon]]]
         triangles[rows : rows + counts[polygon]] = start + np.array(_clip_ears(_flattened(outline, outward[polygon])))
     return triangles, polygons
+
+
+def _copies_aligned(vertices: np.ndarray, corners: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
+    """Order the corners so that each polygon starts where its first copy does. Return None if none repeats."""
+    lengths = lengths[lengths > 0]
+    keys, starts = position_keys(vertices)[corners], np.cumsum(lengths) - lengths
+    first = first_copies(np.add.reduceat(keys, starts))
+    if first is None:
+        return None
+    owner, position = np.repeat(np.arange(len(lengths)), lengths), positions_in_runs(lengths)
+    turns = np.minimum.reduceat(np.where(keys == keys[starts[first]][owner], position, len(keys)), starts)
+    return starts[owner] + (position + turns[owner]) % lengths[owner]
 
 
 def _flattened(outline: np.ndarray, normal: np.ndarray) -> list[complex]:

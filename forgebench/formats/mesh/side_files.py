@@ -10,8 +10,11 @@ from urllib.parse import unquote
 
 from forgebench.errors import InputError
 from forgebench.formats.files import canonical, parse_json, read_bytes
-from forgebench.formats.mesh.mtl import library_names, parse_mtl
+from forgebench.formats.mesh.obj.mtl import library_names, parse_mtl
 from forgebench.formats.mesh.ply.header import read_header
+
+# The first is where Google Scanned Objects and other Gazebo models keep the images that `meshes/model.mtl` names.
+_TEXTURE_FOLDERS = ("../materials/textures", "textures", "../textures")
 
 
 class SideFiles:
@@ -45,8 +48,10 @@ class SideFiles:
         paths = [whole] if (whole := self.find(line)) else [self.find(name) for name in line.split()]
         return [path for path in paths if path] if all(paths) else None
 
-    def find_map(self, name: str, library: Path) -> Path | None:
-        return self.find(name, library) or self.find(name)
+    def find_image(self, name: str, library: Path | None = None) -> Path | None:
+        """Look beside the material library, then beside the mesh, then in the usual folders for textures."""
+        elsewhere = (self.find(f"{folder}/{PureWindowsPath(name).name}") for folder in _TEXTURE_FOLDERS)
+        return (library and self.find(name, library)) or self.find(name) or next(filter(None, elsewhere), None)
 
     def listed(self, stream: BinaryIO) -> list[Path]:
         """Those that exist, each once, in the order in which the mesh names them."""
@@ -55,12 +60,12 @@ class SideFiles:
         if suffix in (".glb", ".gltf"):
             paths = [self.find_uri(uri) for uri in _gltf_uris(read_gltf_json(stream))]
         elif suffix == ".ply":
-            paths = [self.find(name) for name in read_header(stream).texture_files]
+            paths = [self.find_image(name) for name in read_header(stream).texture_files]
         elif suffix == ".obj":
             for line in library_names(stream.read()):
                 for library in self.find_libraries(line) or []:
-                    maps = [material.map for material in parse_mtl(self.read(library)).values()]
-                    paths += [library, *(self.find_map(map.name, library) for map in maps if map)]
+                    maps = [map for material in parse_mtl(self.read(library)).values() for map in material.maps]
+                    paths += [library, *(self.find_image(map.name, library) for map in maps)]
         return list(dict.fromkeys(path for path in paths if path))
 
 

@@ -1,6 +1,6 @@
 """3D Gaussian splats in the PLY layout that Inria's trainer, gsplat, nerfstudio and brush write."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from forgebench.formats.mesh.ply.elements import Columns, read_ply
 from forgebench.formats.mesh.ply.header import Header, read_header
 
 _FIXED = ("x", "y", "z", "rot_0", "rot_1", "rot_2", "rot_3", "scale_0", "scale_1", "scale_2", "opacity")
+_FIELD_STARTS = (3, 7, 10, 11)  # where the rotations, scales, opacities and harmonics start
 _REST_COUNTS = (0, 9, 24, 45)  # by degree
 _ROWS_AT_ONCE = 2048  # a block of the file that stays in cache while its columns are copied
 
@@ -28,6 +29,8 @@ class Splats:
     harmonics: NDArray[np.float32]  # ((degree + 1)², 3, N)
     mip: bool = False  # trained in brush's anti-aliased mode
     sha256: str = ""
+    # Remarks by code, stored with the score: bad_splats.
+    flags: dict[str, str] = field(default_factory=dict)
 
 
 def is_splat_ply(path: PathLike) -> bool:
@@ -54,15 +57,15 @@ def read_splats(path: PathLike) -> Splats:
         names = _property_names(header)
         mip = _is_mip(header)
         values = _gather(elements["vertex"], names)
-        centres, rotations, scales, (opacities,), harmonics = np.split(values, (3, 7, 10, 11))
+        _, rotations, scales, (opacities,), _ = np.split(values, _FIELD_STARTS)
         with np.errstate(all="ignore"):
             rotations /= np.linalg.norm(rotations, axis=0)
             np.exp(scales, out=scales)
             opacities[:] = 1 / (1 + np.exp(-opacities))
-        _require_finite(values, names)
-    return Splats(
-        centres, rotations, scales, opacities, harmonics.reshape(-1, 3, len(opacities)), mip, sha256_bytes(data)
-    )
+        values, flags = _finite_splats(values)
+    centres, rotations, scales, (opacities,), harmonics = np.split(values, _FIELD_STARTS)
+    harmonics = harmonics.reshape(-1, 3, len(opacities))
+    return Splats(centres, rotations, scales, opacities, harmonics, mip, sha256_bytes(data), flags)
 
 
 def _property_names(header: Header) -> list[str]:
@@ -115,11 +118,15 @@ def _gather(columns: Columns, names: list[str]) -> NDArray[np.float32]:
     return values
 
 
-def _require_finite(values: NDArray[np.float32], names: list[str]) -> None:
-    """Renderers disagree on such splats: some skip them, and some spread the NaN over the image."""
-    for row, name in zip(values, names, strict=True):
-        if len(bad := np.flatnonzero(~np.isfinite(row))):
-            fault = (
-                "a zero or non-finite rotation" if name.startswith("rot") else f"a non-finite {name} (NaN or infinity)"
-            )
-            raise InputError(f"{len(bad):,} of its splats, the first being number {bad[0]}, have {fault}; remove them")
+def _finite_splats(values: NDArray[np.float32]) -> tuple[NDArray[np.float32], dict[str, str]]:
+    """Leave out the splats that cannot be drawn, and count them in a remark. Trainers often leave a few."""
+    is_finite = np.ones(values.shape[1], bool)
+    for row in values:
+        is_finite &= np.isfinite(row)
+    if is_finite.all():
+        return values, {}
+    fault = "a non-finite value (NaN or infinity) or a zero rotation"
+    if not is_finite.any():
+        raise InputError(f"each of its {len(is_finite):,} splats has {fault}; train it again")
+    remark = f"{np.count_nonzero(~is_finite):,} of {len(is_finite):,} splats left out for {fault}"
+    return values.compress(is_finite, axis=1), {"bad_splats": remark}

@@ -6,16 +6,16 @@ import numpy as np
 
 from forgebench.errors import InputError
 from forgebench.formats import limits
+from forgebench.formats.mesh.context import ReadContext
 from forgebench.formats.mesh.model import Part
-from forgebench.formats.mesh.parts import TextureImages, make_part
-from forgebench.formats.mesh.side_files import SideFiles
+from forgebench.formats.mesh.parts import make_part
 from forgebench.formats.text_numbers import Lines
 
 _HEADER_BYTES = 84
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
 
 
-def read_parts(data: bytes, _side_files: SideFiles, _images: TextureImages) -> list[Part]:
+def read_parts(data: bytes, _context: ReadContext) -> list[Part]:
     # Binary files may start with "solid" too, but their face count has a zero byte or matches their size.
     count = int.from_bytes(data[80:_HEADER_BYTES], "little")
     is_text = b"\0" not in data[:1024] and len(data) != _HEADER_BYTES + count * _FACET.itemsize

@@ -17,7 +17,7 @@ Json: TypeAlias = dict[str, Any]
 
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5124: "<i4", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
-_MESHOPT = ("EXT_meshopt_compression", "KHR_meshopt_compression")
+MESHOPT = ("EXT_meshopt_compression", "KHR_meshopt_compression")
 
 
 def unsupported_extension(name: str) -> InputError:
@@ -35,6 +35,7 @@ class Document:
         self._side_files = side_files
         self._binary_chunk = _binary_chunk(memoryview(data)[stream.tell() :])
         self._buffers: dict[int, memoryview] = {}
+        self._decompressed: dict[int, memoryview] = {}
         # Many primitives may index one large accessor.
         self._accessors: dict[tuple[int, tuple[int, ...]], np.ndarray] = {}
 
@@ -63,9 +64,14 @@ class Document:
 
     def view_bytes(self, index: int) -> memoryview:
         view = self.item("bufferViews", index)
-        for name in _MESHOPT:
-            if extension(view, name) and "uri" not in self.item("buffers", view["buffer"]):
-                raise unsupported_extension(name)
+        compressed = next(filter(None, (extension(view, name) for name in MESHOPT)), None)
+        if compressed is None:
+            return self._slice(view, index)
+        if index not in self._decompressed:
+            self._decompressed[index] = _decode_meshopt(self._slice(compressed, index), compressed)
+        return self._decompressed[index]
+
+    def _slice(self, view: Json, index: int) -> memoryview:
         buffer, start, length = self._buffer(view["buffer"]), view.get("byteOffset", 0), view["byteLength"]
         if min(start, length) < 0 or start + length > len(buffer):
             raise InputError(f"truncated: bufferViews[{index}] ends past its buffer; is it still being written?")
@@ -106,6 +112,18 @@ class Document:
         if start < 0 or stride < row or (count and start + (count - 1) * stride + row > len(data)):
             raise InputError(f"truncated or malformed: an accessor does not fit bufferViews[{source['bufferView']}]")
         return np.ndarray((count, width), dtype, data, start, (stride, dtype.itemsize))
+
+
+def _decode_meshopt(data: memoryview, compressed: Json) -> memoryview:
+    import meshopt
+
+    count, stride, method = compressed["count"], compressed["byteStride"], compressed.get("filter", "NONE")
+    limits.within_limit(count * stride, limits.FILE_BYTES, "bytes in a compressed buffer view")
+    try:
+        rows = meshopt.decode_gltf_buffer(bytes(data), count, stride, compressed["mode"], method)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"its meshopt data is damaged ({error}); export it again") from None
+    return memoryview(rows.reshape(-1).view(np.uint8))
 
 
 def normalised(values: np.ndarray) -> np.ndarray:

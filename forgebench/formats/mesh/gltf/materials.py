@@ -1,4 +1,4 @@
-"""The base colour of a glTF material. No other image is decoded."""
+"""The colour and the alpha mask of a glTF material. Only the images that these need are decoded."""
 
 import math
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from urllib.parse import unquote
 import numpy as np
 
 from forgebench.errors import InputError
+from forgebench.formats.mesh.colours import is_black, srgb
+from forgebench.formats.mesh.context import ReadContext
 from forgebench.formats.mesh.gltf.data import Document, Json, extension, unsupported_extension
 from forgebench.formats.mesh.model import Texture, Wrap
 from forgebench.formats.mesh.parts import TextureImages, missing_texture
@@ -15,14 +17,13 @@ WRAPS: dict[int, Wrap] = {10497: "repeat", 33071: "clamp", 33648: "mirror"}
 
 
 @dataclass(frozen=True)
-class BaseColour:
-    factor: list[float] | None = None
-    texture: Texture | None = None
-    uv_set: int = 0
-    uv_transform: Json | None = None
+class MappedTexture:
+    texture: Texture
+    uv_name: str
+    uv_transform: Json
 
     def transformed(self, uv: np.ndarray) -> np.ndarray:
-        """KHR_texture_transform: scale, then rotate, then offset."""
+        """Apply KHR_texture_transform: scale, then rotate, then offset."""
         if not self.uv_transform:
             return uv
         angle = self.uv_transform.get("rotation", 0)
@@ -30,33 +31,68 @@ class BaseColour:
         return (uv * self.uv_transform.get("scale", (1, 1))) @ rotation.T + self.uv_transform.get("offset", (0, 0))
 
 
-def base_colour(document: Document, index: int | None, images: TextureImages) -> BaseColour:
+@dataclass(frozen=True)
+class Transparency:
+    cutoff: float | None  # None for BLEND, under which only an alpha of zero hides
+    factor: float
+    map: MappedTexture | None
+
+
+@dataclass(frozen=True)
+class GltfMaterial:
+    factor: list[float] | None
+    map: MappedTexture | None
+    transparency: Transparency | None = None
+    is_emissive: bool = False
+
+
+def read_material(document: Document, index: int | None, context: ReadContext) -> GltfMaterial:
     material = {} if index is None else document.item("materials", index)
     if (glossy := extension(material, "KHR_materials_pbrSpecularGlossiness")) is not None:
-        factor, reference = glossy.get("diffuseFactor"), glossy.get("diffuseTexture")
+        rgba, reference = glossy.get("diffuseFactor"), glossy.get("diffuseTexture")
     else:
         metallic = material.get("pbrMetallicRoughness") or {}
-        factor, reference = metallic.get("baseColorFactor"), metallic.get("baseColorTexture")
-    if factor is not None:
-        if len(factor) not in (3, 4) or max(factor[:3]) > 1.001:
-            raise InputError(f"colour out of range: materials[{index}] has the factor {factor}; glTF's run from 0 to 1")
-        factor = factor[:3]
-    if reference is None:
-        return BaseColour(factor)
-    transform = extension(reference, "KHR_texture_transform") or {}
-    uv_set = transform.get("texCoord", reference.get("texCoord", 0))
-    return BaseColour(factor, _texture(document, reference["index"], images), uv_set, transform)
+        rgba, reference = metallic.get("baseColorFactor"), metallic.get("baseColorTexture")
+    if rgba is not None and (len(rgba) not in (3, 4) or max(rgba[:3]) > 1.001):
+        raise InputError(f"colour out of range: materials[{index}] has the factor {rgba}; glTF's run from 0 to 1")
+    mode = material.get("alphaMode") if context.authored else None
+    has_alpha = mode in ("MASK", "BLEND")
+    base = _mapped(document, reference, context.images, shapes_mesh=has_alpha)
+    if not context.authored:
+        return GltfMaterial(None if rgba is None else rgba[:3], base)
+    transparency = None
+    if has_alpha:
+        cutoff = float(material.get("alphaCutoff", 0.5)) if mode == "MASK" else None
+        transparency = Transparency(cutoff, float(rgba[3]) if rgba and len(rgba) == 4 else 1.0, base)
+    # Factors are linear, while textures and the images that are scored are sRGB.
+    factor = None if rgba is None else srgb(rgba[:3]).tolist()
+    strength = (extension(material, "KHR_materials_emissive_strength") or {}).get("emissiveStrength", 1)
+    emission = srgb(np.multiply(material.get("emissiveFactor", (0, 0, 0)), strength)).tolist()
+    if any(emission) and not context.images.blank and is_black(factor, base.texture if base else None):
+        glow = _mapped(document, material.get("emissiveTexture"), context.images)
+        return GltfMaterial(emission, glow, transparency, is_emissive=True)
+    return GltfMaterial(factor, base, transparency)
 
 
 def is_lit_by_emission_alone(document: Document, index: int | None) -> bool:
-    """Blender writes an Emission shader's image this way, over a black base colour."""
+    """Recognise how Blender writes an Emission shader's image: over a black base colour."""
     material = {} if index is None else document.item("materials", index)
     base = material.get("pbrMetallicRoughness") or {}
-    is_black = base.get("baseColorFactor", [])[:3] == [0, 0, 0] and "baseColorTexture" not in base
-    return is_black and "emissiveTexture" in material
+    has_black_base = base.get("baseColorFactor", [])[:3] == [0, 0, 0] and "baseColorTexture" not in base
+    return has_black_base and "emissiveTexture" in material
 
 
-def _texture(document: Document, index: int, images: TextureImages) -> Texture:
+def _mapped(
+    document: Document, reference: Json | None, images: TextureImages, shapes_mesh: bool = False
+) -> MappedTexture | None:
+    if reference is None:
+        return None
+    transform = extension(reference, "KHR_texture_transform") or {}
+    uv_set = transform.get("texCoord", reference.get("texCoord", 0))
+    return MappedTexture(_texture(document, reference["index"], images, shapes_mesh), f"TEXCOORD_{uv_set}", transform)
+
+
+def _texture(document: Document, index: int, images: TextureImages, shapes_mesh: bool) -> Texture:
     texture = document.item("textures", index)
     source = (extension(texture, "EXT_texture_webp") or texture).get("source")
     if source is None:
@@ -75,4 +111,4 @@ def _texture(document: Document, index: int, images: TextureImages) -> Texture:
 
     sampler = document.item("samplers", texture["sampler"]) if "sampler" in texture else {}
     wrap = WRAPS[sampler.get("wrapS", 10497)], WRAPS[sampler.get("wrapT", 10497)]
-    return Texture(images.pixels(source, label, read), wrap)
+    return Texture(images.pixels(source, label, read, shapes_mesh), wrap)

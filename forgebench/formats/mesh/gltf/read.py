@@ -6,8 +6,9 @@ import numpy as np
 
 from forgebench.errors import InputError
 from forgebench.formats import limits
-from forgebench.formats.mesh.gltf.data import Document, Json, extension, unsupported_extension
-from forgebench.formats.mesh.gltf.materials import base_colour, is_lit_by_emission_alone
+from forgebench.formats.mesh.context import ReadContext
+from forgebench.formats.mesh.gltf.data import MESHOPT, Document, Json, extension, unsupported_extension
+from forgebench.formats.mesh.gltf.materials import MappedTexture, Transparency, is_lit_by_emission_alone, read_material
 from forgebench.formats.mesh.gltf.scene import (
     instance_accessors,
     instance_matrices,
@@ -15,25 +16,32 @@ from forgebench.formats.mesh.gltf.scene import (
     skinned,
     world_matrices,
 )
-from forgebench.formats.mesh.model import Part
-from forgebench.formats.mesh.parts import TextureImages, finite_floats, make_part, unit_colours
-from forgebench.formats.mesh.side_files import SideFiles
+from forgebench.formats.mesh.model import AlphaMask, Part
+from forgebench.formats.mesh.parts import (
+    OPAQUE_TEXELS,
+    TextureImages,
+    finite_floats,
+    make_part,
+    missing_uvs,
+    unit_colours,
+)
 
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
+_JUST_ABOVE_ZERO = 1e-3
 _DRACO = "KHR_draco_mesh_compression"
 # Prefixes of extensions that are applied, that change neither shape nor base colour, or that are refused where used.
 _KNOWN_EXTENSIONS = (
     _DRACO, "KHR_mesh_quantization", "KHR_texture_transform", "EXT_texture_webp", "EXT_mesh_gpu_instancing",
     "KHR_node_visibility", "KHR_materials_", "KHR_lights_", "EXT_lights_", "KHR_xmp", "KHR_animation_pointer",
-    "KHR_texture_basisu", "EXT_texture_avif",
+    "KHR_texture_basisu", "EXT_texture_avif", *MESHOPT,
 )  # fmt: skip
 
 
-def read_parts(data: bytes, side_files: SideFiles, images: TextureImages) -> list[Part]:
+def read_parts(data: bytes, context: ReadContext) -> list[Part]:
     try:
         # NaN and overflow are caught in the finished vertices.
         with np.errstate(all="ignore"):
-            parts = _read_scene(Document(data, side_files), images)
+            parts = _read_scene(Document(data, context.side_files), context)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"malformed glTF ({type(error).__name__}: {error}); export it again") from None
     if not any(part.has_colour for part in parts):
@@ -42,7 +50,7 @@ def read_parts(data: bytes, side_files: SideFiles, images: TextureImages) -> lis
     return [part if part.has_colour else replace(part, factor=(1.0, 1.0, 1.0)) for part in parts]
 
 
-def _read_scene(document: Document, images: TextureImages) -> list[Part]:
+def _read_scene(document: Document, context: ReadContext) -> list[Part]:
     version = str(document.json.get("asset", {}).get("version", "2.0"))
     if version.partition(".")[0] != "2":
         raise InputError(f"not a mesh in glTF 2.0 but in glTF {version}; export it as glTF 2.0")
@@ -56,9 +64,16 @@ def _read_scene(document: Document, images: TextureImages) -> list[Part]:
         drawn += [(node, world, item) for item in primitives if _face_count(document, item)]
     face_count = sum(_face_count(document, item) * _copy_count(document, node) for node, _, item in drawn)
     limits.within_limit(face_count, limits.FACES, "faces")
-    parts = [_read_primitive(document, node, world, item, images) for node, world, item in drawn]
-    if parts and all(is_lit_by_emission_alone(document, item.get("material")) for _, _, item in drawn):
-        raise InputError("its colour is only in an emissive texture, which is not drawn; export it as the base colour")
+    parts = [_read_primitive(document, node, world, item, context) for node, world, item in drawn]
+    if (
+        parts
+        and not context.authored
+        and all(is_lit_by_emission_alone(document, item.get("material")) for _, _, item in drawn)
+    ):
+        raise InputError(
+            "its colour is only in an emissive texture, which this protocol does not draw; export it as the base "
+            "colour, or use --set materials=authored"
+        )
     return [part for part in parts if len(part.faces)]
 
 
@@ -88,6 +103,18 @@ class _Primitive:
 
     def has(self, name: str) -> bool:
         return name in self._json["attributes"]
+
+    def uv(self, mapped: MappedTexture) -> np.ndarray:
+        if not self.has(mapped.uv_name):
+            raise missing_uvs()
+        return mapped.transformed(self.attribute(mapped.uv_name, 2))
+
+    def alpha(self) -> np.ndarray | None:
+        """Read the vertex colours' fourth channel, if they have one."""
+        if not self.has("COLOR_0"):
+            return None
+        values = self._document.accessor(self._json["attributes"]["COLOR_0"], (3, 4), self._decoded.get("COLOR_0"))
+        return unit_colours(values[:, 3]) if values.shape[1] == 4 else None
 
     def attribute(self, name: str, *widths: int) -> np.ndarray:
         index = self._json["attributes"][name]
@@ -142,7 +169,7 @@ def _decode_draco(document: Document, compressed: Json | None) -> tuple[np.ndarr
         raise InputError(f"its {_DRACO} data is damaged ({error}); export it again") from None
 
 
-def _read_primitive(document: Document, node: Json, world: np.ndarray, item: Json, images: TextureImages) -> Part:
+def _read_primitive(document: Document, node: Json, world: np.ndarray, item: Json, context: ReadContext) -> Part:
     morph_weights = node.get("weights") or document.item("meshes", node["mesh"]).get("weights") or []
     primitive = _Primitive(document, item, morph_weights)
     vertices = primitive.attribute("POSITION", 3)
@@ -152,12 +179,25 @@ def _read_primitive(document: Document, node: Json, world: np.ndarray, item: Jso
         influences = [(primitive.attribute(f"JOINTS_{n}", 4), primitive.attribute(f"WEIGHTS_{n}", 4)) for n in sets]
         # The joints place a skinned mesh, and its own node does not.
         vertices, world = skinned(document, node["skin"], vertices, influences), np.eye(4)
-    colour = base_colour(document, item.get("material"), images)
-    uv_name = f"TEXCOORD_{colour.uv_set}"
-    uv = colour.transformed(primitive.attribute(uv_name, 2)) if colour.texture and primitive.has(uv_name) else None
-    colours = primitive.attribute("COLOR_0", 3, 4) if primitive.has("COLOR_0") else None
-    part = make_part(vertices, faces, uv, colour.texture, colour.factor, colours)
+    material = read_material(document, item.get("material"), context)
+    uv, texture = (primitive.uv(material.map), material.map.texture) if material.map else (None, None)
+    # Vertex colours multiply the base colour, and leave emission alone.
+    colours = primitive.attribute("COLOR_0", 3, 4) if primitive.has("COLOR_0") and not material.is_emissive else None
+    mask = _mask(primitive, material.transparency, len(vertices), context.images) if material.transparency else None
+    part = make_part(vertices, faces, uv, texture, material.factor, colours, mask)
     return _placed(part, instance_matrices(document, node, world))
+
+
+def _mask(primitive: _Primitive, transparency: Transparency, vertex_count: int, images: TextureImages) -> AlphaMask:
+    alpha, cutoff, mapped = primitive.alpha(), transparency.cutoff, transparency.map
+    alpha = (np.ones(vertex_count) if alpha is None else alpha) * transparency.factor
+    if cutoff is None:
+        # Nothing is blended, so any alpha above zero is opaque, right up to a corner whose alpha is zero.
+        alpha, cutoff = (alpha > 0).astype(np.float32), _JUST_ABOVE_ZERO if mapped is None else 0.5
+    if mapped is None:
+        return AlphaMask(OPAQUE_TEXELS, ("clamp", "clamp"), np.zeros((vertex_count, 2), np.float32), alpha, cutoff)
+    texels = images.mask_texels(mapped.texture.pixels, 3, only_zero_hides=transparency.cutoff is None)
+    return AlphaMask(texels, mapped.texture.wrap, primitive.uv(mapped), alpha, cutoff)
 
 
 def _placed(part: Part, matrices: np.ndarray) -> Part:
@@ -172,4 +212,7 @@ def _placed(part: Part, matrices: np.ndarray) -> Part:
     faces = np.where(mirrored[:, None, None], part.faces[:, [0, 2, 1]], part.faces)
     faces += np.arange(len(matrices), dtype=np.int32)[:, None, None] * len(part.vertices)
     uv, colours = (None if array is None else np.tile(array, (len(matrices), 1)) for array in (part.uv, part.colours))
-    return replace(part, vertices=vertices.reshape(-1, 3), faces=faces.reshape(-1, 3), uv=uv, colours=colours)
+    if mask := part.mask:
+        mask = replace(mask, uv=np.tile(mask.uv, (len(matrices), 1)), alpha=np.tile(mask.alpha, len(matrices)))
+    vertices, faces = vertices.reshape(-1, 3), faces.reshape(-1, 3)
+    return replace(part, vertices=vertices, faces=faces, uv=uv, colours=colours, mask=mask)

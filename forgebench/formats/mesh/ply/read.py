@@ -3,18 +3,18 @@
 import numpy as np
 
 from forgebench.errors import InputError
+from forgebench.formats.mesh.context import ReadContext
 from forgebench.formats.mesh.model import Part, Texture
-from forgebench.formats.mesh.parts import TextureImages, check_indices, make_part, missing_texture, unit_colours
+from forgebench.formats.mesh.parts import check_indices, make_part, missing_texture, unit_colours
 from forgebench.formats.mesh.ply.elements import Columns, Lists, read_ply
 from forgebench.formats.mesh.polygons import groups, split_vertices, triangulate
-from forgebench.formats.mesh.side_files import SideFiles
 
 _COLOUR_NAMES = ("red green blue", "diffuse_red diffuse_green diffuse_blue", "r g b")
 _OTHER_COLOUR_NAMES = ("red", "rgb", "rgba", "color", "colour")
 _UV_NAMES = ("s t", "u v", "texture_u texture_v", "texture_s texture_t")
 
 
-def read_parts(data: bytes, side_files: SideFiles, images: TextureImages) -> list[Part]:
+def read_parts(data: bytes, context: ReadContext) -> list[Part]:
     header, elements = read_ply(data)
     vertex, face = elements.get("vertex", {}), elements.get("face", {})
     polygons = face.get("vertex_indices", face.get("vertex_index"))
@@ -28,14 +28,14 @@ def read_parts(data: bytes, side_files: SideFiles, images: TextureImages) -> lis
     if vertices is None or polygons.values.dtype.kind == "f":
         raise InputError("malformed: a PLY mesh needs x, y and z, and faces of whole numbers; export it again")
     check_indices(polygons.values, len(vertices))
-    triangles, owners = triangulate(vertices, polygons.values, polygons.lengths)
+    triangles, owners = triangulate(vertices, polygons.values, polygons.lengths, match_copies=context.authored)
     all_faces = polygons.values[triangles].astype(np.int32, copy=False)
     vertex_colours, face_colours = _choose_colours(elements)
     vertex_uv, corner_uv = _stacked(vertex, *_UV_NAMES), _corner_uv(face, polygons)
 
     parts = []
     for number, rows in groups(_texture_numbers(face, len(header.texture_files), len(polygons.lengths))[owners]):
-        texture = None if number < 0 else _texture(header.texture_files[number], side_files, images)
+        texture = None if number < 0 else _texture(header.texture_files[number], context)
         faces, source = all_faces[rows], np.s_[:]
         by_corner, factor = {}, None
         if texture and corner_uv is not None:
@@ -119,8 +119,8 @@ def _texture_numbers(face: Columns, texture_count: int, face_count: int) -> np.n
     return numbers
 
 
-def _texture(name: str, side_files: SideFiles, images: TextureImages) -> Texture:
-    path = side_files.find(name)
+def _texture(name: str, context: ReadContext) -> Texture:
+    path = context.side_files.find_image(name)
     if path is None:
         raise missing_texture(name)
-    return Texture(images.pixels(path, name, lambda: side_files.read(path)))
+    return Texture(context.images.pixels(path, name, lambda: context.side_files.read(path)))

@@ -1,4 +1,4 @@
-"""OBJ material libraries: the diffuse colour and its texture."""
+"""OBJ material libraries: the diffuse colour, emission and opacity."""
 
 import os
 import re
@@ -24,6 +24,15 @@ class Material:
 
     kd: list[str] | None = None
     map: TextureMap | None = None
+    ke: list[str] | None = None
+    emission_map: TextureMap | None = None
+    # `Tr` is not read, since exporters disagree on whether `Tr 1` is opaque or invisible.
+    opacity: list[str] | None = None
+    opacity_map: TextureMap | None = None
+
+    @property
+    def maps(self) -> list[TextureMap]:
+        return [each for each in (self.map, self.opacity_map, self.emission_map) if each]
 
 
 def statement_text(raw: bytes) -> str:
@@ -50,10 +59,22 @@ def parse_mtl(data: bytes) -> dict[str, Material]:
             case b"newmtl":
                 current = materials[statement_text(rest)] = Material()
             case b"kd":
-                current.kd = os.fsdecode(rest).partition("#")[0].split()
+                current.kd = _words(rest)
+            case b"ke":
+                current.ke = _words(rest)
+            case b"d":
+                current.opacity = _words(rest)
             case b"map_kd" if text := statement_text(rest):
                 current.map = _texture_map(text)
+            case b"map_ke" if text := statement_text(rest):
+                current.emission_map = _texture_map(text)
+            case b"map_d" if text := statement_text(rest):
+                current.opacity_map = _texture_map(text)
     return materials
+
+
+def _words(raw: bytes) -> list[str]:
+    return os.fsdecode(raw).partition("#")[0].split()
 
 
 def _texture_map(text: str) -> TextureMap:
