@@ -11,7 +11,7 @@ from forgebench.errors import InputError
 from forgebench.evaluator.geometry.neighbours import Cloud
 from forgebench.evaluator.render.cameras import NEAR
 from forgebench.evaluator.render.projection import Projection
-from forgebench.evaluator.render.shading import surface_colour
+from forgebench.evaluator.render.shading import facing_vertices, surface_colour
 
 
 def require(module: str, repository: str) -> None:
@@ -44,7 +44,11 @@ def draw(projection: Projection, antialias: bool) -> Tensor:
         clip = torch.stack([2 * (x - x0 * z) / width - z, 2 * (y - y0 * z) / height - z, z - 2 * NEAR, z], dim=1)[None]
         raster, _ = dr.rasterize(_context(x.device), clip, mesh.faces, (height, width))
         u, v, _, number = raster.view(-1, 4).T
-        vertices = mesh.faces[(number.long() - 1).clamp(min=0)].T
+        faces = (number.long() - 1).clamp(min=0)
+        vertices = mesh.faces[faces].T
+        if mesh.backs is not None:
+            a, b, c = torch.stack([x, y, z], dim=1).double()[vertices]
+            vertices = facing_vertices(mesh, faces, vertices, (a * torch.linalg.cross(b, c)).sum(1))
         colour = surface_colour(mesh, vertices, torch.stack([u, v, 1 - u - v]))
         rgba = (torch.cat([colour, torch.ones_like(u)[None]]) * (number > 0)).T.contiguous().view(1, height, width, 4)
         if antialias:

@@ -95,13 +95,11 @@ def test_touched_voxels_are_those_that_clip_the_triangle(seed, kind):
     assert set(map(tuple, touched(torch.tensor(triangle), torch.tensor([[0, 1, 2]])).nonzero().tolist())) == expected
 
 
-def test_volume_iou_counts_enclosed_voxels_and_not_open_ones():
+def test_volume_iou_counts_enclosed_voxels():
     cube = trimesh.creation.box((1, 1, 1))
     slab = trimesh.creation.box((1, 1, 0.5))
     # The cube spans voxels 1 to 126; the slab's faces at 64 ± 31.25 fall in voxels 32 and 95.
     assert volume_iou(on_device(from_trimesh(slab)), on_device(from_trimesh(cube))).item() == 64 / 126
-    cup = Mesh((part(cube.vertices, cube.faces[cube.face_normals[:, 2] < 0.5]),))
-    assert volume_iou(on_device(cup), on_device(from_trimesh(cube))).item() == (126**3 - 124 * 124 * 125) / 126**3
 
 
 def test_a_stray_vertex_makes_the_grid_coarse_and_nothing_worse():

@@ -1,4 +1,4 @@
-"""Volume IoU: the voxels that triangles touch, and all that they enclose."""
+"""Volume IoU: the voxels that triangles touch, and all that they enclose once their holes are closed."""
 
 import numpy as np
 import torch
@@ -21,8 +21,18 @@ def volume_iou(pred: DeviceMesh, gt: DeviceMesh) -> Tensor:
     low, high = np.minimum(pred.bounds[0], gt.bounds[0]), np.maximum(pred.bounds[1], gt.bounds[1])
     scale = SPAN / float(np.max(high - low))
     shift = upload(GRID / 2 + _NUDGE - scale * (low + high) / 2, gt.vertices.device)
-    a, b = solids([(torch.add(shift, mesh.vertices.double(), alpha=scale), mesh.faces) for mesh in (pred, gt)])
+    closed = map(_closed, (pred, gt))
+    a, b = solids([(torch.add(shift, vertices.double(), alpha=scale), faces) for vertices, faces in closed])
     return (a & b).count_nonzero().double() / (a | b).count_nonzero()
+
+
+def _closed(mesh: DeviceMesh) -> tuple[Tensor, Tensor]:
+    """Join the caps of the mesh's holes to its vertices and faces."""
+    corners, device = mesh.holes.caps().reshape(-1, 3), mesh.vertices.device
+    if not len(corners):
+        return mesh.vertices, mesh.faces
+    numbers = torch.arange(len(mesh.vertices), len(mesh.vertices) + len(corners), dtype=torch.int32, device=device)
+    return torch.cat([mesh.vertices, upload(corners, device)]), torch.cat([mesh.faces, numbers.view(-1, 3)])
 
 
 def solids(meshes: list[tuple[Tensor, Tensor]]) -> Tensor:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,14 +11,16 @@ from torch import Tensor
 
 from forgebench.errors import InputError
 from forgebench.evaluator.device import staging
+from forgebench.evaluator.geometry.holes import Holes
 from forgebench.formats.mesh.model import Mesh, Part, Texture
+from forgebench.formats.mesh.topology import pair_sides
 from forgebench.jobs import Matrix
 
 REPEAT, CLAMP, MIRROR = 0, 1, 2
 _WRAPS = {"repeat": REPEAT, "clamp": CLAMP, "mirror": MIRROR}
 _WHITE = Texture(np.full((1, 1, 4), 255, np.uint8))
 _NO_COLOUR = 0.5
-_TENSORS = ("vertices", "faces", "attributes", "materials", "texels")
+_TENSORS = ("vertices", "faces", "attributes", "materials", "texels", "backs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +33,19 @@ class DeviceMesh:
     materials: Tensor  # (parts, 5) int64: first texel, width, height, wrap along u, wrap along v
     texels: Tensor  # (T,) int32, a byte each of R, G and B
     bounds: NDArray[np.float64]  # (2, 3), on the host
+    holes: Holes  # on the host
+    backs: Tensor | None = None  # (F, 3) int32: the vertices that colour each face from behind, if any differ
 
     def to(self, device: torch.device | str) -> "DeviceMesh":
-        return replace(self, **{name: getattr(self, name).to(device, non_blocking=True) for name in _TENSORS})
+        moved: dict[str, Any] = {name: each.to(device, non_blocking=True) for name, each in self._tensors().items()}
+        return replace(self, **moved)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name in _TENSORS if (tensor := getattr(self, name)) is not None}
 
     @property
     def nbytes(self) -> int:
-        return sum(getattr(self, name).nbytes for name in _TENSORS)
+        return sum(tensor.nbytes for tensor in self._tensors().values())
 
     @property
     def extent(self) -> float:
@@ -61,20 +70,37 @@ class DeviceMesh:
 def stage_mesh(mesh: Mesh, device: torch.device | str, transform: Matrix | None = None) -> DeviceMesh:
     """Lay `mesh` out on the host, ready for `.to(device)`. NumPy alone does the work, so any thread may call it."""
     points, triangles = mesh.geometry()
-    vertices, faces = staging(points.shape, np.float32, device), staging(triangles.shape, np.int32, device)
-    matrix = np.array(transform)
+    matrix, backs = np.array(transform), None
+    if mesh.materials == "authored":
+        triangles, backs = pair_sides(points, triangles)
+    # A mirror image keeps its outside out only if its faces are wound the other way.
+    if transform is not None and np.linalg.det(matrix[:3, :3]) < 0:
+        triangles, backs = triangles[:, ::-1], None if backs is None else backs[:, ::-1]
+    vertices = staging(points.shape, np.float32, device)
     vertices.numpy()[:] = (
         points if transform is None else np.einsum("vj,ij->vi", points, matrix[:3, :3]) + matrix[:3, 3]
     )
-    # A mirror image keeps its outside out only if its faces are wound the other way.
-    mirrors = transform is not None and np.linalg.det(matrix[:3, :3]) < 0
-    faces.numpy()[:] = triangles[:, ::-1] if mirrors else triangles
     bounds = np.array([(axis.min(), axis.max()) for axis in vertices.numpy().T], np.float64).T
     if not (np.isfinite(bounds).all() and (bounds[1] > bounds[0]).any()):
         raise InputError(
             "its placement leaves the mesh with no finite size; check the cameras, or place it another way"
         )
-    return DeviceMesh(vertices, faces, _attributes(mesh.parts, device), *_materials(mesh.parts, device), bounds)
+    faces = _faces(triangles, device)
+    return DeviceMesh(
+        vertices,
+        faces,
+        _attributes(mesh.parts, device),
+        *_materials(mesh.parts, device),
+        bounds,
+        Holes(vertices.numpy(), faces.numpy()),
+        None if backs is None else _faces(backs, device),
+    )
+
+
+def _faces(triangles: np.ndarray, device: torch.device | str) -> Tensor:
+    faces = staging(triangles.shape, np.int32, device)
+    faces.numpy()[:] = triangles
+    return faces
 
 
 def _attributes(parts: tuple[Part, ...], device: torch.device | str) -> Tensor:

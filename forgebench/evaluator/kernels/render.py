@@ -69,8 +69,9 @@ def _between(first: tensor, second: tensor, shift: tensor, weight: tensor) -> te
 
 @triton.jit(do_not_specialize=[*SIZES, "size"])
 def shade(
-    image: tensor, hits: tensor, attributes: tensor, materials: tensor, texels: tensor, points: tensor, faces: tensor,
-    windows: tensor, views: tensor, face_count: tensor, vertex_count: tensor, width: tensor, size: tensor,
+    image: tensor, hits: tensor, attributes: tensor, materials: tensor, texels: tensor, backs: tensor, points: tensor,
+    faces: tensor, windows: tensor, views: tensor, face_count: tensor, vertex_count: tensor, width: tensor,
+    size: tensor,
 ) -> None:  # fmt: skip
     pixel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     hit = tl.load(hits + pixel, pixel < size, 0)
@@ -84,6 +85,9 @@ def shade(
     sign = tl.where(a + b + c > 0, 1.0, -1.0)
     a, b, c = _at_least(a * sign, 1e-30), _at_least(b * sign, 1e-30), _at_least(c * sign, 1e-30)
     b, c = b / (a + b + c), c / (a + b + c)
+    from_behind = live & (sign > 0)
+    back_i, back_j, back_k = load_three(backs, face, 3, from_behind)
+    i, j, k = tl.where(from_behind, back_i, i), tl.where(from_behind, back_j, j), tl.where(from_behind, back_k, k)
 
     part = tl.load(attributes + i * 6 + 5, live, 0.0).to(tl.int32)
     first_texel, columns, rows = load_three(materials, part, 5, live)
@@ -198,7 +202,8 @@ def colour(projection: Projection, hits: Tensor, antialias: bool) -> Tensor:
     )
     grid = (triton.cdiv(len(hits), BLOCK.value),)
     image = projection.points.new_empty(4, len(hits))
-    shade[grid](image, hits, mesh.attributes, mesh.materials, mesh.texels, *scene, len(hits))
+    backs = mesh.faces if mesh.backs is None else mesh.backs
+    shade[grid](image, hits, mesh.attributes, mesh.materials, mesh.texels, backs, *scene, len(hits))
     if not antialias:
         return image.clamp_(0, 1)
     blended = image.new_empty(image.shape)

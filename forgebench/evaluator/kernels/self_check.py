@@ -42,12 +42,14 @@ def _assert_mostly(agree: torch.Tensor, what: str) -> None:
 
 
 def check_render(device: str, scale: int = 3) -> None:
-    """Small and large triangles, two materials, a cropped window, and a camera whose near plane cuts the mesh."""
+    """Draw small and large triangles, a two-sided face, a cropped window, and a mesh that the near plane cuts."""
     rng, (points, faces) = np.random.default_rng(0), _ring(6 * scale)
     texture = Texture(rng.integers(0, 256, (5, 7, 4), np.uint8), ("mirror", "repeat"))
     plate = np.array([(-0.5, -0.4, -0.1), (0.6, -0.3, 0.1), (0.1, 0.7, -0.05)], np.float32)
     ring = Part(points.astype(np.float32), faces.astype(np.int32), 4 * points[:, :2].astype(np.float32), texture)
-    mesh = stage_mesh(Mesh((ring, Part(plate, np.array([[0, 1, 2]], np.int32), colours=np.abs(plate)))), "cpu")
+    back = Part(plate, np.array([[0, 1, 2]], np.int32), colours=np.abs(plate))
+    front = Part(plate, np.array([[1, 0, 2]], np.int32), colours=1 - np.abs(plate))
+    mesh = stage_mesh(Mesh((ring, front, back), materials="authored"), "cpu")
     side = 26 * scale
     cameras = [
         Camera(zoom * side, zoom * side, side / 2, side / 2, look_at(eye), (side, side), (edge, side + edge, 0, side))

@@ -53,7 +53,9 @@ def _plane(
 
 @triton.jit
 def _cells(a: tensor, b: tensor, c: tensor) -> tuple[tensor, ...]:
-    return tl.floor(tl.minimum(a, tl.minimum(b, c))), tl.floor(tl.maximum(a, tl.maximum(b, c))) + 1
+    """Find the run of cells that three coordinates span. It stays on the grid, so that no write can leave it."""
+    first, stop = tl.floor(tl.minimum(a, tl.minimum(b, c))), tl.floor(tl.maximum(a, tl.maximum(b, c))) + 1
+    return tl.where(first < 0, 0.0, first), tl.where(stop > GRID, 1.0 * GRID, stop)
 
 
 @triton.jit

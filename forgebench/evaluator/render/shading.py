@@ -18,10 +18,17 @@ def shade(projection: Projection, hits: Tensor) -> Tensor:
         x, y, _ = corners.relative(vertices)
         areas = x.roll(-1, 0) * y.roll(-2, 0) - y.roll(-1, 0) * x.roll(-2, 0)
         # Coverage was decided on snapped vertices, so the centre may lie just outside the true triangle.
-        weights = (areas * areas.sum(0).sign()).clamp_(min=1e-30)
+        side = areas.sum(0).sign()
+        weights = (areas * side).clamp_(min=1e-30)
+        vertices = facing_vertices(projection.mesh, corners.face, vertices, side)
         image[:3].index_copy_(1, pixels, surface_colour(projection.mesh, vertices, weights / weights.sum(0)))
     image[3] = hits != 0
     return image
+
+
+def facing_vertices(mesh: DeviceMesh, faces: Tensor, vertices: Tensor, side: Tensor) -> Tensor:
+    """Swap the (3, P) vertices of `faces` for their backs' where `side`, their signed area on screen, is positive."""
+    return vertices if mesh.backs is None else torch.where(side > 0, mesh.backs.index_select(0, faces).T, vertices)
 
 
 def surface_colour(mesh: DeviceMesh, vertices: Tensor, weights: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from tests.support.splat_cases import columns_of, random_scene, write_ply
 
 def mesh_file(path, extents=(0.9, 0.6, 0.4)):
     mesh = trimesh.creation.icosphere(2, 0.5).apply_scale(extents)
+    mesh.update_faces(np.arange(1, len(mesh.faces)))  # Volume IoU must close the hole.
     mesh.visual.vertex_colors = (np.abs(mesh.vertices) * 500).astype(np.uint8)
     mesh.export(path)
     return Source(str(path))
