@@ -108,8 +108,8 @@ def measure(root, scale):
     rate = (n_scored + n_placed) / (time.perf_counter() - start)
     print(f"  {n_scored:,} scorings and {n_placed:,} placements: {rate:,.0f} results/s in batches of 32")
     with open_registry(path) as registry, registry.reading() as db:
-        (n_views,) = db.execute("SELECT count(*) FROM view_score").fetchone()
-    print(f"  {n_views:,} view rows, {path.stat().st_size / 1e6:.0f} MB")
+        (n_values,) = db.execute("SELECT count(*) FROM result_value").fetchone()
+    print(f"  {n_values:,} values, {path.stat().st_size / 1e6:.0f} MB")
     baseline = seconds("-c", "import sqlmodel, typer, rich.table", repeats=5)
     print(f"  {'import baseline':24} {baseline:7.2f} s")
     for command in (["--help"], ["status"], ["table", "toys300", "4v"], ["table", "fb150", "4v"]):

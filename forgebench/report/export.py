@@ -9,7 +9,8 @@ from forgebench.protocols.protocol import REVISION
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.history import cell_conflicts, cell_provenance
-from forgebench.registry.state.results import Groups, means, object_means, view_results
+from forgebench.registry.state.means import Means, means
+from forgebench.registry.state.results import object_means, view_results
 from forgebench.report.output.markup import csv_text, json_text
 from forgebench.report.own_exports import is_own_csv, is_own_results, is_own_summary
 from forgebench.report.table.columns import VIEW_PARTS, scored_columns
@@ -29,7 +30,7 @@ def export_cell(registry: Registry, state: CellState, out: Path, *, partial: boo
 
 
 def cell_summary(
-    registry: Registry, state: CellState, per_object: Mapping[str, Groups], *, partial: bool = False
+    registry: Registry, state: CellState, per_object: Mapping[str, Means], *, partial: bool = False
 ) -> dict[str, Any]:
     cell = state.cell
     status = "final" if state.final else "partial" if partial and state.scored else "pending"
@@ -44,8 +45,10 @@ def cell_summary(
         "status": status,
         "final": state.final,
         "partial": status == "partial",
-        "means": None if status == "pending" else means(per_object, state.scored),
-        "means_including_excluded": means(per_object, list(state.objects)) if state.final_including_excluded else None,
+        "means": None if status == "pending" else means(per_object, state.scored).as_json(),
+        "means_including_excluded": means(per_object, state.objects).as_json()
+        if state.final_including_excluded
+        else None,
         "n_scored": len(state.scored),
         "n_expected": len(state.expected),
         "missing_objects": state.missing,
@@ -68,16 +71,27 @@ def cell_summary(
     }
 
 
-def object_records(state: CellState, per_object: Mapping[str, Groups]) -> list[dict[str, Any]]:
+def object_records(state: CellState, per_object: Mapping[str, Means]) -> list[dict[str, Any]]:
     """A flat record for every object, scored or not, so that no gap is hidden."""
     columns, final, signature = scored_columns(state.protocol), state.final, state.protocol.signature
+    unbounded = [
+        column
+        for column in columns
+        if any(each.part(column.part).n_left_out(column.metric) for each in per_object.values())
+    ]
     records = []
     for name, item in state.objects.items():
-        values = per_object.get(name, {})
+        values = per_object.get(name, Means())
         records.append(
             {"object": name, "status": item.state}
             | {column.key: column.of(values) for column in columns}
-            | {f"{part}_n_views": values[part].get("n_views", 0) if values else None for part in VIEW_PARTS}
+            | {f"{part}_n_views": values.part(part).n_views if name in per_object else None for part in VIEW_PARTS}
+            | {
+                f"{column.key}_n_infinite": values.part(column.part).n_infinite.get(column.metric, 0)
+                if name in per_object
+                else None
+                for column in unbounded
+            }
             | {"excluded": item.exclusion is not None, "flags": " ".join(item.flags), "detail": item.detail}
             | {"cell_final": final, "signature": signature}
         )

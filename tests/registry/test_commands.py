@@ -12,7 +12,8 @@ from forgebench.jobs import Failed
 from forgebench.registry.catalog import get_cell, list_cells
 from forgebench.registry.queue.commands import queue_work
 from forgebench.registry.state.cells import cell_state
-from forgebench.registry.state.results import means, object_means
+from forgebench.registry.state.means import means
+from forgebench.registry.state.results import object_means
 from tests.support.registry_kit import (
     NAMES,
     drain,
@@ -244,7 +245,7 @@ def test_a_folder_of_images_counts_for_one_split_and_must_be_whole(forge, regist
         [tag for tag, _ in job.prediction.images] == [view.tag for view in job.views] == [f"test_r_{i}" for i in "012"]
     )
     state = cell_state(registry, "chair", "30k", "brush")
-    result = means(object_means(registry, state), state.scored)
+    result = means(object_means(registry, state), state.scored).as_json()
     assert (result["iv"]["n_objects"], result["nv"]["n_views_total"], result["geometry"]) == (0, 3, {})
     assert cells(forge, "chair", "--set", "split=val")["brush"]["missing_objects"] == ["chair"]
     write_photo(renders / "r_0.png", 77)
@@ -280,4 +281,4 @@ def test_splats_among_meshes_leave_the_cell_without_a_geometry_mean(forge, regis
     forge("add", "meshes", "fb", "4v", "a", "a")
     assert [claim.job.geometry for claim in drain(registry)] == [True, True, False]
     state = state_of(registry)
-    assert state.final and means(object_means(registry, state), state.scored)["geometry"] == {}
+    assert state.final and means(object_means(registry, state), state.scored).geometry.values == {}

@@ -70,7 +70,7 @@ def test_the_migrations_build_the_declared_tables(registry):
     assert query(registry, "PRAGMA foreign_keys") == [(1,)]
 
 
-@pytest.mark.parametrize("revision", migrations.revisions())
+@pytest.mark.parametrize("revision", [path.stem for path in sorted(OLD_REGISTRIES.glob("0???.db"))])
 def test_a_real_registry_of_every_schema_still_opens(revision, tmp_path, monkeypatch):
     monkeypatch.setattr("forgebench.protocols.protocol.REVISION", 1)
     with open_registry(shutil.copy(OLD_REGISTRIES / f"{revision}.db", tmp_path), "write") as old:
@@ -150,7 +150,7 @@ def test_a_stopped_writer_does_not_block_a_reader(registry, tmp_path):
 def test_a_backup_holds_only_what_was_committed_and_replaces_nothing(registry, forge):
     drain(registry)
     with registry.writing() as db:
-        db.execute("DELETE FROM view_score")
+        db.execute("DELETE FROM result_value")
         target = Path(forge("backup").out.strip())
         db.rollback()
     with open_registry(target) as copy:

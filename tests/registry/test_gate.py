@@ -18,7 +18,8 @@ from forgebench.registry.ingest.runs import add_meshes, declare_cell
 from forgebench.registry.queue.commands import pending_protocols, queue_work, rescore
 from forgebench.registry.state.cells import cell_state
 from forgebench.registry.state.history import cell_provenance, object_record, score_jobs
-from forgebench.registry.state.results import means, object_means, view_results
+from forgebench.registry.state.means import means
+from forgebench.registry.state.results import object_means, view_results
 from tests.support.registry_kit import (
     NAMES,
     PROVENANCE,
@@ -80,8 +81,8 @@ def test_means_go_over_views_and_then_over_objects(registry, tmp_path):
     drain(registry, score=score)
     state = state_of(registry)
     result = means(object_means(registry, state), state.scored)
-    assert (result["nv"]["psnr"], result["nv"]["n_views_total"], result["nv"]["n_objects"]) == (20.0, 3, 2)
-    assert (result["iv"]["psnr"], result["iv"]["n_objects"]) == (math.inf, 3)
+    assert (result.nv.values["psnr"], result.nv.n_views, result.nv.n_objects) == (20.0, 3, 2)
+    assert (result.iv.values["psnr"], result.iv.n_left_out("psnr"), result.iv.n_objects) == (1.0, 3, 3)
 
 
 @pytest.mark.parametrize(
@@ -206,7 +207,7 @@ def test_selection_flags_reuse_rows_and_score_only_the_views_lacking(registry):
     drain(registry)
     narrow = state_of(registry, settings=["min_vis=0.6"])
     assert narrow.final and list(view_results(registry, narrow)["mug"]["nv"]) == ["cam00"]
-    assert object_means(registry, narrow)["mug"]["nv"]["n_views"] == 1
+    assert object_means(registry, narrow)["mug"].nv.n_views == 1
     assert state_of(registry, settings=["min_vis=0"]).pending == list(NAMES)
     assert rescore(registry, "fb", settings=["min_vis=0"]) == 3
     claims = drain(registry)
@@ -249,19 +250,19 @@ def test_rescoring_keeps_history(registry):
     assert rescore(registry, "fb", "4v", "a", ["mug"]) == 1
     assert state_of(registry).stale == ["mug"]
     drain(registry)
-    assert query(registry, "SELECT count(*), sum(retired) FROM score") == [(4, 1)]
+    assert query(registry, "SELECT count(DISTINCT attempt_id) FROM result GROUP BY retired") == [(3,), (1,)]
     assert len(object_record(registry, state_of(registry), "mug")["attempts"]) == 2
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("spoil", "cause", "metric"),
     [
-        (lambda scores: scores.views["side"].update(ssim=math.nan), "view side: ssim came out as NaN"),
-        (lambda scores: scores.geometry.update(cd_l1=math.inf), "cd_l1 came out as inf"),
-        (lambda scores: scores.views.pop("cam00"), "view cam00: the evaluator gave no lpips"),
+        (lambda scores: scores.views["side"].update(ssim=math.nan), "ssim: came out as NaN in view side", "ssim"),
+        (lambda scores: scores.geometry.update(cd_l1=math.inf), "cd_l1: came out as inf", "cd_l1"),
+        (lambda scores: scores.views["cam00"].pop("psnr"), "psnr: the evaluator gave no value in view cam00", "psnr"),
     ],
 )
-def test_nan_or_a_gap_is_a_failure_and_is_never_stored(registry, spoil, cause):
+def test_nan_or_a_gap_fails_its_metric_and_is_never_stored(registry, spoil, cause, metric):
     def score(job):
         scores = fake_outcome(job)
         spoil(scores)
@@ -269,7 +270,8 @@ def test_nan_or_a_gap_is_a_failure_and_is_never_stored(registry, spoil, cause):
 
     drain(registry, score=score)
     assert state_of(registry).causes == dict.fromkeys(NAMES, cause)
-    assert query(registry, "SELECT count(*) FROM view_score") == [(0,)]
+    stored = query(registry, "SELECT DISTINCT name FROM result_value JOIN metric ON id = metric_id")
+    assert {name for (name,) in stored} == set(state_of(registry).protocol.metrics) - {metric}
 
 
 def test_an_exclusion_applies_to_every_method_and_the_object_is_still_scored(registry, tmp_path):
@@ -307,7 +309,7 @@ def test_a_new_default_protocol_replaces_the_queued_one(registry, tmp_path):
     add_dataset(registry, "fb", tmp_path / "exp", settings=["metrics=psnr"])
     assert [protocol.metrics for protocol in queue_work(registry)] == [("psnr",)]
     assert not any(claim.job.geometry for claim in drain(registry))
-    assert object_means(registry, state_of(registry))["mug"]["geometry"] == {}
+    assert object_means(registry, state_of(registry))["mug"].geometry.values == {}
 
 
 def test_orbit_views_have_a_tag_alone(registry, tmp_path):
@@ -315,7 +317,7 @@ def test_orbit_views_have_a_tag_alone(registry, tmp_path):
     add_meshes(registry, "toys300", "1v", "a", make_meshes(tmp_path / "spot", ["spot"]))
     drain(registry)
     state = cell_state(registry, "toys300", "1v", "a")
-    nv = means(object_means(registry, state), state.scored)["nv"]
+    nv = means(object_means(registry, state), state.scored).as_json()["nv"]
     assert nv["n_views_total"] == 24 and "coverage" not in nv
     assert state.dataset_summary.departures[0] == "1 objects, where the published toys300 has 300"
 

@@ -144,8 +144,10 @@ class Study(RuleBasedStateMachine):
                         files = (mesh, gt, self.root / folder / f"inputs/{name}_{tag}.png")
                         hashes = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
                         assert values["ssim"] == signed(*hashes, "True")
-        keys = "cell_id, object_id, revision, value_flags, prediction_sha256, gt_sha256, transform"
-        assert query(self.registry, f"SELECT 1 FROM score WHERE NOT retired GROUP BY {keys} HAVING count(*) > 1") == []
+        keys = "cell_id, object_id, prediction_sha256, gt_sha256, transform"
+        assert query(self.registry, f"SELECT 1 FROM score GROUP BY {keys} HAVING count(*) > 1") == []
+        standing = "result JOIN result_value ON result_id = id WHERE NOT retired GROUP BY score_id, metric_id, view_id"
+        assert query(self.registry, f"SELECT 1 FROM {standing} HAVING count(*) > 1") == []
 
 
 TestStudy = Study.TestCase

@@ -127,7 +127,8 @@ def test_the_last_complete_row_wins_and_the_conflict_is_listed(registry, other, 
     (conflict,) = merge_twice(registry, other).conflicts
     assert conflict.startswith("fb 4v a mug: psnr differs by 0.5") and results(registry) == expected
     assert [each["object"] for each in cell_conflicts(registry, get_cell(registry, "fb", "4v", "a"))] == ["mug"]
-    assert query(registry, "SELECT count(*) FROM score WHERE retired") == [(1,)]
+    values = "result JOIN result_value ON result_id = id GROUP BY score_id, metric_id, view_id"
+    assert len(query(registry, f"SELECT DISTINCT score_id FROM {values} HAVING min(value) < max(value)")) == 1
 
 
 def test_a_placement_made_twice_keeps_its_own_score(registry, other, tmp_path):

@@ -38,11 +38,15 @@ def test_a_method_against_itself_gives_p_one_even_with_infinite_psnr(forge, tmp_
     }
 
 
-def test_infinite_psnr_counts_as_100_db_and_the_largest_differences_come_first():
+def test_infinite_psnr_is_left_out_of_means_and_the_largest_differences_come_first():
     column = Column("nv", "psnr")
-    found = paired_differences({column: {"a": (20, 22), "b": (math.inf, 30), "c": (math.inf, 140)}})[column]
-    assert (found.difference, found.n_capped) == (pytest.approx(68 / 3), 2)
-    assert (found.wins, found.ties, found.losses, list(found.largest.items())) == (1, 1, 1, [("b", 70), ("a", -2)])
+    pairs = {"a": (20, 22), "b": (math.inf, 30), "c": (math.inf, math.inf), "d": (30, 26)}
+    found = paired_differences({column: pairs})[column]
+    assert (found.mean_a, found.mean_b, found.difference, found.n_infinite) == (25, 26, 1, 2)
+    assert (found.wins, found.ties, found.losses) == (2, 1, 1)
+    assert list(found.largest.items()) == [("b", math.inf), ("d", 4), ("a", -2)]
+    ceiling = paired_differences({column: {"a": (math.inf, 22), "b": (math.inf, math.inf)}})[column]
+    assert (ceiling.mean_a, ceiling.mean_b, ceiling.difference, ceiling.interval) == (math.inf, 22, math.inf, None)
 
 
 def test_an_incomplete_side_needs_common(forge, tmp_path):

@@ -92,15 +92,16 @@ def fake_outcome(job):
         transform[0, 3] = fake_value(job.mesh.sha256, job.gt.sha256, job.placement, job.protocol.align_tiebreak)
         return Placed(tuple(map(tuple, transform.tolist())), {"voxel_f1": 0.9})
     prediction, protocol = job.prediction, job.protocol
-    shared = (prediction.source.sha256, prediction.transform, job.gt and job.gt.sha256, protocol.key)
-    views = {}
+    shared = (prediction.source.sha256, prediction.transform, job.gt and job.gt.sha256)
+    views, options = {}, {metric: protocol.value_options(metric) for metric in protocol.metrics}
     for view in job.views:
-        seed = fake_value(*shared, view.tag, view.camera, view.photo and view.photo.sha256)
+        inputs = fake_value(*shared, view.tag, view.camera, view.photo and view.photo.sha256)
         metrics = [metric for metric in protocol.view_metrics if view.photo or metric != "coverage"]
-        views[view.tag] = {metric: 15 + 10 * seed if metric == "psnr" else seed for metric in metrics}
+        seeds = {metric: fake_value(inputs, metric, options[metric]) for metric in metrics}
+        views[view.tag] = {metric: 15 + 10 * seed if metric == "psnr" else seed for metric, seed in seeds.items()}
     if not job.geometry:
         return Scores(views)
-    geometry = {metric: fake_value(*shared, metric) for metric in protocol.geometry_metrics}
+    geometry = {metric: fake_value(*shared, metric, options[metric]) for metric in protocol.geometry_metrics}
     return Scores(views, geometry, tuple(min(1.0, 10 * threshold) for threshold in F_CURVE_THRESHOLDS))
 
 

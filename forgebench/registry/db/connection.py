@@ -219,7 +219,7 @@ class Registry:
             tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
             if not tables and self.mode == "create":
                 return None
-            ours = {"alembic_version", "view_score"} <= tables
+            ours = {"alembic_version", "object_view"} <= tables
             (revision,) = db.execute("SELECT max(version_num) FROM alembic_version").fetchone() if ours else (None,)
         if revision is None:
             raise InputError(f"{self.path} is not a forgebench registry; name one with --db")

@@ -9,7 +9,7 @@ from forgebench.registry.files.stamps import FileRecord, known_files, overwrites
 
 Row: TypeAlias = dict[str, Any]
 
-_REFERRED_TO = ("dataset", "method", "cell", "object", "protocol", "provenance", "attempt", "artifact")
+_REFERRED_TO = ("dataset", "method", "cell", "object", "protocol", "provenance", "attempt", "artifact", "metric")
 _REFERENCES = {f"{table}_id": table for table in _REFERRED_TO}
 
 

@@ -13,6 +13,7 @@ from forgebench.registry.merge.scores import CellMerge
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.cells import current_cells
 from forgebench.registry.state.history import cell_conflicts
+from forgebench.registry.state.values import MetricKey
 
 _OBJECTS_AT_ONCE = 500  # bounds the memory that their views take
 
@@ -35,6 +36,8 @@ def merge_registry(ours: Registry, theirs: Registry) -> Merged:
             link.match("protocol", row | {"standing": False}, "name", "settings", "revision")
         for row in rows_of(source, "provenance"):
             link.match("provenance", row, "record")
+        for row in rows_of(source, "metric"):
+            link.match("metric", row, *MetricKey._fields)
         for row in rows_of(source, "method"):
             link.match("method", row, "name")
         for dataset in read_datasets(source):

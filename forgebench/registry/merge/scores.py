@@ -1,22 +1,15 @@
 """Copying one cell's attempts, placements and scores from another registry. The last complete row wins."""
 
-import math
 from collections import defaultdict
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any
 
-from forgebench.protocols.protocol import GEOMETRY_METRICS, VIEW_METRICS
-from forgebench.registry.db.connection import IN_LIST, as_list, insert, put, update
-from forgebench.registry.merge.link import RegistryPair, Row, insert_tuples, rows_of
+from forgebench.registry.db.connection import IN_LIST, Db, as_list, insert, put, update
+from forgebench.registry.merge.link import RegistryPair, Row, rows_of
+from forgebench.registry.state.owed import NO_VIEW
+from forgebench.registry.state.values import Result, read_results, retire_values, without, write_result
 
-# A row of a value table without its score's id: the attempt, the view if it has one, and the values.
-# There are millions, so they stay tuples.
-_Values: TypeAlias = tuple[Any, ...]
-_VALUE_COLUMNS = {
-    "view_score": ("attempt_id", "view_id", *VIEW_METRICS),
-    "geometry_score": ("attempt_id", *GEOMETRY_METRICS, "f_curve"),
-}
-_METRICS = {*VIEW_METRICS, *GEOMETRY_METRICS}
-_SCORE_KEY = ("cell_id", "value_flags", "object_id", "revision", "prediction_sha256", "gt_sha256", "transform")
+_SCORE_KEY = ("cell_id", "object_id", "prediction_sha256", "gt_sha256", "transform")
 
 
 class CellMerge:
@@ -29,10 +22,9 @@ class CellMerge:
         self.scored_here: dict[tuple[int, str | None], float] = {
             row[:2]: row[2]
             for row in self.db.execute(
-                """SELECT object_id, prediction_sha256, max(coalesce((SELECT max(finished) FROM attempt WHERE id IN (
-                       SELECT attempt_id FROM view_score WHERE score_id = score.id UNION
-                       SELECT attempt_id FROM geometry_score WHERE score_id = score.id)), 0))
-                   FROM score WHERE cell_id = ? GROUP BY 1, 2""",
+                """SELECT score.object_id, prediction_sha256, max(finished) FROM score
+                   JOIN result ON score_id = score.id JOIN attempt ON attempt.id = attempt_id
+                   WHERE score.cell_id = ? GROUP BY 1, 2""",
                 (cell_id,),
             )
         }
@@ -44,22 +36,29 @@ class CellMerge:
         new_attempts = self._copy_attempts()
         conflicts = rows_of(link.source, "merge_conflict", cell_id=self.their_cell_id)
         put(self.db, "merge_conflict", [link.translate(row) for row in conflicts])
+        for row in map(link.translate, rows_of(link.source, "variant_metric", cell_id=self.their_cell_id)):
+            if not rows_of(self.db, "variant_metric", **{key: row[key] for key in row if key != "metric_id"}):
+                put(self.db, "variant_metric", [row])
         if not new_attempts:
             return
-        theirs = rows_of(link.source, "score", cell_id=self.their_cell_id, retired=False)
-        scores = {row["id"]: link.translate(row) for row in theirs}
-        own_scores = rows_of(self.db, "score", cell_id=self.cell_id, retired=False)
-        self._copy_placements(list(scores.values()), own_scores)
-        own_ids = {_key(row): row["id"] for row in own_scores}
-        for their_id, values in self._their_values(list(scores), new_attempts).items():
-            score = scores[their_id]
+        scores = {row["id"]: link.translate(row) for row in _live_scores(link.source, self.their_cell_id)}
+        self._copy_placements(list(scores.values()), _live_scores(self.db, self.cell_id))
+        own_ids = {_key(row): row["id"] for row in rows_of(self.db, "score", cell_id=self.cell_id)}
+        query = f"SELECT score_id, id FROM result WHERE score_id {IN_LIST} AND +attempt_id {IN_LIST} AND NOT retired"
+        result_ids = defaultdict(list)
+        for score_id, result_id in link.source.execute(query, (as_list(scores), as_list(new_attempts))):
+            result_ids[score_id].append(result_id)
+        for their_id, ids in result_ids.items():
+            score, results = scores[their_id], list(map(self._translated, read_results(link.source, ids).values()))
             content = (score["object_id"], score["prediction_sha256"])
-            times = [self._finished[row[0]] for rows in values.values() for row in rows]
+            times = [self._finished[result.attempt_id] for result in results]
             self.scored_there[content] = max(*times, self.scored_there.get(content, 0))
             if score_id := own_ids.get(_key(score)):
-                self._reconcile(score, score_id, values)
+                self._reconcile(score["object_id"], score_id, results)
             else:
-                own_ids[_key(score)] = self._add_score(score | {"run_id": None}, values)
+                score_id = insert(self.db, "score", **score | {"run_id": None})
+                for result in results:
+                    write_result(self.db, score_id, result)
             self.n_scores += 1
 
     def conflict(self, object_id: int, detail: str) -> None:
@@ -100,46 +99,44 @@ class CellMerge:
                     self.conflict(row["object_id"], f"placed differently in {self.link.name}; {self._kept(later)}")
         put(self.db, "placement", new)
 
-    def _their_values(self, score_ids: list[int], attempt_ids: list[int]) -> dict[int, dict[str, list[_Values]]]:
-        """Their score's id → table → the rows that those attempts wrote, under our ids."""
-        attempts, views = self.link.ids["attempt"], self.link.ids["object_view"]
-        found: dict[int, dict[str, list[_Values]]] = defaultdict(lambda: defaultdict(list))
-        for table, columns in _VALUE_COLUMNS.items():
-            query = (
-                f"SELECT score_id, {', '.join(columns)} FROM {table} WHERE score_id {IN_LIST} AND +attempt_id {IN_LIST}"
-            )
-            of_views = "view_id" in columns
-            for row in self.link.source.execute(query, (as_list(score_ids), as_list(attempt_ids))):
-                ids = (attempts[row[1]], views[row[2]] if of_views else row[2])
-                found[row[0]][table].append(ids + row[3:])
-        return found
+    def _translated(self, theirs: Result) -> Result:
+        ids, views = self.link.ids, self.link.ids["object_view"]
+        values = {
+            ids["metric"][metric]: {view if view == NO_VIEW else views[view]: value for view, value in by_view.items()}
+            for metric, by_view in theirs.values.items()
+        }
+        return replace(theirs, attempt_id=ids["attempt"][theirs.attempt_id], values=values)
 
-    def _reconcile(self, score: Row, score_id: int, values: dict[str, list[_Values]]) -> None:
-        """Of two rows for the same inputs the later stands. If they differ, the other is kept as history."""
-        losers, gaps = defaultdict(list), []
-        for table, rows in values.items():
-            columns, winners = _VALUE_COLUMNS[table], []
-            own = {row.get("view_id"): row for row in rows_of(self.db, table, score_id=score_id)}
-            for row in rows:
-                new = dict(zip(columns, row, strict=True))
-                old = own.get(new.get("view_id"))
-                later = old is None or self._finished[new["attempt_id"]] > self._finished[old["attempt_id"]]
-                if later:
-                    winners.append(new | {"score_id": score_id})
-                if old and (differing := [name for name in columns if name in _METRICS and old[name] != new[name]]):
-                    gaps += [(_gap(old[name], new[name]), name, later) for name in differing]
-                    losers[table].append(tuple(old[name] for name in columns) if later else row)
-            put(self.db, table, winners)
+    def _reconcile(self, object_id: int, score_id: int, results: list[Result]) -> None:
+        """Let the later of two values for the same inputs stand, and keep the other as history."""
+        gaps = []
+        for theirs in results:
+            standing = theirs.values
+            own_ids = [row["id"] for row in rows_of(self.db, "result", score_id=score_id, retired=False)]
+            for own_id, own in read_results(self.db, own_ids).items():
+                shared = {
+                    metric: views
+                    for metric, by_view in own.values.items()
+                    if (views := by_view.keys() & theirs.values.get(metric, {}).keys())
+                }
+                later = self._finished[theirs.attempt_id] > self._finished[own.attempt_id]
+                gaps += [
+                    (abs(own.values[metric][view] - theirs.values[metric][view]), metric, later)
+                    for metric, views in shared.items()
+                    for view in views
+                    if own.values[metric][view] != theirs.values[metric][view]
+                ]
+                if shared and later:
+                    retire_values(self.db, score_id, own_id, shared)
+                elif shared:
+                    standing = without(standing, shared)
+            if standing is not theirs.values:
+                write_result(self.db, score_id, theirs, retired=True)
+            write_result(self.db, score_id, replace(theirs, values=standing))
         if gaps:
-            self._add_score({column: score[column] for column in _SCORE_KEY} | {"retired": True}, losers)
-            gap, metric, later = max(gaps)
-            self.conflict(score["object_id"], f"{metric} differs by {gap:.3g} in {self.link.name}; {self._kept(later)}")
-
-    def _add_score(self, score: Row, values: dict[str, list[_Values]]) -> int:
-        score_id = insert(self.db, "score", **score)
-        for table, rows in values.items():
-            insert_tuples(self.db, table, ("score_id", *_VALUE_COLUMNS[table]), [(score_id, *row) for row in rows])
-        return score_id
+            gap, metric_id, later = max(gaps)
+            name = rows_of(self.db, "metric", id=metric_id)[0]["name"]
+            self.conflict(object_id, f"{name} differs by {gap:.3g} in {self.link.name}; {self._kept(later)}")
 
     def _kept(self, theirs: bool) -> str:
         return f"kept the later row, from {self.link.name if theirs else 'this registry'}"
@@ -149,5 +146,7 @@ def _key(score: Row) -> tuple[Any, ...]:
     return tuple(score[column] for column in _SCORE_KEY)
 
 
-def _gap(ours: float | None, theirs: float | None) -> float:
-    return math.inf if ours is None or theirs is None else abs(ours - theirs)
+def _live_scores(db: Db, cell_id: int) -> list[Row]:
+    query = """SELECT id FROM score WHERE cell_id = ?
+               AND EXISTS (SELECT 1 FROM result WHERE score_id = score.id AND NOT retired)"""
+    return rows_of(db, "score", id=[score_id for (score_id,) in db.execute(query, (cell_id,))])

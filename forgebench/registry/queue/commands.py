@@ -12,7 +12,6 @@ from forgebench.registry.catalog import (
     list_cells,
     object_ids,
     read_protocols,
-    score_key,
 )
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list
 from forgebench.registry.files.refresh import notice_side_files
@@ -21,6 +20,7 @@ from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import by_dataset, current_cells
+from forgebench.registry.state.values import ProtocolKeys, retire_metrics
 
 
 class QueueCounts(NamedTuple):
@@ -97,16 +97,16 @@ def rescore(
 ) -> int:
     """Set the scores aside as history and queue the objects again. Returns how many are now queued.
 
-    A variant that only selects views shares the default's rows, so it sets none aside and queues what it lacks.
+    A variant sets aside no value that it shares with the dataset's own protocol. It queues what it lacks.
     """
     cells, queued = current_cells(registry, dataset, setting, method, settings), 0
     with registry.writing() as db:
         for cell in cells:
             protocol, chosen = cell.dataset.variant(settings), _chosen(db, cell, objects)
-            if protocol == cell.dataset.protocol or protocol.key != cell.dataset.protocol.key:
-                query = f"""UPDATE score SET retired = 1
-                            WHERE cell_id = ? AND revision = ? AND value_flags = ? AND object_id {IN_LIST}"""
-                db.execute(query, (cell.id, *score_key(protocol), as_list(chosen)))
+            metric_ids = set(ProtocolKeys(db, protocol).ids.values())
+            if protocol != cell.dataset.protocol:
+                metric_ids -= set(ProtocolKeys(db, cell.dataset.protocol).ids.values())
+            retire_metrics(db, cell.id, chosen, metric_ids)
             job_table.drop_scoring(db, cell.id, known_protocol_id(db, protocol), chosen)
             plan(db, [cell], settings, chosen if objects else None)
             query = f"SELECT count(*) FROM job WHERE cell_id = ? AND protocol_id = ? AND object_id {IN_LIST}"

@@ -10,15 +10,22 @@ from dataclasses import asdict
 from typing import Any, NamedTuple, Self
 
 from forgebench.errors import ForgeError
-from forgebench.jobs import Failed, Provenance, Scores
+from forgebench.jobs import Failed, Provenance, ScoreJob, Scores
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import protocol_id, read_cells
 from forgebench.registry.db.connection import Db, Registry, find_or_insert, insert, update
 from forgebench.registry.db.hosts import Process
 from forgebench.registry.files.refresh import reexamine
 from forgebench.registry.queue import job_table, recovery
-from forgebench.registry.queue.job_data import place_job, score_job
-from forgebench.registry.queue.outcomes import Claim, fault_in, store_placement, store_scores
+from forgebench.registry.queue.job_data import lacking_job, place_job
+from forgebench.registry.queue.outcomes import (
+    Checked,
+    Claim,
+    check_scores,
+    fault_in_placement,
+    store_placement,
+    store_scores,
+)
 from forgebench.registry.queue.states import JobState, Step, Verdict
 from forgebench.registry.state.gate import Gate, ObjectState
 from forgebench.registry.state.views import job_views
@@ -160,8 +167,10 @@ class LeaseHolder:
 
     def _examine(self, claim: Claim, outcome: Any) -> Any:
         """Check an outcome before the transaction, since hashing is slow. Return it, or a `Failed` in its place."""
+        if isinstance(claim.job, ScoreJob) and isinstance(outcome, Scores):
+            return check_scores(claim, outcome)
         if not isinstance(outcome, Failed):
-            return Failed(fault) if (fault := fault_in(claim.job, outcome)) else outcome
+            return Failed(fault) if (fault := fault_in_placement(claim.job, outcome)) else outcome
         if outcome.changed:
             with self.registry.reading() as db:
                 ours = _held_job(db, claim)
@@ -175,6 +184,10 @@ class LeaseHolder:
         if (job := _held_job(db, claim)) is None:
             return _Finished(claim, Verdict.CHANGED if changed else Verdict.LOST)
         provenance_id = None if job.protocol_id is None else self._provenance[job.protocol_id]
+        if isinstance(outcome, Checked):
+            verdict = Verdict.FAILED if outcome.cause else Verdict.SCORED
+            store_scores(db, claim, outcome, job_table.finish(db, claim.job_id, verdict, outcome.cause, provenance_id))
+            return _Finished(claim, verdict, outcome.cause)
         if not isinstance(outcome, Failed):
             return _Finished(claim, self._store(db, claim, outcome, provenance_id))
         # The hashes still match, so the file was caught while being rewritten with the same bytes. Once is chance.
@@ -183,14 +196,9 @@ class LeaseHolder:
         return _Finished(claim, verdict, outcome.cause)
 
     def _store(self, db: Db, claim: Claim, outcome: Any, provenance_id: int | None) -> Verdict:
-        """Close a job that succeeded, and keep what it made."""
-        verdict = Verdict.SCORED if isinstance(outcome, Scores) else Verdict.PLACED
-        attempt_id = job_table.finish(db, claim.job_id, verdict, None, provenance_id)
-        if isinstance(outcome, Scores):
-            store_scores(db, claim, outcome, attempt_id)
-        else:
-            store_placement(db, claim, outcome, attempt_id)
-        return verdict
+        """Close a job that made something other than scores, and keep what it made."""
+        store_placement(db, claim, outcome, job_table.finish(db, claim.job_id, Verdict.PLACED, None, provenance_id))
+        return Verdict.PLACED
 
     def _claims(self, db: Db, rows: list[JobRow]) -> list[Claim]:
         """Lease the jobs. The gate says afresh what each needs, so that nothing already stored is computed again."""
@@ -199,10 +207,13 @@ class LeaseHolder:
         for row in rows:
             groups[cells[row.cell_id].dataset.id, row.protocol_id][row.cell_id].append(row.object_id)
         states: dict[tuple[int, int], dict[int, ObjectState]] = {}
+        metric_ids: dict[int, dict[str, int]] = {}
         view_ids: set[int] = set()
         for (_, key), by_cell in groups.items():
             object_ids = {object_id for ids in by_cell.values() for object_id in ids}
             gate = Gate(db, cells[next(iter(by_cell))], self._protocols[key], object_ids)
+            gate.keys.register(db)
+            metric_ids[key] = gate.keys.ids
             states |= {(cell_id, key): gate.assess(cells[cell_id], ids) for cell_id, ids in by_cell.items()}
             view_ids |= {view.id for each in gate.objects.values() for view in (*each.inputs.values(), *each.novel)}
         views, claims = job_views(db, view_ids), []
@@ -212,13 +223,10 @@ class LeaseHolder:
             if state.step is None:
                 job_table.drop(db, [row.id])
                 continue
-            job = (
-                place_job(cell, protocol, state, views)
-                if state.step == Step.PLACE
-                else score_job(cell, protocol, state, state.lacking, state.lacks_geometry, views)
-            )
+            job = (place_job if state.step == Step.PLACE else lacking_job)(cell, protocol, state, views)
             token = job_table.lease(db, row.id, self.id, state.step, state.inputs)
-            claims.append(Claim(job, cell, state.row.name, token, bool(row.suspect), row.id, row.object_id, state))
+            alone, ids = bool(row.suspect), metric_ids[row.protocol_id]
+            claims.append(Claim(job, cell, state.row.name, token, alone, row.id, row.object_id, state, ids))
         return claims
 
 

@@ -2,16 +2,18 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from forgebench.jobs import Job, Placed, PlaceJob, ScoreJob, Scores
-from forgebench.protocols.protocol import GEOMETRY_METRICS, VIEW_METRICS
-from forgebench.registry.catalog import Cell, score_key
+from forgebench.registry.catalog import Cell
 from forgebench.registry.db.connection import Db, find_or_insert
 from forgebench.registry.queue.states import Verdict
 from forgebench.registry.state.gate import ObjectState
+from forgebench.registry.state.owed import NO_VIEW
+from forgebench.registry.state.values import Result, Values, held_values, without, write_result
 
 
 @dataclass(eq=False)
@@ -26,71 +28,71 @@ class Claim:
     job_id: int
     object_id: int
     state: ObjectState | None = None
+    metric_ids: Mapping[str, int] = field(default_factory=dict)
     verdict: Verdict | None = None
     cause: str | None = None
 
 
-def fault_in(job: Job, outcome: Scores | Placed) -> str | None:
-    """Why an outcome may not be stored. SQLite would turn a NaN into NULL, and AVG would skip it."""
-    if isinstance(job, PlaceJob) or isinstance(outcome, Placed):
-        rows = outcome.transform if isinstance(job, PlaceJob) and isinstance(outcome, Placed) else ()
-        sound = [len(row) for row in rows] == [4] * 4 and all(math.isfinite(value) for row in rows for value in row)
-        return None if sound else "placement gave no finite 4×4 transform"
-    metrics = job.protocol.view_metrics
-    without_photo = tuple(metric for metric in metrics if metric != "coverage")
-    for view in job.views:
-        if fault := _fault_in_values(outcome.views.get(view.tag), metrics if view.photo else without_photo):
-            return f"view {view.tag}: {fault}"
-    return _fault_in_values(outcome.geometry, job.protocol.geometry_metrics) if job.geometry else None
+@dataclass(frozen=True)
+class Checked:
+    """The part of a job's scores that may be stored, and why the rest may not."""
+
+    scores: Scores
+    values: Values
+    cause: str | None
 
 
-def _fault_in_values(values: Mapping[str, float] | None, metrics: Sequence[str]) -> str | None:
-    for metric in metrics:
-        value = values.get(metric) if values else None
-        if value is None:
-            return f"the evaluator gave no {metric}"
-        if not math.isfinite(value) and (metric, value) != ("psnr", math.inf):
-            return f"{metric} came out as {'NaN' if math.isnan(value) else value}"
-    return None
+def fault_in_placement(job: Job, outcome: Scores | Placed) -> str | None:
+    rows = outcome.transform if isinstance(job, PlaceJob) and isinstance(outcome, Placed) else ()
+    sound = [len(row) for row in rows] == [4] * 4 and all(math.isfinite(value) for row in rows for value in row)
+    return None if sound else "placement gave no finite 4×4 transform"
 
 
-def store_scores(db: Db, claim: Claim, scores: Scores, attempt_id: int) -> None:
+def check_scores(claim: Claim, scores: Scores) -> Checked:
+    """Fail each metric that has a gap or a NaN, which SQLite would turn into NULL and an average would skip."""
     job: ScoreJob = claim.job
-    state, run = claim.state, claim.cell.run
+    assert claim.state and claim.state.lacking
+    tags = {view.id: view.tag for view in claim.state.views}
+    rows = {view_id: scores.views.get(tag, {}) for view_id, tag in tags.items()} | {NO_VIEW: scores.geometry or {}}
+    values, faults = {}, defaultdict(list)
+    for name, view_ids in claim.state.lacking.items():
+        if name in scores.failures:
+            faults[scores.failures[name]].append(name)
+            continue
+        by_view = {view_id: float(row.get(name, math.nan)) for view_id, row in rows.items() if view_id in view_ids}
+        allowed = math.inf if job.protocol.metric(name).may_be_infinite else None
+        bad = next((key for key, value in by_view.items() if not math.isfinite(value) and value != allowed), None)
+        if bad is None:
+            values[claim.metric_ids[name]] = by_view
+        else:
+            value = rows[bad].get(name)
+            fault = (
+                "the evaluator gave no value"
+                if value is None
+                else f"came out as {'NaN' if math.isnan(value) else value}"
+            )
+            faults[fault + (f" in view {tags[bad]}" if bad in tags else "")].append(name)
+    return Checked(scores, values, "; ".join(f"{', '.join(names)}: {fault}" for fault, names in faults.items()) or None)
+
+
+def store_scores(db: Db, claim: Claim, checked: Checked, attempt_id: int) -> None:
+    state, run, scores = claim.state, claim.cell.run, checked.scores
     assert state and state.artifact and run
-    revision, value_flags = score_key(job.protocol)
-    key = {
+    if not checked.values:
+        return
+    inputs = {
         "cell_id": claim.cell.id,
-        "value_flags": value_flags,
         "object_id": claim.object_id,
-        "revision": revision,
         "prediction_sha256": state.artifact.sha256,
         "gt_sha256": state.row.gt_sha256 or "",
         "transform": state.transform,
-        "retired": False,
     }
-    score_id = find_or_insert(db, "score", key, run_id=run.id)
-    if scores.flags:
-        query = "UPDATE score SET flags = json_patch(coalesce(flags, '{}'), ?) WHERE id = ?"
-        db.execute(query, (json.dumps(scores.flags), score_id))
-    # Two variants that share views may be scored at once. The first rows stand.
-    metrics = job.protocol.view_metrics
-    db.executemany(
-        f"""INSERT OR IGNORE INTO view_score (score_id, view_id, attempt_id, {", ".join(VIEW_METRICS)})
-            VALUES (?, ?, ?{", ?" * len(VIEW_METRICS)})""",
-        [
-            (score_id, row.id, attempt_id, *_values(scores.views.get(row.tag, {}), VIEW_METRICS, metrics))
-            for row in state.lacking
-        ],
-    )
-    if job.geometry:
-        values = _values(scores.geometry or {}, GEOMETRY_METRICS, job.protocol.geometry_metrics)
-        curve = json.dumps([float(value) for value in scores.f_curve]) if scores.f_curve else None
-        db.execute(
-            f"""INSERT OR IGNORE INTO geometry_score (score_id, attempt_id, f_curve, {", ".join(GEOMETRY_METRICS)})
-                VALUES (?, ?, ?{", ?" * len(GEOMETRY_METRICS)})""",
-            (score_id, attempt_id, curve, *values),
-        )
+    score_id = find_or_insert(db, "score", inputs, run_id=run.id)
+    # Two variants that share values may be scored at once. The first to be written stand.
+    values = without(checked.values, held) if (held := held_values(db, score_id)) else checked.values
+    remarks = json.dumps(scores.flags) if scores.flags else None
+    f_curve = json.dumps([float(value) for value in scores.f_curve]) if scores.f_curve else None
+    write_result(db, score_id, Result(attempt_id, values, remarks, f_curve))
 
 
 def store_placement(db: Db, claim: Claim, placed: Placed, attempt_id: int) -> None:
@@ -107,7 +109,3 @@ def store_placement(db: Db, claim: Claim, placed: Placed, attempt_id: int) -> No
         flags=json.dumps(placed.flags) if placed.flags else None,
         attempt_id=attempt_id,
     )
-
-
-def _values(values: Mapping[str, float], columns: Sequence[str], asked: Sequence[str]) -> list[float | None]:
-    return [float(values[metric]) if metric in asked and metric in values else None for metric in columns]

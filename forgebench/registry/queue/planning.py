@@ -26,6 +26,7 @@ def plan(
         for key, protocol in (protocols | {protocol_id(db, asked, standing): asked}).items():
             if (cell.dataset.id, key) not in gates:
                 gates[cell.dataset.id, key] = Gate(db, cell, protocol, object_ids)
+            gates[cell.dataset.id, key].keys.register_variant(db, cell.id)
             states = gates[cell.dataset.id, key].assess(cell)
             _update_jobs(db, cell, key, states, add=protocol == asked)
 

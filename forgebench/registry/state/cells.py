@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -25,6 +25,20 @@ class CellState:
     protocol: Protocol
     dataset_summary: DatasetSummary
     objects: dict[str, ObjectState]
+    metric_ids: dict[str, int]
+    signature: str
+
+    def showing(self, metrics: Iterable[str]) -> "CellState":
+        """Judge the cell on some of its metrics alone, as a table of those columns does."""
+        shown = set(metrics)
+        objects = {
+            name: replace(each, state="scored", detail=None, step=None)
+            if each.state != "scored" and each.lacking is not None and shown.isdisjoint(each.lacking)
+            else each
+            for name, each in self.objects.items()
+        }
+        protocol = replace(self.protocol, metrics=tuple(name for name in self.protocol.metrics if name in shown))
+        return replace(self, protocol=protocol, objects=objects, signature=self.protocol.signature_of(shown))
 
     @cached_property
     def by_state(self) -> dict[str, list[str]]:
@@ -100,7 +114,8 @@ def _assess(registry: Registry, cells: Sequence[Cell], protocol: Protocol) -> di
         for cell in read_cells(db, [cell.id for cell in cells]):
             objects = gate.assess(cell)
             gate.show_jobs(cell, objects, live)
-            states[cell.id] = CellState(cell, protocol, summary, {each.row.name: each for each in objects.values()})
+            by_name = {each.row.name: each for each in objects.values()}
+            states[cell.id] = CellState(cell, protocol, summary, by_name, gate.keys.ids, protocol.signature)
     return states
 
 

@@ -1,16 +1,27 @@
 """The completeness gate: where each object of a cell stands, given today's hashes. Only rows are read, never files."""
 
 import json
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from forgebench.jobs import Source
+from forgebench.protocols.placements import FIT_REVISION, FITS
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import Cell, Run, known_protocol_id, score_key
+from forgebench.registry.catalog import Cell, Run, known_protocol_id
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
 from forgebench.registry.queue.states import JobState, Step
+from forgebench.registry.state.owed import Owed, owed_values
+from forgebench.registry.state.stored import (
+    Contents,
+    ScoreRow,
+    Standing,
+    history_of,
+    read_scores,
+    remarks_on,
+    standing_of,
+)
+from forgebench.registry.state.values import ProtocolKeys
 from forgebench.registry.state.views import (
     ObjectRow,
     ViewRow,
@@ -31,17 +42,10 @@ class ArtifactRow(NamedTuple):
     images: tuple[tuple[str, Source], ...] = ()
 
 
-class _ScoreRow(NamedTuple):
-    object_id: int
+class _PlacementRow(NamedTuple):
     id: int
-    run_id: int | None
-    is_live: bool  # of this revision, and not retired
-    flags: str | None
-    has_geometry: bool
-    view_ids: str  # JSON; read only where it is live
-    prediction_sha256: str
-    gt_sha256: str
-    transform: str
+    transform: str  # JSON
+    flags: str | None  # JSON
 
 
 class Wanted(NamedTuple):
@@ -64,10 +68,11 @@ class ObjectState:
     placement_id: int | None = None
     transform: str = ""  # JSON
     score_id: int | None = None
+    result_ids: Sequence[int] = ()  # the results that hold its values
     step: Step | None = None
     inputs: str = ""
-    lacking: Sequence[ViewRow] = ()
-    lacks_geometry: bool = False
+    owed: Owed = field(default_factory=dict)
+    lacking: Owed | None = None  # None until there is a prediction in the GT frame
 
     @property
     def kind(self) -> str | None:
@@ -78,22 +83,23 @@ class ObjectState:
         return self.row.exclusion
 
 
-def scores_geometry(protocol: Protocol, state: ObjectState) -> bool:
-    return bool(protocol.geometry_metrics) and state.kind == "mesh" and state.row.gt_path is not None
-
-
 class Gate:
     """One dataset under one protocol, for all of its objects or for a few. Its cells share the view selection."""
 
     def __init__(self, db: Db, cell: Cell, protocol: Protocol, object_ids: Collection[int] | None = None) -> None:
         self.db, self.protocol, self.whole = db, protocol, object_ids is None
         self.objects = select_views(db, cell.dataset, protocol, object_ids)
-        self.revision, self.value_flags = score_key(protocol)
-        self._scores_views, self._scores_geometry = bool(protocol.view_metrics), bool(protocol.geometry_metrics)
-        self._problem = lack_of_novel_views(cell.dataset, protocol, self.objects.values()) if self.whole else None
-        # Every method has the same views, and nearly always the same ones scored.
+        self.keys = ProtocolKeys(db, protocol)
+        self._scores_views = bool(protocol.view_metrics)
+        self._problem = lack_of_novel_views(cell.dataset, protocol, self.objects.values())
+        if self._problem and not self.whole:
+            self._problem = lack_of_novel_views(
+                cell.dataset, protocol, select_views(db, cell.dataset, protocol).values()
+            )
+        # Every method has the same views, and nearly always the same values stored.
         self._wanted: dict[tuple[int, str], Wanted] = {}
-        self._lacking: dict[tuple[int, str, str], list[ViewRow]] = {}
+        self._owed: dict[tuple[int, str, str], Owed] = {}
+        self._standings: dict[tuple[int, str, str, tuple[Contents, ...]], Standing] = {}
 
     def assess(self, cell: Cell, object_ids: Collection[int] | None = None) -> dict[int, ObjectState]:
         """Any step that is due shows as pending or stale here; `show_jobs` adds what the queue knows."""
@@ -101,13 +107,12 @@ class Gate:
         if cell.run is None:
             return states
         scope = ("", ()) if self.whole and object_ids is None else (f"AND object_id {IN_LIST}", (as_list(states),))
-        scores = self._scores(cell, *scope)
+        scores = read_scores(self.db, cell.id, *scope)
         placements = self._placements(cell, *scope) if cell.run.placement != "none" else None
         for object_id, artifact in read_artifacts(self.db, cell.run, *scope).items():
             state = states[object_id]
             state.artifact = artifact
-            if self._can_be_scored(cell, state):
-                self._find_score(cell, cell.run, state, scores[object_id], placements)
+            self._assess_object(cell, state, scores[object_id], placements)
         due = {key: state for key, state in states.items() if state.step}
         if scored_before := [key for key in due if scores[key]]:
             replaced = replaced_views(self.db, scored_before)
@@ -134,106 +139,118 @@ class Gate:
             wanted = self._wanted[row.id, setting] = Wanted(views, problem, ",".join([view.digest for view in inputs]))
         return wanted
 
-    def _can_be_scored(self, cell: Cell, state: ObjectState) -> bool:
-        assert state.artifact and cell.run
-        state.views, problem, _ = self.wanted_views(state.row, cell.setting)
-        if cell.run.placement != "none" and not self._scores_views:
-            problem = problem or next((v.problem for v in state.row.input_views(cell.setting) if v.problem), None)
-        if state.artifact.sha256 is None:
-            problem = problem or f"{state.artifact.path}: cannot be read"
-        elif not state.views and not scores_geometry(self.protocol, state):
-            problem = problem or "this protocol selects no view of it, and geometry does not apply"
-        if problem:
-            state.state, state.detail = "failed", problem
-            return False
-        if state.artifact.kind == "images":
-            supplied = {tag for tag, source in state.artifact.images if source.sha256}
-            if absent := [view.tag for view in state.views if view.tag not in supplied]:
-                state.detail = f"no image for {len(absent)} of {len(state.views)} views, such as {absent[0]}"
-                return False
-        return True
-
-    def _find_score(
-        self, cell: Cell, run: Run, state: ObjectState, scores: list[_ScoreRow], placements: dict[Any, Any] | None
+    def _assess_object(
+        self,
+        cell: Cell,
+        state: ObjectState,
+        scores: list[ScoreRow],
+        placements: dict[tuple[int, str], _PlacementRow] | None,
     ) -> None:
         row, artifact = state.row, state.artifact
         assert artifact
-        if placements is not None:
-            tiebreak = self.protocol.align_tiebreak if run.placement == "align" else ""
-            input_digests = self.wanted_views(row, cell.setting).input_digests
-            cams = artifact.cams_sha256 if run.placement != "align" else None
-            state.placement_key = digest(
-                run.placement, tiebreak, self.revision, artifact.sha256, row.gt_sha256, cams, input_digests
+        state.views, problem, _ = self.wanted_views(row, cell.setting)
+        if (owed := self._owed.get(key := (row.id, cell.setting, artifact.kind))) is None:
+            owed = self._owed[key] = owed_values(
+                self.keys.metrics.values(), state.views, artifact.kind, bool(row.gt_path)
             )
-            if (placed := placements.get((row.id, state.placement_key))) is None:
-                state.state, state.step = "pending", Step.PLACE
-                state.inputs = digest(state.placement_key, artifact.path, row.gt_path)
+        state.owed = owed
+        if placements is not None and not self._scores_views:
+            problem = problem or next((view.problem for view in row.input_views(cell.setting) if view.problem), None)
+        if artifact.sha256 is None:
+            problem = problem or f"{artifact.path}: cannot be read"
+        elif not owed:
+            problem = problem or "this protocol selects no view of it, and geometry does not apply"
+        if artifact.kind == "images" and not problem:
+            supplied = {tag for tag, source in artifact.images if source.sha256}
+            if absent := [view.tag for view in state.views if view.tag not in supplied]:
+                state.detail = f"no image for {len(absent)} of {len(state.views)} views, such as {absent[0]}"
                 return
-            state.placement_id, state.transform, flags = placed
-            if flags:
-                state.flags |= json.loads(flags)
-        content = (artifact.sha256, row.gt_sha256 or "", state.transform)
-        state.lacking = state.views
-        state.lacks_geometry = self._scores_geometry and artifact.kind == "mesh" and row.gt_path is not None
-        for score in scores:
-            if score.is_live and score[-3:] == content:
-                state.score_id, state.lacking = score.id, self._lacking_views(state, cell.setting, score.view_ids)
-                state.lacks_geometry = state.lacks_geometry and not score.has_geometry
-                if score.flags:
-                    state.flags |= json.loads(score.flags)
-        if state.lacking or state.lacks_geometry:
-            state.state, state.step = "pending", Step.SCORE
-            # Paths are in it so that a job which failed for want of a file runs again once the data is re-pointed.
-            state.inputs = digest(*content, artifact.path, row.gt_path, *[view.digest for view in state.views])
-        else:
-            state.state = "scored"
-
-    def _lacking_views(self, state: ObjectState, setting: str, view_ids: str) -> list[ViewRow]:
-        key = (state.row.id, setting, view_ids)
-        if (lacking := self._lacking.get(key)) is None:
-            scored = set(json.loads(view_ids))
-            lacking = self._lacking[key] = [view for view in state.views if view.id not in scored]
-        return lacking
-
-    def _mark_stale(self, run: Run, state: ObjectState, scores: list[_ScoreRow], replaced: set[int]) -> None:
-        """Tell what has lost its score from what never had one, as in a new run or a wider choice of views."""
-        assert state.artifact
-        content = (state.artifact.sha256, state.row.gt_sha256 or "")
-        for score in reversed(scores):
-            same_files = (score.prediction_sha256, score.gt_sha256) == content
-            if score.id == state.score_id:
-                if replaced.isdisjoint(json.loads(score.view_ids)):
-                    state.state, state.detail = "pending", None
-                    return
-                detail = "a photo or camera changed"
-            elif same_files and not score.is_live:
-                detail = "pending rescore"
-            elif score.run_id != run.id and score.prediction_sha256 != content[0]:
-                continue
-            elif same_files:
-                detail = "its placement changed"
+        if placements is None or self._find_placement(cell, state, placements):
+            self._find_values(cell, state, scores)
+        if problem:
+            state.state, state.detail, state.step = "failed", problem, None
+            # A fault in the views leaves any stored geometry good for a table of its own.
+            if state.lacking is not None and artifact.sha256 and not row.gt_problem:
+                state.lacking = {**state.lacking, **dict.fromkeys(self.protocol.view_metrics, frozenset())}
             else:
-                detail = "the GT changed" if score.prediction_sha256 == content[0] else "the prediction changed"
-            if state.state != "stale":
-                state.state, state.detail = "stale", detail
+                state.lacking = None
 
-    def _placements(self, cell: Cell, scope: str, values: tuple[str, ...]) -> dict[Any, Any]:
-        query = f"SELECT object_id, inputs, id, transform, flags FROM placement WHERE cell_id = ? {scope}"
-        return {row[:2]: row[2:] for row in self.db.execute(query, (cell.id, *values))}
+    def _find_placement(self, cell: Cell, state: ObjectState, placements: dict[tuple[int, str], _PlacementRow]) -> bool:
+        row, artifact = state.row, state.artifact
+        assert artifact and cell.run
+        name, views = cell.run.placement, self.wanted_views(row, cell.setting).input_digests
+        if name in FITS:
+            state.placement_key = digest(
+                name, FIT_REVISION, artifact.sha256, row.gt_sha256, views, self.protocol.materials
+            )
+        else:
+            tiebreak, cams = (self.protocol.align_tiebreak, None) if name == "align" else ("", artifact.cams_sha256)
+            state.placement_key = digest(
+                name, tiebreak, self.keys.revision, artifact.sha256, row.gt_sha256, cams, views
+            )
+        if (placed := placements.get((row.id, state.placement_key))) is None:
+            state.state, state.step = "pending", Step.PLACE
+            state.inputs = digest(state.placement_key, artifact.path, row.gt_path)
+            return False
+        state.placement_id, state.transform = placed.id, placed.transform
+        if placed.flags:
+            state.flags |= json.loads(placed.flags)
+        return True
 
-    def _scores(self, cell: Cell, scope: str, values: tuple[str, ...]) -> dict[int, list[_ScoreRow]]:
-        rows = self.db.execute(
-            f"""SELECT object_id, id, run_id, is_live, flags, EXISTS (SELECT 1 FROM geometry_score WHERE score_id = id),
-                       CASE WHEN is_live THEN (SELECT json_group_array(view_id) FROM view_score WHERE score_id = id)
-                       END, prediction_sha256, gt_sha256, transform
-                FROM (SELECT *, revision = ? AND NOT retired AS is_live FROM score)
-                WHERE cell_id = ? AND value_flags = ? {scope} ORDER BY object_id, id""",
-            (self.revision, cell.id, self.value_flags, *values),
-        )
-        scores = defaultdict(list)
-        for score in map(_ScoreRow._make, rows):
-            scores[score.object_id].append(score)
-        return scores
+    def _find_values(self, cell: Cell, state: ObjectState, scores: list[ScoreRow]) -> None:
+        row, artifact = state.row, state.artifact
+        assert artifact
+        content, results = (artifact.sha256, row.gt_sha256 or "", state.transform), []
+        for score in scores:
+            if (score.prediction_sha256, score.gt_sha256, score.transform) == content:
+                state.score_id, results = score.id, [result for result in score.results if not result.retired]
+        contents = tuple([result.contents for result in results])
+        if (standing := self._standings.get(key := (row.id, cell.setting, artifact.kind, contents))) is None:
+            standing = self._standings[key] = standing_of(self.keys, state.owed, contents)
+        state.lacking = standing.lacking
+        state.result_ids = used = []
+        for result, metrics in zip(results, standing.supplied, strict=True):
+            if metrics:
+                used.append(result.id)
+                if result.remarks:
+                    state.flags |= remarks_on(self.keys, result.remarks, metrics)
+        if not state.lacking:
+            state.state = "scored"
+            return
+        state.state, state.step = "pending", Step.SCORE
+        # The paths let a job that failed for want of a file run again once the data is re-pointed. The revisions
+        # let a revised metric be scored again while another's failure stands.
+        views = [view.digest for view in state.views]
+        state.inputs = digest(*content, artifact.path, row.gt_path, *views, *standing.revised)
+
+    def _mark_stale(self, run: Run, state: ObjectState, scores: list[ScoreRow], replaced: set[int]) -> None:
+        """Tell what has lost its score from what never had one, as in a new run, or with more views or metrics."""
+        assert state.artifact
+        lacking = state.lacking or state.owed
+        unscored, detail = set(lacking), None
+        if own := next((score for score in scores if score.id == state.score_id), None):
+            history = history_of(self.keys, own, lacking)
+            unscored -= history.current.keys()
+            if aside := [name for name in lacking if not lacking[name].isdisjoint(history.set_aside.get(name, ()))]:
+                detail = "pending rescore" + f" of {', '.join(aside)}" * (len(aside) < len(state.owed))
+            elif any(not replaced.isdisjoint(views) for views in history.current.values()):
+                detail = "a photo or camera changed"
+        for score in reversed(scores):
+            if detail or score is own or not any(history := history_of(self.keys, score, unscored)):
+                continue
+            if score.prediction_sha256 != state.artifact.sha256:
+                detail = "the prediction changed" if score.run_id == run.id else None
+            elif score.gt_sha256 != (state.row.gt_sha256 or ""):
+                detail = "the GT changed"
+            else:
+                detail = "its placement changed" if history.current else "pending rescore"
+        if detail:
+            state.state, state.detail = "stale", detail
+
+    def _placements(self, cell: Cell, scope: str, values: tuple[str, ...]) -> dict[tuple[int, str], _PlacementRow]:
+        query = f"SELECT object_id, inputs, {', '.join(_PlacementRow._fields)} FROM placement WHERE cell_id = ? {scope}"
+        rows = self.db.execute(query, (cell.id, *values))
+        return {(object_id, inputs): _PlacementRow(*placed) for object_id, inputs, *placed in rows}
 
 
 def read_artifacts(db: Db, run: Run, scope: str = "", values: tuple[str, ...] = ()) -> dict[int, ArtifactRow]:

@@ -12,20 +12,20 @@ from forgebench.registry.catalog import Cell
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list
 from forgebench.registry.queue.job_data import score_job
 from forgebench.registry.state.cells import CellState
-from forgebench.registry.state.gate import ObjectState, scores_geometry
+from forgebench.registry.state.gate import ObjectState
 from forgebench.registry.state.results import scored_objects
 from forgebench.registry.state.views import job_views
 
 
 def cell_provenance(registry: Registry, state: CellState) -> list[dict[str, Any]]:
     """The distinct evaluators, weights, packages, hosts and devices behind the cell's current scores."""
-    ids = as_list(scored_objects(state))
+    ids = as_list(result_id for each in scored_objects(state) for result_id in each.result_ids)
     with registry.reading() as db:
         rows = db.execute(
-            f"""SELECT record FROM provenance WHERE id IN (SELECT provenance_id FROM attempt WHERE id IN (
-                    SELECT attempt_id FROM view_score WHERE score_id {IN_LIST} UNION
-                    SELECT attempt_id FROM geometry_score WHERE score_id {IN_LIST})) ORDER BY id""",
-            (ids, ids),
+            f"""SELECT record FROM provenance WHERE id IN (
+                    SELECT provenance_id FROM result JOIN attempt ON attempt.id = attempt_id WHERE result.id {IN_LIST})
+                ORDER BY id""",
+            (ids,),
         )
         return [json.loads(record) for (record,) in rows]
 
@@ -92,10 +92,7 @@ def object_jobs(registry: Registry, states: Sequence[CellState], name: str) -> l
 def _whole_jobs(registry: Registry, wanted: Sequence[tuple[CellState, ObjectState]]) -> list[ScoreJob]:
     with registry.reading() as db:
         views = job_views(db, {view.id for _, each in wanted for view in each.views})
-    return [
-        score_job(state.cell, state.protocol, each, each.views, scores_geometry(state.protocol, each), views)
-        for state, each in wanted
-    ]
+    return [score_job(state.cell, state.protocol, each, each.owed, views) for state, each in wanted]
 
 
 def _prediction(each: ObjectState, origins: dict[tuple[int, str | None], Any]) -> dict[str, Any] | None:

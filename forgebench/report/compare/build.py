@@ -1,21 +1,21 @@
 """Two methods, or one method under two evaluators, compared object by object."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from forgebench.errors import InputError
 from forgebench.registry.catalog import read_protocols, unknown
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.imported import load_imported
 from forgebench.registry.state.cells import CellState, cell_state
-from forgebench.registry.state.results import Groups, object_means, view_results
+from forgebench.registry.state.means import VIEW_PARTS, Means, PartMeans, means
+from forgebench.registry.state.results import object_means, view_results
 from forgebench.report.compare.statistics import bootstrap_intervals, holm, permutation_p_values
-from forgebench.report.table.build import table_states
+from forgebench.report.table.build import judged_on, table_states
 from forgebench.report.table.columns import Column, choose_columns, column_values, mean, scored_columns
 
-# Differences of infinite PSNRs have no value, and above this the images differ only by float rounding.
-PSNR_CAP = 100.0
 _LARGEST = 3
 
 Pairs = dict[str, tuple[float, float]]  # object → A's value, B's value
@@ -24,13 +24,17 @@ Pairs = dict[str, tuple[float, float]]  # object → A's value, B's value
 @dataclass(frozen=True)
 class Side:
     name: str
-    per_object: Mapping[str, Groups]
+    per_object: Mapping[str, Means]
     state: CellState | None  # None for imported rows
+    tags: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)  # imported: object → part → views
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A minus B. A win is an object on which A is better, and a tie one whose difference prints as zero."""
+    """A minus B. A win is an object on which A is better, and a tie one whose difference prints as zero.
+
+    Each mean is over its side's finite values, and the difference is over the objects that are finite on both sides.
+    """
 
     n: int
     mean_a: float
@@ -44,7 +48,7 @@ class Difference:
     losses: int
     mean_abs_difference: float
     largest: dict[str, float]
-    n_capped: int
+    n_infinite: int  # objects that are infinite on either side
 
 
 @dataclass
@@ -63,6 +67,11 @@ class Comparison:
     variants: dict[tuple[str, ...], dict[Column, float]] = field(default_factory=dict)
     other_views: list[str] = field(default_factory=list)
 
+    def infinite_values(self, side: Side) -> dict[Column, int]:
+        """Count the infinite values that each of a side's means leaves out."""
+        parts = {column: means(side.per_object, objects).part(column.part) for column, objects in self.pairs.items()}
+        return {column: n for column, part in parts.items() if (n := part.n_left_out(column.metric))}
+
 
 def compare_methods(
     registry: Registry,
@@ -76,13 +85,23 @@ def compare_methods(
     common: bool = False,
 ) -> Comparison:
     states = table_states(registry, dataset, setting, settings)
-    first, second = (_side(registry, states, name) for name in (a, b))
+    columns = choose_columns(scored_columns(states[0].protocol), metrics or "all")
+    imported = {name: _imported_side(registry, states, name) for name in (a, b)}
+    for side in filter(None, imported.values()):
+        columns = [column for column in columns if column_values(side.per_object, side.per_object, column)] or columns
+    states = judged_on(states, columns)
+    first, second = (imported[name] or _own_side(registry, states, name) for name in (a, b))
     expected = states[0].expected
     names = [name for name in expected if name in first.per_object and name in second.per_object]
-    columns = choose_columns(scored_columns(states[0].protocol), metrics or "all")
-    if any(side.state and not side.per_object[name]["geometry"] for side in (first, second) for name in names):
-        # As in the table: splats among the meshes leave geometry not applicable.
-        columns = [column for column in columns if column.part != "geometry"]
+    # As in the table, a metric that does not apply to one of a cell's predictions does not apply to the cell.
+    columns = [
+        column
+        for column in columns
+        if column.part in VIEW_PARTS
+        or all(
+            column.metric in side.state.objects[name].owed for side in (first, second) if side.state for name in names
+        )
+    ]
     pairs = {column: found for column in columns if (found := _pairs(first, second, names, column))}
     if names and not pairs:
         raise InputError(f"{a} and {b} share none of these metrics; see --metrics, or --map in `forge import`")
@@ -99,53 +118,80 @@ def compare_methods(
 
 
 def paired_differences(pairs: Mapping[Column, Pairs]) -> dict[Column, Difference]:
-    deltas = {column: _deltas(column, objects) for column, objects in pairs.items()}
-    samples = {column.key: list(objects.values()) for column, objects in deltas.items()}
-    intervals, p_values = bootstrap_intervals(samples), permutation_p_values(samples)
+    deltas = {column: _deltas(objects) for column, objects in pairs.items()}
+    finite = {column.key: _finite_deltas(objects) for column, objects in pairs.items()}
+    # Where no difference is finite, the test goes by their signs.
+    signs = {column.key: [float((a > b) - (a < b)) for a, b in objects.values()] for column, objects in pairs.items()}
+    intervals, p_values = (
+        bootstrap_intervals(finite),
+        permutation_p_values({key: finite[key] or signs[key] for key in finite}),
+    )
     adjusted = holm(p_values)
     results = {}
     for column, objects in deltas.items():
         apart = {name: delta for name, delta in objects.items() if float(column.spell(delta))}
         wins = sum((delta < 0) == column.lower_is_better for delta in apart.values())
+        sample, lead = finite[column.key], sum(signs[column.key])
         results[column] = Difference(
             n=len(objects),
-            mean_a=mean([_capped(column, a) for a, _ in pairs[column].values()]),
-            mean_b=mean([_capped(column, b) for _, b in pairs[column].values()]),
-            difference=mean(objects.values()),
+            mean_a=mean([a for a, _ in pairs[column].values()]),
+            mean_b=mean([b for _, b in pairs[column].values()]),
+            difference=mean(sample) if sample else lead and math.copysign(math.inf, lead),
             interval=intervals.get(column.key),
             p=p_values[column.key],
             p_holm=adjusted[column.key],
             wins=wins,
             ties=len(objects) - len(apart),
             losses=len(apart) - wins,
-            mean_abs_difference=mean([abs(delta) for delta in objects.values()]),
+            mean_abs_difference=_mean_abs_difference(pairs[column]),
             largest=dict(sorted(apart.items(), key=lambda pair: -abs(pair[1]))[:_LARGEST]),
-            n_capped=sum(_capped(column, max(both)) != max(both) for both in pairs[column].values()),
+            n_infinite=len(objects) - len(sample),
         )
     return results
 
 
-def _capped(column: Column, value: float) -> float:
-    return min(value, PSNR_CAP) if column.metric == "psnr" else value
+def _deltas(pairs: Pairs) -> dict[str, float]:
+    return {name: 0.0 if a == b else a - b for name, (a, b) in pairs.items()}
 
 
-def _deltas(column: Column, pairs: Pairs) -> dict[str, float]:
-    return {name: _capped(column, a) - _capped(column, b) for name, (a, b) in pairs.items()}
+def _finite_deltas(pairs: Pairs) -> list[float]:
+    return [a - b for a, b in pairs.values() if math.isfinite(a - b)]
 
 
-def _side(registry: Registry, states: Sequence[CellState], name: str) -> Side:
-    for state in states:
-        if state.cell.method == name:
-            return Side(name, object_means(registry, state), state)
-    cell = states[0].cell
+def _mean_abs_difference(pairs: Pairs) -> float:
+    finite = [abs(delta) for delta in _finite_deltas(pairs)]
+    return mean(finite) if finite else max(map(abs, _deltas(pairs).values()))
+
+
+def _own_side(registry: Registry, states: Sequence[CellState], name: str) -> Side:
+    state = next(state for state in states if state.cell.method == name)
+    return Side(name, object_means(registry, state), state)
+
+
+def _imported_side(registry: Registry, states: Sequence[CellState], name: str) -> Side | None:
+    """Read the imported rows called `name`, unless it is one of our own methods."""
+    cell, methods = states[0].cell, [state.cell.method for state in states]
+    if name in methods:
+        return None
     imported = {
         f"{rows.method}@{rows.evaluator}": rows.rows
         for rows in load_imported(registry, cell.dataset.name, cell.setting)
     }
     if name not in imported:
-        known = [*(state.cell.method for state in states), *imported]
-        raise unknown("method", name, known, "imported rows are named METHOD@EVALUATOR", cell.dataset.name)
-    return Side(name, imported[name], None)
+        raise unknown(
+            "method", name, [*methods, *imported], "imported rows are named METHOD@EVALUATOR", cell.dataset.name
+        )
+    per_object = {
+        key: Means(*(_imported_part(row, part) for part in (*VIEW_PARTS, "geometry")))
+        for key, row in imported[name].items()
+    }
+    return Side(name, per_object, None, {key: row["tags"] for key, row in imported[name].items()})
+
+
+def _imported_part(row: Mapping[str, Any], part: str) -> PartMeans:
+    values = row.get(part, {})
+    infinite = {metric: 1 for metric, value in values.items() if math.isinf(value)}
+    return PartMeans(values, n_infinite=infinite | row.get("n_infinite", {}).get(part, {}))
 
 
 def _pairs(a: Side, b: Side, names: Sequence[str], column: Column) -> Pairs:
@@ -181,10 +227,11 @@ def _variants(
             continue
         settings = tuple(protocol.settings_from(default))
         state = cell_state(registry, cell.dataset.name, cell.setting, cell.method, settings)
+        state = state.showing(column.metric for column in columns)
         if set(names) <= set(state.scored):
             variant = Side(cell.method, object_means(registry, state), state)
-            deltas = {column: _deltas(column, _pairs(variant, theirs, names, column)) for column in columns}
-            gaps[settings] = {column: mean([*map(abs, found.values())]) for column, found in deltas.items() if found}
+            pairs = {column: _pairs(variant, theirs, names, column) for column in columns}
+            gaps[settings] = {column: _mean_abs_difference(found) for column, found in pairs.items() if found}
     return gaps
 
 
@@ -192,7 +239,5 @@ def _other_views(registry: Registry, ours: CellState, theirs: Side, names: Seque
     """The objects that the other evaluator scored on other views, where its files name them."""
     views = view_results(registry, ours, names)
     return [
-        name
-        for name in names
-        if any(set(tags) != set(views[name][part]) for part, tags in theirs.per_object[name]["tags"].items())
+        name for name in names if any(set(tags) != set(views[name][part]) for part, tags in theirs.tags[name].items())
     ]

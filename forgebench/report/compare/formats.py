@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from forgebench.registry.catalog import excluded_note
-from forgebench.report.compare.build import PSNR_CAP, Comparison, Difference
+from forgebench.registry.catalog import counted, excluded_note
+from forgebench.report.compare.build import Comparison, Difference
 from forgebench.report.output.grids import print_grid, print_lines, text_grid
 from forgebench.report.output.text import command
-from forgebench.report.table.build import interval_note, signature_line
+from forgebench.report.table.build import infinite_note, interval_note, signature_line
 from forgebench.report.table.columns import Column, convention_label
 
 _LEVEL = 0.05
@@ -66,7 +66,7 @@ def comparison_data(result: Comparison) -> dict[str, Any]:
         "dataset": context.cell.dataset.name,
         "setting": context.cell.setting,
         "fingerprint": context.dataset_summary.fingerprint,
-        "signature": context.protocol.signature,
+        "signature": context.signature,
         "a": result.a.name,
         "b": result.b.name,
         "status": result.status,
@@ -121,9 +121,13 @@ def _notes(result: Comparison) -> Iterator[str]:
         yield f"† partial: {'; '.join(result.gaps)}. Only the objects that both have are compared."
     yield interval_note(found.n for found in result.differences.values())
     yield "p: paired permutation test over objects; Holm's correction is over the metrics shown."
-    if any(found.n_capped for found in result.differences.values()):
-        yield f"An object's PSNR above {PSNR_CAP:g} dB, infinite included, counts as {PSNR_CAP:g} dB."
+    for column, found in result.differences.items():
+        if 0 < found.n_infinite < found.n:
+            objects = counted(found.n_infinite, "object")
+            yield f"The difference in {column.title()} leaves out {objects} where A or B is infinite."
     for side in (result.a, result.b):
+        if counts := result.infinite_values(side):
+            yield infinite_note(side.name, counts)
         if side.state is None:
             yield f"{side.name} comes from another evaluator; the protocol above is ours alone."
     if result.other_views:

@@ -3,22 +3,22 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
-from forgebench.registry.state.results import Groups, f_curves, view_tuples
+from forgebench.registry.state.results import ObjectJson, f_curves, scored_objects, view_tuples
 from forgebench.report.site.charts import Distribution, distribution
-from forgebench.report.table.build import shown_means, tabulate
+from forgebench.report.table.build import judged_on, shown_means, tabulate
 from forgebench.report.table.columns import VIEW_PARTS, Column, choose_columns, column_values, mean, scored_columns
 
 # Where the colour scales end: in mean absolute RGB difference, and in GT-frame units.
 ERROR_RANGE, DISTANCE_RANGE = 0.5, 0.05
 GALLERY_SIZE = 12
 
-ObjectViews: TypeAlias = dict[str, Groups]  # one object's `view_tuples`, by each method that has scored it
+ObjectViews: TypeAlias = dict[str, ObjectJson]  # one object's `view_tuples`, by each method that has scored it
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,19 @@ class Section:
     """Cells that the gate withholds are in `states` and the table, and nowhere else."""
 
     def __init__(self, registry: Registry, states: list[CellState], partial: bool) -> None:
-        first = states[0]
-        self.states = states
-        self.dataset, self.setting, self.protocol = first.cell.dataset.name, first.cell.setting, first.protocol
+        first, columns = states[0], choose_columns(scored_columns(states[0].protocol))
+        self.states = judged_on(states, columns)
+        self.table = tabulate(self.states, shown_means(registry, self.states, partial), columns)
+        rows = [row.state for row in self.table.rows if row.status != "pending"]
+        # Beyond the table, a metric is shown only if it is there for every object behind the table.
+        lacking = {name for row in rows for each in scored_objects(row) for name in each.lacking or ()}
+        complete = [name for name in first.protocol.metrics if name not in lacking]
+        whole = first.showing(complete)
+        self.shown = [replace(row, protocol=whole.protocol, signature=whole.signature) for row in rows]
+        self.dataset, self.setting, self.protocol = first.cell.dataset.name, first.cell.setting, whole.protocol
         self.folder = file_name(self.dataset, self.setting)
         self.columns = scored_columns(self.protocol)
-        means = shown_means(registry, states, partial)
-        self.table = tabulate(states, means, choose_columns(self.columns))
-        self.shown = [row.state for row in self.table.rows if row.status != "pending"]
+        means = shown_means(registry, self.shown, partial)
         self.labels = {state.cell.method: state.cell.label + " †" * (not state.final) for state in self.shown}
         self.excluded = first.excluded
         self.values = {

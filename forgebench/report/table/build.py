@@ -1,5 +1,6 @@
-"""The report table of one dataset and setting, with the completeness gate applied. table_formats.py writes it out."""
+"""The report table of one dataset and setting, with the completeness gate applied. formats.py writes it out."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +11,8 @@ from forgebench.errors import InputError
 from forgebench.registry.catalog import counted, excluded_note
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
-from forgebench.registry.state.results import Groups, means, object_means
+from forgebench.registry.state.means import Means, means
+from forgebench.registry.state.results import object_means
 from forgebench.report.imports.csv_rows import read_groups
 from forgebench.report.output.text import command
 from forgebench.report.table.columns import Column, choose_columns, column_values, convention_label, scored_columns
@@ -30,9 +32,10 @@ class Row:
     n_excluded: int
     n_without_nv: int = 0
     objects: Sequence[str] = ()  # those behind the numbers
-    values: dict[str, float] = field(default_factory=dict)  # by column key, like the next two
+    values: dict[str, float] = field(default_factory=dict)  # by column key, like the next three
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)  # 1 and 2 only
+    n_infinite: dict[str, int] = field(default_factory=dict)  # the values that a mean leaves out, if any
 
     @property
     def count(self) -> str:
@@ -74,6 +77,11 @@ class Table:
             notes.append("n/a: not applicable. Splats and images have no geometry, and NV needs a novel view.")
         if first.cell.dataset.has_scenes:
             notes.append("Geometry: not applicable (n/a), since these scenes have no GT mesh.")
+        for row in self.rows:
+            if counts := {
+                column: row.n_infinite[column.key] for column in self.columns if column.key in row.n_infinite
+            }:
+                notes.append(infinite_note(row.state.cell.label + f" ({row.group})" * bool(row.group), counts))
         if any(row.intervals for row in self.rows):
             notes.append(interval_note(row.n for row in self.rows if row.intervals))
         for state in self.states:
@@ -90,9 +98,14 @@ class Table:
 def signature_line(state: CellState) -> str:
     cell = state.cell
     return (
-        f"Protocol: {state.protocol.signature}; "
+        f"Protocol: {state.signature}; "
         f"dataset {cell.dataset.name} {cell.setting}, fingerprint {state.dataset_summary.fingerprint}"
     )
+
+
+def infinite_note(label: str, counts: Mapping[Column, int]) -> str:
+    parts = [f"{column.title()} leaves out {counted(count, 'infinite value')}" for column, count in counts.items()]
+    return f"{label}: mean {', and mean '.join(parts)}."
 
 
 def interval_note(counts: Iterable[int]) -> str:
@@ -122,11 +135,17 @@ def build_table(
 ) -> Table:
     states = table_states(registry, dataset, setting, settings)
     columns = choose_columns(scored_columns(states[0].protocol), metrics)
+    states = judged_on(states, columns)
     shown = shown_means(registry, states, partial or common)
     return tabulate(states, shown, columns, common=common, ci=ci, by=by)
 
 
-def shown_means(registry: Registry, states: Sequence[CellState], partial: bool) -> dict[str, Mapping[str, Groups]]:
+def judged_on(states: Iterable[CellState], columns: Sequence[Column]) -> list[CellState]:
+    """Judge each cell on the metrics of these columns alone."""
+    return [state.showing(column.metric for column in columns) for state in states]
+
+
+def shown_means(registry: Registry, states: Sequence[CellState], partial: bool) -> dict[str, Mapping[str, Means]]:
     """Method → object → means, for the cells whose numbers may be shown. The others are not even read."""
     return {
         state.cell.method: object_means(registry, state)
@@ -137,7 +156,7 @@ def shown_means(registry: Registry, states: Sequence[CellState], partial: bool) 
 
 def tabulate(
     states: list[CellState],
-    shown: Mapping[str, Mapping[str, Groups]],
+    shown: Mapping[str, Mapping[str, Means]],
     columns: list[Column],
     *,
     common: bool = False,
@@ -164,7 +183,7 @@ def tabulate(
 
 def _row(
     state: CellState,
-    per_object: Mapping[str, Groups] | None,
+    per_object: Mapping[str, Means] | None,
     columns: Sequence[Column],
     group: str | None,
     members: set[str],
@@ -177,18 +196,23 @@ def _row(
         return Row(state, "pending", group, len(scored), *totals)
     final = state.final and usable.issuperset(state.expected)
     row = Row(state, "final" if final else "partial", group, len(names), *totals, objects=names)
-    row.n_without_nv = sum(not per_object[name]["nv"] for name in names)
+    row.n_without_nv = sum(not state.objects[name].row.novel for name in names)
     averages = means(per_object, names)
     row.values = {column.key: value for column in columns if (value := column.of(averages)) is not None}
+    row.n_infinite = {
+        column.key: n for column in columns if (n := averages.part(column.part).n_left_out(column.metric))
+    }
     return row
 
 
-def _add_intervals(rows: Sequence[Row], shown: Mapping[str, Mapping[str, Groups]], columns: Sequence[Column]) -> None:
+def _add_intervals(rows: Sequence[Row], shown: Mapping[str, Mapping[str, Means]], columns: Sequence[Column]) -> None:
     """In one call, since rows with equally many objects share their resamples."""
     from forgebench.report.compare.statistics import bootstrap_intervals  # scipy takes a second to load
 
     samples = {
-        (index, column.key): list(column_values(shown[row.state.cell.method], row.objects, column).values())
+        (index, column.key): list(
+            filter(math.isfinite, column_values(shown[row.state.cell.method], row.objects, column).values())
+        )
         for index, row in enumerate(rows)
         for column in columns
         if column.key in row.values

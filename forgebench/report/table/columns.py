@@ -1,14 +1,14 @@
 """The metric columns of tables, comparisons and exports, and how their numbers are written."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.metrics.means import finite_mean
 from forgebench.protocols.conventions import CONVENTION_FLAGS
 from forgebench.protocols.protocol import GEOMETRY_METRICS, LOWER_IS_BETTER, METRIC_GROUPS, VIEW_METRICS, Protocol
-from forgebench.registry.state.results import Groups
+from forgebench.registry.state.means import Means
 
 VIEW_PARTS = ("iv", "nv")
 METRIC_TITLES = {
@@ -36,8 +36,8 @@ class Column:
     def arrow(self) -> str:
         return "↓" if self.lower_is_better else "↑"
 
-    def of(self, values: Groups) -> float | None:
-        return values.get(self.part, {}).get(self.metric)
+    def of(self, means: Means) -> float | None:
+        return means.part(self.part).values.get(self.metric)
 
     def title(self, convention: str = "") -> str:
         name = METRIC_TITLES[self.metric]
@@ -84,7 +84,7 @@ def scored_columns(protocol: Protocol) -> list[Column]:
     ]
 
 
-def column_values(per_object: Mapping[str, Groups], names: Iterable[str], column: Column) -> dict[str, float]:
+def column_values(per_object: Mapping[str, Means], names: Iterable[str], column: Column) -> dict[str, float]:
     """Those of `names` that have a value: an object may have no novel view."""
     return {name: value for name in names if (value := column.of(per_object[name])) is not None}
 
@@ -116,5 +116,4 @@ def by_part(values: Mapping[str, Any], columns: Iterable[Column]) -> dict[str, d
 
 
 def mean(values: Collection[float]) -> float:
-    """Exactly rounded, so that the order of objects never moves a digit. One infinite PSNR makes it infinite."""
-    return math.fsum(values) / len(values)
+    return finite_mean(values).value

@@ -92,6 +92,8 @@ def as_json(table: Table) -> str:
     rows = []
     for row in table.rows:
         numbers: dict[str, Any] = {"means": row.values, "ranks": row.ranks}
+        if row.n_infinite:
+            numbers["n_infinite"] = row.n_infinite
         if table.ci:
             numbers["intervals"] = row.intervals
         shown = row.status != "pending"
@@ -125,7 +127,7 @@ def _about(table: Table) -> dict[str, Any]:
         "dataset": state.cell.dataset.name,
         "setting": state.cell.setting,
         "fingerprint": state.dataset_summary.fingerprint,
-        "signature": state.protocol.signature,
+        "signature": state.signature,
     }
 
 

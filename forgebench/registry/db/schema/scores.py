@@ -21,52 +21,73 @@ class StoredPlacement(SQLModel, table=True):
     attempt_id: int = Field(foreign_key="attempt.id")
 
 
+class StoredMetric(SQLModel, table=True):
+    """The key of a metric's values, and what it takes to print them without the metric's code."""
+
+    __tablename__ = "metric"
+    __table_args__ = (UniqueConstraint("name", "options", "revision", "metric_revision"),)
+    id: int = Field(primary_key=True)
+    name: str
+    options: str  # those that change its values, where they depart from the defaults
+    revision: int  # the one that all metrics share
+    metric_revision: int
+    heading: str
+    computed_on: str
+    better: str  # lower or higher
+    digits: int
+
+
 class StoredScore(SQLModel, table=True):
-    """What view and geometry rows were computed from. Variants that only select views share one row."""
+    """The inputs that an object's values were computed from, under any protocol. Each value names its own view."""
 
     __tablename__ = "score"
-    __table_args__ = (Index("ix_score_object", "cell_id", "value_flags", "object_id"),)
+    __table_args__ = (Index("ix_score_object", "cell_id", "object_id"),)
     id: int = Field(primary_key=True)
     cell_id: int = Field(foreign_key="cell.id")
     object_id: int = Field(foreign_key="object.id")
     run_id: int | None = Field(foreign_key="run.id")  # the latest run that held this prediction
-    revision: int
-    value_flags: str
     prediction_sha256: str
     gt_sha256: str  # empty where there is no GT
     transform: str  # JSON; empty where nothing was placed
+
+
+class StoredResult(SQLModel, table=True):
+    """Values from one attempt: one for each of its metrics in each of its views. The gate reads these lists alone.
+
+    Among a score's results that are not retired, no two hold the same metric in the same view.
+    """
+
+    __tablename__ = "result"
+    id: int = Field(primary_key=True)
+    score_id: int = Field(foreign_key="score.id", index=True)
+    attempt_id: int = Field(foreign_key="attempt.id")
     retired: bool  # replaced by `forge rescore` or a merge
-    flags: str | None  # JSON
-
-
-class StoredViewScore(SQLModel, table=True):
-    """NULL means that the protocol leaves the metric out. NaN is never stored."""
-
-    __tablename__ = "view_score"
-    __table_args__ = ({"sqlite_with_rowid": False},)
-    score_id: int = Field(foreign_key="score.id", primary_key=True)
-    view_id: int = Field(foreign_key="object_view.id", primary_key=True)
-    attempt_id: int = Field(foreign_key="attempt.id")
-    lpips: float | None
-    ssim: float | None
-    psnr: float | None
-    clip: float | None
-    coverage: float | None
-
-
-class StoredGeometryScore(SQLModel, table=True):
-    __tablename__ = "geometry_score"
-    score_id: int = Field(foreign_key="score.id", primary_key=True)
-    attempt_id: int = Field(foreign_key="attempt.id")
-    cd_l1: float | None
-    f01: float | None
-    f02: float | None
-    f05: float | None
-    normal_consistency: float | None
-    vol_iou: float | None
-    cd_l1_rel: float | None
-    f01_rel: float | None
+    metric_ids: str  # JSON
+    view_ids: str  # JSON
+    remarks: str | None  # JSON
     f_curve: str | None  # JSON
+
+
+class StoredValue(SQLModel, table=True):
+    """One number. NaN is never stored."""
+
+    __tablename__ = "result_value"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+    result_id: int = Field(foreign_key="result.id", primary_key=True)
+    metric_id: int = Field(primary_key=True)
+    view_id: int = Field(primary_key=True)  # 0 for a value of the whole object
+    value: float
+
+
+class StoredVariantMetric(SQLModel, table=True):
+    """The metrics of each protocol that a cell was queued under. The SQL views put their values side by side."""
+
+    __tablename__ = "variant_metric"
+    cell_id: int = Field(foreign_key="cell.id", primary_key=True)
+    revision: int = Field(primary_key=True)
+    value_flags: str = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    metric_id: int = Field(foreign_key="metric.id")
 
 
 class StoredConflict(SQLModel, table=True):
