@@ -34,7 +34,7 @@ class Camera:
 
 @dataclass(frozen=True)
 class View:
-    """A view to score. An orbit view has its tag alone."""
+    """A view to score. One of a protocol's rig has no photo, and is compared with the GT's render."""
 
     tag: str
     camera: Camera | None = None

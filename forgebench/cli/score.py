@@ -12,7 +12,10 @@ from forgebench.cli.common import Cpu, Gpu, Json, Settings, app, print_json, say
 @app.command()
 def score(
     pred: Annotated[Path, typer.Argument(help="The predicted mesh, or a 3DGS .ply.")],
-    gt: Annotated[Path, typer.Argument(help="The GT mesh, about 1 unit across and centred on the origin.")],
+    gt: Annotated[Path, typer.Argument(help="The GT mesh.")],
+    protocol: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="Shipped, or a .toml file.  [default: general]")
+    ] = None,
     place: Annotated[str, typer.Option(help="none; fit, to find PRED's pose and scale; or FORGE3D's align.")] = "none",
     mirror: Annotated[bool, typer.Option("--mirror", help="With --place fit: fit PRED's mirror image.")] = False,
     settings: Settings = None,
@@ -20,13 +23,14 @@ def score(
     cpu: Cpu = False,
     json: Json = False,
 ) -> None:
-    """Score one prediction against its GT on the 24-view orbit, with no registry.
+    """Score one prediction against its GT, with no registry.
 
     Example: forge score pred.glb gt.glb --place fit --json
     """
+    from forgebench.protocols.loading import DEFAULT
     from forgebench.workflows.score import Scorer
 
-    result = Scorer(settings or (), gpu=gpu, cpu=cpu).score(pred, gt, place, mirror)
+    result = Scorer(settings or (), protocol=protocol or DEFAULT, gpu=gpu, cpu=cpu).score(pred, gt, place, mirror)
     for code, remark in result.flags.items():
         say(f"note: {pred}: {remark}" + ("; try --place fit" if code == "other_frame" and place == "none" else ""))
     if json:

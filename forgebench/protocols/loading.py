@@ -77,7 +77,11 @@ def _with_base(keys: dict[str, Any]) -> dict[str, Any]:
         if one in rig and other in rig:
             raise InputError(f"rig.{one} and rig.{other}: give one or the other")
     if "base" not in keys:
-        return keys
+        # A file that describes cameras means them to be used.
+        options = keys.get("options", {})
+        return (
+            keys | {"options": {"nv_set": "orbit"} | options} if "rig" in keys and isinstance(options, dict) else keys
+        )
     if (base := keys.pop("base")) not in SHIPPED:
         raise InputError(f"base: {base!r} is not one of {', '.join(SHIPPED)}")
     merged = _shipped(base).model_dump(exclude_defaults=True, exclude={"name", "published"})

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 from forgebench.errors import InputError
 from forgebench.evaluator.device import pick_device
 from forgebench.evaluator.scoring import Evaluator
+from forgebench.formats.dataset.rig import rig_views
 from forgebench.formats.mesh.splats import is_splat_ply
-from forgebench.jobs import Failed, Job, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source, View
+from forgebench.jobs import Failed, Job, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source
+from forgebench.protocols.loading import DEFAULT
 from forgebench.protocols.placements import FITS, with_mirror
-from forgebench.protocols.protocol import ORBIT_TAGS, Protocol
+from forgebench.protocols.protocol import Protocol
 
 if TYPE_CHECKING:
     import trimesh
@@ -25,7 +27,7 @@ Result = TypeVar("Result", Scores, Placed)
 
 @dataclass(frozen=True)
 class PairScore:
-    nv: dict[str, float]  # means over the orbit
+    nv: dict[str, float]  # means over the rig's views
     geometry: dict[str, float]  # empty for splats
     views: dict[str, dict[str, float]]
     flags: dict[str, str]
@@ -35,10 +37,22 @@ class PairScore:
 
 
 class Scorer:
-    """Scores a prediction against its GT mesh on the 24-view orbit. The networks are loaded once, here."""
+    """Scores a prediction against its GT mesh from the protocol's cameras. The networks are loaded once, here.
 
-    def __init__(self, settings: Iterable[str] = (), *, gpu: int | None = None, cpu: bool = False) -> None:
-        self.protocol = Protocol.named("toys300", settings)
+    `protocol` is a shipped name or a .toml file, and `settings` varies it with `KEY=VALUE` strings.
+    """
+
+    def __init__(
+        self,
+        settings: Iterable[str] = (),
+        *,
+        protocol: str | os.PathLike[str] = DEFAULT,
+        gpu: int | None = None,
+        cpu: bool = False,
+    ) -> None:
+        self.protocol = Protocol.named(protocol, ["nv_set=orbit"]).with_settings(settings)
+        if self.protocol.has_scenes:
+            raise InputError(f"{self.protocol.name} is for photographed scenes; register one with `forge add dataset`")
         if self.protocol.nv_set != "orbit":
             raise InputError("two files have no photos, so nv_set must be orbit; for photos, use `forge add dataset`")
         self._evaluator = Evaluator(pick_device(gpu, cpu))
@@ -64,7 +78,7 @@ class Scorer:
             placement = self._run(PlaceJob(name, protocol, place, prediction.source, truth, ()), Placed)
             prediction = replace(prediction, transform=placement.transform)
         metrics = [metric for metric in protocol.view_metrics if not protocol.metric(metric).needs_photo]
-        views = tuple(map(View, ORBIT_TAGS)) if metrics else ()
+        views = rig_views(protocol.preset.rig) if metrics else ()
         geometry = prediction.kind == "mesh" and bool(protocol.geometry_metrics)
         if not views and not geometry:
             raise InputError(f"{pred}: none of the chosen metrics applies to it; change --set metrics")

@@ -20,7 +20,7 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.hashing import sha256_file
 from forgebench.jobs import Failed, Prediction, ScoreJob, Scores, Source, View
 from forgebench.protocols.protocol import REVISION, Protocol
-from tests.support.shapes import DEVICE, camera
+from tests.support.shapes import DEVICE, ORBIT, camera
 
 PIXELS_ONLY = Protocol.named("fb150", ["metrics=psnr,ssim,coverage"])
 
@@ -75,7 +75,7 @@ def test_a_gt_s_texture_is_drawn_whatever_else_shares_its_batch(evaluator, job, 
     ball.export(tmp_path / "white.glb")
     shape_only = replace(job, gt=Source(str(tmp_path / "white.glb")))
     shutil.copy(tmp_path / "white.glb", tmp_path / "copy.glb")
-    drawn = replace(shape_only, prediction=Prediction(Source(str(tmp_path / "copy.glb"))), views=(View("orbit00"),))
+    drawn = replace(shape_only, prediction=Prediction(Source(str(tmp_path / "copy.glb"))), views=(ORBIT[0],))
     ceiling = replace(shape_only, prediction=Prediction(shape_only.gt))
     assert evaluator.evaluate([shape_only, drawn])[1].views["orbit00"]["psnr"] == np.inf
     copy = replace(ceiling, prediction=drawn.prediction)
@@ -93,7 +93,7 @@ def test_a_gt_s_damaged_texture_fails_only_the_jobs_that_draw_it(evaluator, job,
     shape_only = replace(job, gt=Source(str(tmp_path / "damaged.glb")))
     ceiling, orbit = (
         replace(shape_only, prediction=Prediction(shape_only.gt)),
-        replace(shape_only, views=(View("orbit00"),)),
+        replace(shape_only, views=(ORBIT[0],)),
     )
     assert list(map(type, evaluator.evaluate([shape_only, ceiling, orbit]))) == [Scores, Failed, Failed]
 
@@ -188,7 +188,7 @@ def test_a_prediction_in_another_frame_is_flagged(evaluator, job, tmp_path, radi
 def test_a_colourless_gt_is_flagged_where_its_render_is_the_reference(evaluator, job, tmp_path):
     trimesh.creation.icosphere(2, 0.45).export(tmp_path / "bare.stl")
     photos = replace(job, gt=Source(str(tmp_path / "bare.stl")))
-    outcomes = evaluator.evaluate([photos, replace(photos, views=(View("orbit00"),))])
+    outcomes = evaluator.evaluate([photos, replace(photos, views=(ORBIT[0],))])
     assert [list(scores.flags) for scores in outcomes] == [[], ["gt_no_colour"]]
 
 
@@ -243,7 +243,10 @@ def test_the_reference_engine_says_where_to_get_its_libraries(evaluator, monkeyp
 def test_forge_score_gives_a_mesh_against_itself_the_perfect_score(forge, job):
     result = json.loads(forge("score", job.gt.path, job.gt.path, "--json", "--set", "metrics=psnr,ssim,geometry").out)
     assert result["nv"] == {"ssim": 1, "psnr": "inf"}
-    perfect = dict.fromkeys(["f01", "f02", "f05", "f01_rel", "vol_iou"], 1) | {"cd_l1": 0, "cd_l1_rel": 0}
+    perfect = dict.fromkeys(["f01", "f02", "f05", "f01_rel", "vol_iou", "f@0.1", "f@0.2"], 1) | {
+        "cd_l1": 0,
+        "cd_l1_rel": 0,
+    }
     assert result["geometry"] == perfect | {"normal_consistency": pytest.approx(1, abs=1e-6)}
     assert "absent.glb" in forge("score", "absent.glb", job.gt.path, "--set", "metrics=psnr", code=2).err
 
@@ -259,7 +262,7 @@ PINNED = {
 
 
 def test_a_change_that_moves_a_number_raises_the_revision(shared, job):
-    whole = replace(job, protocol=Protocol.named("fb150"), views=(job.views[0], View("orbit05")), geometry=True)
+    whole = replace(job, protocol=Protocol.named("fb150"), views=(job.views[0], ORBIT[5]), geometry=True)
     pred, gt = (
         Source(str(shared / "fixtures/toys" / path))
         for path in ("pred/close/spot_000.glb", "exp/gt/spot_000/canon.glb")

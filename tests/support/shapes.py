@@ -4,11 +4,13 @@ import numpy as np
 import torch
 import trimesh
 
-from forgebench.evaluator.render.cameras import look_at
+from forgebench.formats.dataset.rig import look_at, rig_views
 from forgebench.formats.mesh.model import Mesh, Part, Texture
 from forgebench.jobs import Camera
+from forgebench.protocols.rig import Rig
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ORBIT = rig_views(Rig())
 IDENTITY = tuple(map(tuple, np.eye(4).tolist()))
 
 

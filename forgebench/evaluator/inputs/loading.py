@@ -21,13 +21,14 @@ from forgebench.evaluator.inputs.frames import STORED, Frame, frame_of
 from forgebench.evaluator.inputs.placing import PlacingInputs, read_for_placing
 from forgebench.evaluator.inputs.reading import PhotoFacts, checked, read_for_drawing, read_photos
 from forgebench.evaluator.render.atlas import Atlas, pack
-from forgebench.evaluator.render.cameras import orbit_cameras, window_size
+from forgebench.evaluator.render.cameras import window_size
 from forgebench.formats.image.photos import Photo, read_rendered
 from forgebench.formats.mesh.model import Mesh
 from forgebench.formats.mesh.read import read_shape
 from forgebench.formats.mesh.splats import Splats, read_splats
 from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
 from forgebench.metrics.declaration import Metric
+from forgebench.protocols.gt_frame import gt_misfit
 from forgebench.protocols.protocol import Protocol
 
 T = TypeVar("T")
@@ -47,7 +48,7 @@ class ViewLayout:
     atlas: Atlas
     views: list[View]  # one for each tile
     cameras: list[Camera]
-    photo: Tensor | None  # (H, W, 4) uint8 on the host; None for orbit views
+    photo: Tensor | None  # (H, W, 4) uint8 on the host; None for a rig's views
 
 
 class Decoders:
@@ -106,6 +107,10 @@ class ObjectInputs:
         """Raise the first reason why none of `job` can run."""
         for future in self._futures(job):
             future.result()
+        if isinstance(job, ScoreJob) and job.gt:
+            low, high = self.staged_gt(job).result().mesh.bounds
+            if misfit := gt_misfit(job.protocol, low, high):
+                raise InputError(f"{job.gt.path}: {misfit}")
 
     def view_faults(self, job: ScoreJob) -> Iterator[tuple[Metric, InputError]]:
         """Yield each reason why one of the job's image metrics cannot be computed, given that `wait_for` passed."""
@@ -183,7 +188,7 @@ class ObjectInputs:
         self._photos.clear()  # the atlases hold the pixels from here on
         atlases = []
         for group in (list(photos), [view for view in views if not view.photo]):
-            cameras = [view.camera or orbit_cameras()[view.tag] for view in group]
+            cameras = [_camera(view) for view in group]
             sizes = [
                 photos[view].pixels.shape[:2] if view.photo else window_size(camera)
                 for view, camera in zip(group, cameras, strict=True)
@@ -201,6 +206,11 @@ class ObjectInputs:
         for (top, left, height, width), photo in zip(atlas.tiles, photos, strict=True):
             pixels[top : top + height, left : left + width] = photo.pixels
         return staged
+
+
+def _camera(view: View) -> Camera:
+    assert view.camera, f"view {view.tag} came without its camera"
+    return view.camera
 
 
 def compares_with_gt_render(view: View, protocol: Protocol) -> bool:

@@ -4,15 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forgebench.formats.dataset.rig import look_at as look_at
-from forgebench.formats.dataset.rig import rig_views
 from forgebench.jobs import Camera
-from forgebench.protocols.rig import Rig
 
 NEAR = 0.01  # there is no far plane
-
-
-def orbit_cameras() -> dict[str, Camera]:
-    return {view.tag: view.camera for view in rig_views(Rig()) if view.camera}
 
 
 def window_size(camera: Camera) -> tuple[int, int]:

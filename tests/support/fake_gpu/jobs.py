@@ -6,7 +6,7 @@ from PIL import Image
 
 from forgebench.jobs import PlaceJob, Prediction, ScoreJob, Source, View
 from forgebench.protocols.protocol import Protocol
-from tests.support.shapes import camera
+from tests.support.shapes import ORBIT, camera
 from tests.support.splat_cases import columns_of, random_scene, write_ply
 
 
@@ -25,7 +25,7 @@ def photo_views(folder, count, side=48):
 
 
 def mesh_job(folder, protocol="fb150", overrides=(), photos=3, side=48, orbit=0, name="ball"):
-    views = photo_views(folder, photos, side) + tuple(View(f"orbit{number:02d}") for number in range(orbit))
+    views = photo_views(folder, photos, side) + ORBIT[:orbit]
     pred, gt = mesh_file(folder / "pred.glb", (0.8, 0.6, 0.5)), mesh_file(folder / "gt.glb")
     return ScoreJob(name, Protocol.named(protocol, list(overrides)), Prediction(pred), gt, views, geometry=True)
 
