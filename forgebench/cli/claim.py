@@ -13,6 +13,10 @@ def claim(
     cpu: Cpu = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep running, and score meshes as they appear.")] = False,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster.")] = None,
+    time_limit: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Fail a job that takes longer.  [default: scales with the job]"),
+    ] = None,
     settings: Settings = None,
     db: Db = None,
 ) -> None:
@@ -27,7 +31,7 @@ def claim(
     try:
         with ClaimDisplay() as display:
             done = workflow.claim(
-                registry_path(db), settings or (), gpu=gpu, cpu=cpu, ray=ray, watch=watch,
+                registry_path(db), settings or (), gpu=gpu, cpu=cpu, ray=ray, watch=watch, time_limit=time_limit,
                 on_progress=display.show, say=display.say,
             )  # fmt: skip
     except Interrupted as interruption:

@@ -24,7 +24,7 @@ class ClaimDisplay:
         self._console = console(stderr=True)
         self._live = Live(console=self._console, transient=True, refresh_per_second=4) if sys.stderr.isatty() else None
         self._samples: deque[tuple[float, int]] = deque()  # (time, jobs finished), over the last minute
-        self._logged: tuple[int, ...] = ()
+        self._logged: tuple[object, ...] = ()
         self._logged_at = -_LOG_SECONDS
 
     def __enter__(self) -> "ClaimDisplay":
@@ -47,7 +47,8 @@ class ClaimDisplay:
             row.add_row(ProgressBar(max(1, done + progress.left), done, width=24), plain(line))
             self._live.update(row)
             return
-        state = (done, progress.placed, progress.left)
+        slow = progress.slow and (progress.slow.objects, progress.slow.seconds // 60)  # a log gets a line a minute
+        state = (done, progress.placed, progress.left, slow)
         if state != self._logged and now - self._logged_at >= _LOG_SECONDS:
             self._logged, self._logged_at = state, now
             self.say(line)
@@ -78,4 +79,6 @@ class ClaimDisplay:
             words.append(f"{timedelta(seconds=round(progress.left / rate))} left")
         if progress.workers > 1:
             words.append(f"{progress.workers} workers")
+        if slow := progress.slow:
+            words.append(f"on {' or '.join(slow.objects)} for {timedelta(seconds=round(slow.seconds))}")
         return ", ".join(words)

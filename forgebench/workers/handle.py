@@ -1,17 +1,20 @@
 """The scheduler's side of one worker: what it holds, how much more it gets, and what its death means."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from forgebench.errors import ForgeError, WorkerStopped
-from forgebench.jobs import Outcome
+from forgebench.jobs import Failed, Outcome
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Db
 from forgebench.registry.queue.leases import Claim, JobRow, LeaseHolder
-from forgebench.workers.worker import Link, WorkerDied
+from forgebench.workers import time_limits
+from forgebench.workers.worker import Device, Link, WorkerDied
 
 
 class _Pipeline(NamedTuple):
@@ -27,6 +30,22 @@ _CPU_PIPELINE = _Pipeline(objects=1, jobs=8, batches=3, ordered=2)
 # Past these, the machine is at fault. Twelve deaths leave room for three poison meshes at the head of the queue.
 _MOST_FAILED_STARTS = 3
 _MOST_DEATHS_WITHOUT_A_RESULT = 12
+_SLOW_SECONDS = 20.0
+_CHECK_SECONDS = 300.0
+# A longer gap between two looks at a worker means that we were suspended, and it may have been too.
+_LONGEST_GAP_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class SlowBatch:
+    objects: tuple[str, ...]
+    seconds: float
+
+
+class _Call(NamedTuple):
+    method: str
+    args: tuple[Any, ...]
+    future: Future[Any]
 
 
 class BatchLeases(LeaseHolder):
@@ -46,13 +65,20 @@ class WorkerHandle:
     """No method waits for the worker. `wake` is called, from any thread, when `collect` has something to take."""
 
     def __init__(
-        self, name: str, connect: Callable[[], Link], leases: BatchLeases, batch: int | None, wake: Callable[[], None]
+        self,
+        name: str,
+        connect: Callable[[], Link],
+        leases: BatchLeases,
+        batch: int | None,
+        job_seconds: float | None,
+        wake: Callable[[], None],
     ) -> None:
         self.name = name
         self.drained = False  # it last asked for work while holding none, and got none
         self._connect, self._leases, self._batch_size, self._wake = connect, leases, batch, wake
+        self._job_seconds = job_seconds
         self._sated = False
-        self._device: str | None
+        self.device: Device | None
         self._finished: list[tuple[Claim, Outcome]] = []
         self._failed_starts = self._deaths = self._halvings = 0
         self._has_worked = False
@@ -65,7 +91,13 @@ class WorkerHandle:
     @property
     def ready(self) -> bool:
         """Every protocol's weights are loaded."""
-        return self._device is not None and self._protocols_loading == 0
+        return self.device is not None and self._protocols_loading == 0
+
+    @property
+    def slow(self) -> SlowBatch | None:
+        if not self._batches or self._waited < _SLOW_SECONDS:
+            return None
+        return SlowBatch(tuple(dict.fromkeys(claim.object_name for claim in self._batches[0])), self._waited)
 
     def ask_again(self) -> None:
         """There may be new work. Until told so, an idle worker that got none does not ask."""
@@ -78,24 +110,33 @@ class WorkerHandle:
                 self._protocols_loading += 1
                 self.ask_again()
                 self._call("require", protocol)
+                if self._deaths and len(self._protocols) == 1:
+                    self._protocols_loading += 1
+                    self._call("check", protocol)
 
     def collect(self) -> WorkerDied | ForgeError | None:
         """Take the worker's answers, up to the first error."""
-        while self._calls and self._calls[0][2].done():
+        now = time.monotonic()
+        self._waited += min(now - self._looked_at, _LONGEST_GAP_SECONDS) if self._calls else 0.0
+        self._looked_at = now
+        while self._calls and self._calls[0].future.done():
             method, args, future = self._calls.popleft()
+            self._waited, self._limit = 0.0, None
             answer = future.exception() or future.result()
             if isinstance(answer, BaseException):
                 return answer if isinstance(answer, ForgeError) else WorkerDied.of(answer)
             if method == "start":
-                self._device = answer
+                self.device = answer
             elif method == "require":
                 self._leases.accept(args[0], answer)
+                self._protocols_loading -= 1
+            elif method == "check":
                 self._protocols_loading -= 1
             elif method == "run":
                 self._finished += zip(self._batches.popleft(), answer, strict=True)
                 self._batches_ordered -= 1
                 self._has_worked = True
-        return None
+        return self._overdue()
 
     def exchange(self, share: int) -> list[Claim]:
         """Write the results, and claim until the pipeline is full or `share` jobs are held. Returns those written."""
@@ -144,23 +185,49 @@ class WorkerHandle:
     def hand_back(self) -> None:
         self._leases.release()
 
+    def _overdue(self) -> WorkerDied | WorkerStopped | None:
+        """Give up on a call that is past its limit. Its job fails if it was already running alone."""
+        if self._calls and self._calls[0].method == "check" and self._waited > _CHECK_SECONDS:
+            return WorkerStopped("its device hangs, even in a fresh process")
+        # Loading has no limit, since it may be downloading weights.
+        if not self._batches or not self._calls or self._calls[0].method == "require":
+            return None
+        batch = self._batches[0]
+        if self._job_seconds:
+            self._limit = self._job_seconds * len(batch)
+        elif self._limit is None and self._waited > time_limits.BASE_SECONDS:  # it looks at files, so only if needed
+            self._limit = time_limits.time_limit([claim.job for claim in batch], self._on_gpu)
+        if self._limit is None or self._waited <= self._limit:
+            return None
+        cause = f"ran past the time limit of {round(self._limit, 1):g} s"
+        if batch[0].alone:
+            advice = "to allow more, run forge retry and then forge claim --time-limit SECONDS"
+            self._finished.append((self._batches.popleft()[0], Failed(f"{cause}; {advice}")))
+        return WorkerDied(f"{', '.join(dict.fromkeys(claim.object_name for claim in batch))} {cause}")
+
     def _start(self) -> None:
         self._link = self._connect()
-        self._device = None
+        self.device = None
         self._protocols: set[Protocol] = set()
-        self._calls: deque[tuple[str, tuple[Any, ...], Future[Any]]] = deque()
+        self._calls: deque[_Call] = deque()
+        self._waited, self._looked_at = 0.0, time.monotonic()  # for the oldest call
+        self._limit: float | None = None
         self._batches: deque[list[Claim]] = deque()
         self._protocols_loading = self._batches_ordered = self._batches_claimed = 0
         self._call("start")
 
     def _call(self, method: str, *args: Any) -> None:
         future = self._link.call(method, *args)
-        self._calls.append((method, args, future))
+        self._calls.append(_Call(method, args, future))
         future.add_done_callback(lambda _: self._wake())
 
     @property
     def _pipeline(self) -> _Pipeline:
-        return _CPU_PIPELINE if self._device == "cpu" else _GPU_PIPELINE
+        return _GPU_PIPELINE if self._on_gpu else _CPU_PIPELINE
+
+    @property
+    def _on_gpu(self) -> bool:
+        return self.device is not None and self.device.name != "cpu"
 
     def _room(self, share: int) -> int:
         """The most jobs for the next batch."""

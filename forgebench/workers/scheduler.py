@@ -14,7 +14,7 @@ from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.queue.commands import queue_counts
 from forgebench.registry.queue.leases import Claim
-from forgebench.workers.handle import BatchLeases, WorkerHandle
+from forgebench.workers.handle import BatchLeases, SlowBatch, WorkerHandle
 from forgebench.workers.worker import Link, WorkerDied
 
 # The places where a worker can run now, by name. A cluster gains some while we work.
@@ -33,6 +33,7 @@ class Progress:
     left: int = 0  # pending or running, here or elsewhere
     workers: int = 0  # those that have loaded their weights
     seconds: float = 0.0  # since the first claim
+    slow: SlowBatch | None = None  # the batch that has run longest, if that is long
 
 
 class Scheduler:
@@ -43,11 +44,14 @@ class Scheduler:
         slots: Slots,
         batch: int | None,
         lease_seconds: float,
+        job_seconds: float | None,
         on_progress: Callable[[Progress], None],
         say: Callable[[str], None],
     ) -> None:
         self._registry, self._protocols, self._slots = registry, list(protocols), slots
         self._batch, self._lease_seconds, self._on_progress, self._say = batch, lease_seconds, on_progress, say
+        self._job_seconds = job_seconds
+        self._introduced: set[str] = set()
         self._handles: dict[str, WorkerHandle] = {}
         self._stopped: set[str] = set()
         self._leases = ExitStack()
@@ -84,8 +88,13 @@ class Scheduler:
     def progress(self) -> Progress:
         seconds = 0.0 if self._first_claim_at is None else time.monotonic() - self._first_claim_at
         workers = sum(handle.ready for handle in self._handles.values())
+        slow = max(
+            (handle.slow for handle in self._handles.values()),
+            key=lambda batch: batch.seconds if batch else 0,
+            default=None,
+        )
         return Progress(
-            self._tally["scored"], self._tally["placed"], self._tally["failed"], self._left, workers, seconds
+            self._tally["scored"], self._tally["placed"], self._tally["failed"], self._left, workers, seconds, slow
         )
 
     def close(self) -> None:
@@ -114,7 +123,9 @@ class Scheduler:
             if name not in self._handles and name not in self._stopped:
                 leases = BatchLeases(self._registry, self._lease_seconds)
                 self._leases.enter_context(leases)
-                self._handles[name] = WorkerHandle(name, connect, leases, self._batch, lambda: self._answers.put(None))
+                self._handles[name] = WorkerHandle(
+                    name, connect, leases, self._batch, self._job_seconds, lambda: self._answers.put(None)
+                )
         self._count()
         if self._left > sum(handle.held for handle in self._handles.values()):
             self._ask_again()
@@ -132,6 +143,9 @@ class Scheduler:
     def _tend(self, handle: WorkerHandle) -> None:
         handle.require(self._protocols)
         trouble = handle.collect()
+        if handle.device and handle.name not in self._introduced:
+            self._introduced.add(handle.name)
+            self._say(f"{handle.name}: using {handle.device.description}")
         # Nobody holds more than an even part of what is left, so that all finish together.
         share = max(1, math.ceil(self._left / (len(self._handles) + self._other_workers)))
         self._record(handle.exchange(0 if trouble else share))

@@ -4,11 +4,12 @@ import typing
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from traceback import extract_tb
 from typing import Any, TypeAlias
 
-from forgebench.errors import ForgeError, InputError
+from forgebench.errors import DeviceBroken, ForgeError, InputError
 from forgebench.jobs import Job, Outcome, Provenance
 from forgebench.protocols.protocol import Protocol
 
@@ -16,8 +17,14 @@ from forgebench.protocols.protocol import Protocol
 MakeEvaluator: TypeAlias = Callable[[str], Any]
 
 
+@dataclass(frozen=True)
+class Device:
+    name: str  # as torch spells it
+    description: str
+
+
 class WorkerDied(Exception):
-    """A worker's process ended, or it raised an error that nothing foresaw. Any job it held may be the cause."""
+    """A worker ended, hung, lost its device or raised an unforeseen error. Any job it held may be the cause."""
 
     def __init__(self, cause: str, memory: bool = False) -> None:
         super().__init__(cause, memory)
@@ -52,18 +59,23 @@ class Worker:
         self._make_evaluator = make_evaluator
         self._batches: deque[Any] = deque()
 
-    def start(self) -> str:
+    def start(self) -> Device:
         """Load the evaluator, and return its device."""
+        device = Device("cpu", "the CPU") if self._device == "cpu" else self._find_device()
         if self._make_evaluator is None:
             from forgebench.evaluator.scoring import Evaluator
 
             self._make_evaluator = Evaluator
-        device = "cpu" if self._device == "cpu" else self._find_device()
-        self._evaluator = self._make_evaluator(device)
+        self._evaluator = self._make_evaluator(device.name)
         return device
 
     def require(self, protocol: Protocol) -> Provenance:
         return self._evaluator.require(protocol)
+
+    def check(self, protocol: Protocol) -> None:
+        """Raise WorkerStopped if the device fails before it has seen any job."""
+        if check_device := getattr(self._evaluator, "check_device", None):
+            check_device(protocol)
 
     def prefetch(self, jobs: Sequence[Job]) -> None:
         self._batches.append(self._evaluator.prefetch(jobs))
@@ -72,19 +84,27 @@ class Worker:
         """Evaluate the batch that was prefetched first."""
         return self._evaluator.run(self._batches.popleft())
 
-    def _find_device(self) -> str:
-        from forgebench.evaluator.device import pick_device
+    def _find_device(self) -> Device:
+        from forgebench.evaluator.device import describe_device, gpu_fault, pick_device
 
+        gpu = self._device if isinstance(self._device, int) else None
         try:
-            return pick_device(gpu=self._device if isinstance(self._device, int) else None)
+            name = pick_device(gpu)
         except InputError as error:
+            if gpu_fault(gpu or 0):
+                raise
+            # The number in that message is this process's own, not the one that the user gave.
             raise InputError("torch finds no such GPU; check nvidia-smi, or run forge claim --cpu") from error
+        return Device(name, describe_device(name))
 
 
 def answer(worker: Worker, method: str, args: tuple[Any, ...]) -> Any:
     """Return a call's result or error. A foreign error becomes text, so that unpickling it cannot load torch."""
     try:
         return getattr(worker, method)(*args)
+    except DeviceBroken as error:
+        # A job may have broken it. Only a process that has run none proves that the card is at fault.
+        return error if method == "check" else WorkerDied(str(error).partition("\n")[0])
     except ForgeError as error:
         return error
     except Exception as error:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
+from forgebench.children import HAS_HELPERS
 from forgebench.errors import InputError, WorkerStopped
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Registry, busy_message, open_registry
@@ -32,6 +33,7 @@ def claim(
     cpu: bool = False,
     ray: str | None = None,
     watch: bool = False,
+    time_limit: float | None = None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
     say: Callable[[str], None] = lambda note: None,
     make_evaluator: MakeEvaluator | None = None,
@@ -43,25 +45,28 @@ def claim(
 
     `make_evaluator` replaces `Evaluator`; a child process must be able to import it. `in_process` saves a second
     import of torch, but a mesh that crashes the worker then ends the caller too. `batch` is the most jobs in a batch.
+    `time_limit` is the seconds that a job may take, in place of a limit that scales with it.
     """
     if cpu and gpu is not None:
         raise InputError("--gpu and --cpu exclude each other; give one of them")
+    if time_limit is not None and not time_limit > 0:
+        raise InputError(f"--time-limit {time_limit:g}: expected a number of seconds above 0, or inf")
     cluster: AbstractContextManager[Slots]
     if ray is None:
-        cluster = nullcontext(_this_machine(gpu, cpu, make_evaluator, in_process))
+        cluster = nullcontext(_this_machine(gpu, cpu, make_evaluator, in_process or not HAS_HELPERS))
     elif gpu not in (None, "all"):
         raise InputError(f"--gpu {gpu}: --ray uses every GPU that the cluster was started with; leave --gpu out")
     else:
         from forgebench.workers.ray_actors import ray_cluster
 
-        cluster = ray_cluster(ray, False if cpu else True if gpu else None, make_evaluator)
+        cluster = ray_cluster(ray, False if cpu else True if gpu else None, make_evaluator, say)
     busy = _Busy(Path(db), say)
     with interruptible(), open_registry(Path(db), "write", busy) as registry, ExitStack() as cleanup:
         protocols = queue_work(registry, settings)
         progress = Progress()
         if watch or _has_claimable_work(registry, protocols):
             scheduler = Scheduler(
-                registry, protocols, cleanup.enter_context(cluster), batch, lease_seconds, on_progress, say
+                registry, protocols, cleanup.enter_context(cluster), batch, lease_seconds, time_limit, on_progress, say
             )
             cleanup.callback(scheduler.close)
             cleanup.callback(busy.stop_waiting_soon)
@@ -100,7 +105,7 @@ def _this_machine(gpu: str | int | None, cpu: bool, make_evaluator: MakeEvaluato
     device = "cpu" if cpu else "auto"
     slots: dict[str, Callable[[], Link]]
     if gpu is None:
-        slots = {"cpu" if cpu else "worker": partial(ThreadLink if in_process else ProcessLink, device, make_evaluator)}
+        slots = {"worker": partial(ThreadLink if in_process else ProcessLink, device, make_evaluator)}
     elif in_process:
         slots = {f"gpu {number}": partial(ThreadLink, number, make_evaluator) for number in choose_gpus(gpu)}
     else:

@@ -1,16 +1,18 @@
-"""Score FOLDER/ray.db on a two-node Ray cluster, and kill one node mid-run. tests/test_claim_ray.py runs this.
+"""Score FOLDER/ray.db on a two-node Ray cluster, and kill one node mid-run. tests/workers/test_ray.py runs this.
 
 It refuses to start unless loopback is the only network interface.
 """
 
 import fcntl
 import json
+import logging
 import os
 import socket
 import struct
 import sys
 import tempfile
 import time
+import warnings
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -45,6 +47,8 @@ def gated_evaluator(doomed_node, doomed_is_busy, device):
 
     evaluator, batches = Evaluator(device), []
     run = evaluator.run
+    logging.getLogger("forgebench.evaluator").warning("a logged warning")
+    warnings.warn("a library's warning", stacklevel=1)
 
     def gated(batch):
         batches.append(batch)
@@ -60,15 +64,28 @@ def gated_evaluator(doomed_node, doomed_is_busy, device):
 
 
 def score(folder):
+    import ray
     from ray.cluster_utils import Cluster
 
+    from forgebench.workers import ray_actors
     from forgebench.workflows.claim import claim
 
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
     try:
         doomed, busy, notes = cluster.add_node(num_cpus=1), folder / "busy", []
 
+        ray_actors._WAIT_NOTE_SECONDS, others, join = 0.5, [], ray.init
+
+        def join_a_busy_cluster(*args, **kwargs):
+            join(*args, **kwargs)
+            others.append(ray.util.placement_group([{"CPU": 1}] * 2))
+            ray.get(others[0].ready())
+
+        ray.init = join_a_busy_cluster
+
         def kill_the_node(progress):
+            if others and any("waiting for Ray" in note for note in notes):
+                ray.util.remove_placement_group(others.pop())
             if busy.exists() and progress.scored and doomed in cluster.worker_nodes:
                 cluster.remove_node(doomed, allow_graceful=False)
 

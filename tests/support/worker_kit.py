@@ -12,7 +12,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from forgebench.errors import WeightsUnavailable, WorkerStopped
+from forgebench.errors import DeviceBroken, WeightsUnavailable, WorkerStopped
 from forgebench.jobs import Failed
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.ingest.datasets import add_dataset
@@ -33,6 +33,9 @@ class CuedEvaluator:
     def require(self, protocol):
         self.obey("require")
         return PROVENANCE
+
+    def check_device(self, protocol):
+        self.obey(f"check {self.gpus}")
 
     def prefetch(self, jobs):
         self.held += len(jobs)
@@ -64,8 +67,10 @@ class CuedEvaluator:
                     raise IndexError("a bug")
                 case "no memory":
                     raise MemoryError
+                case "full device":
+                    raise WorkerStopped("CUDA error: out of memory")
                 case "broken device":
-                    raise WorkerStopped("CUDA error: unspecified launch failure")
+                    raise DeviceBroken("CUDA error: unspecified launch failure")
                 case "no weights":
                     raise WeightsUnavailable("lpips", "the download failed")
                 case "bad mesh":

@@ -1,5 +1,6 @@
 """`forge claim` with a scorer that misbehaves on cue: what is stored, and who is blamed."""
 
+import math
 import subprocess
 import sys
 from collections import Counter
@@ -7,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from forgebench.cli.progress import ClaimDisplay
 from forgebench.errors import InputError, WeightsUnavailable, WorkerStopped
+from forgebench.jobs import Prediction, ScoreJob, Source, View
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.queue.commands import queue_work
 from forgebench.registry.state.cells import cell_state
-from forgebench.workers import worker
+from forgebench.workers import handle, time_limits, worker
 from forgebench.workers.gpus import choose_gpus
 from forgebench.workflows.claim import claim
 from tests.support.registry_kit import drain
@@ -26,7 +29,7 @@ class PretendGpu:
 
 
 def _pretend():
-    worker.Worker._find_device = lambda self: "cuda:0"
+    worker.Worker._find_device = lambda self: worker.Device("cuda:0", "a pretend GPU")
     return CuedEvaluator
 
 
@@ -100,9 +103,9 @@ def test_missing_weights_stop_it_before_any_claim(bench):
     assert bench.sql("SELECT state, claimed FROM job") == [("pending", None)] * 2
 
 
-def test_a_broken_device_stops_it_and_blames_no_mesh(bench):
+def test_a_full_device_stops_it_and_blames_no_mesh(bench):
     bench = bench(5)
-    bench.cue({"obj02": "broken device"})
+    bench.cue({"obj02": "full device"})
     with pytest.raises(WorkerStopped, match="CUDA error"):
         on_cpu(bench)
     assert (bench.state().scored, bench.state().pending) == (bench.names[:2], bench.names[2:])
@@ -124,11 +127,49 @@ def test_a_registry_that_cannot_grow_stops_it_and_loses_nothing(bench):
     assert bench.state().final
 
 
-def test_the_other_gpus_finish_when_one_breaks(bench):
+def test_a_card_that_fails_in_a_fresh_process_too_is_given_up_and_the_others_finish(bench):
     bench, notes = bench(12), []
-    bench.cue({"gpu 1": "broken device", "gpu 0": "hang"})
-    assert on_gpus(bench, "0,1", say=notes.append, on_progress=lambda _: notes and bench.cue()).scored == 12
-    assert any(note.startswith("gpu 1 stopped") for note in notes)
+    bench.cue({"gpu 1": "broken device", "check 1": "broken device", "gpu 0": "hang"})
+
+    def say(note):
+        notes.append(note)
+        if note.startswith("gpu 1 stopped"):
+            bench.cue()
+
+    assert on_gpus(bench, "0,1", say=say).scored == 12
+    events = [note.partition(" (")[0].partition(",")[0] for note in notes if note.startswith("gpu 1")]
+    assert events == ["gpu 1: using a pretend GPU", "gpu 1 died", "gpu 1 stopped"]
+
+
+def test_an_object_that_breaks_the_cuda_context_costs_no_gpu(bench):
+    bench, notes = bench(12), []
+    bench.cue({"obj04": "broken device"})
+    done = on_gpus(bench, "0,1,2,3", say=notes.append)
+    assert (done.scored, bench.state().failed) == (11, ["obj04"])
+    assert "launch failure" in bench.state().causes["obj04"]
+    assert not any("stopped" in note for note in notes)
+
+
+def test_a_job_that_hangs_is_named_and_fails_alone(bench, monkeypatch):
+    monkeypatch.setattr(handle, "_SLOW_SECONDS", 0.2)
+    monkeypatch.setattr(time_limits, "BASE_SECONDS", 1.0)
+    monkeypatch.setattr(time_limits, "time_limit", lambda jobs, _: 1 if "obj02" in repr(jobs) else math.inf)
+    bench, seen = bench(6), []
+    bench.cue({"obj02": "hang"})
+    done = on_gpus(bench, on_progress=seen.append)
+    assert (done.scored, bench.state().failed, bench.runs().count("obj02")) == (5, ["obj02"], 2)
+    assert "time limit of 1 s" in bench.state().causes["obj02"]
+    assert any("on obj02 for 0:00:0" in ClaimDisplay._describe(progress, 0) for progress in seen)
+
+
+def test_the_time_limit_grows_with_views_and_file_size(tmp_path):
+    def limit(views, size, on_gpu=False):
+        with (tmp_path / "mesh").open("wb") as file:
+            file.truncate(size)
+        job = ScoreJob("a", None, Prediction(Source(str(tmp_path / "mesh"))), None, (View("v"),) * views, True)
+        return time_limits.time_limit([job], on_gpu)
+
+    assert 300 < limit(24, 10**6, True) < limit(24, 10**6) < min(limit(200, 10**6), limit(24, 10**8))
 
 
 @pytest.mark.parametrize(("cue", "cause"), [("SIGSEGV", "Segmentation"), ("SIGKILL", "memory"), ("bug", "IndexError")])

@@ -69,6 +69,8 @@ def test_two_nodes_agree_with_a_local_run_though_one_is_killed(tmp_path, with_ra
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["address"].startswith("127.0.0.1:") and not report["torch_in_driver"]
     assert (report["scored"], report["failed"]) == (8, 0)
+    for words in ("waiting for Ray to give it 1 CPU", "a logged warning", "a library's warning"):
+        assert any(note.startswith("worker 0 on") and words in note for note in report["notes"])
     with open_registry(tmp_path / "ray.db") as registry, registry.reading() as db:
         attempts = dict(db.execute("SELECT outcome, count(*) FROM attempt GROUP BY outcome"))
     assert attempts["scored"] == 8 and attempts["died"] > 0
@@ -85,8 +87,8 @@ def test_a_node_with_another_revision_or_without_the_data_stops_and_blames_no_me
     from forgebench.workers.ray_actors import _Actor
 
     actor = _Actor("cpu", None, None)
-    outdated = actor.call("start", (), REVISION + 1, [])
-    blind = actor.call("prefetch", ([],), REVISION, [tmp_path / "not-mounted"])
+    outdated = actor.call("start", (), REVISION + 1, []).answer
+    blind = actor.call("prefetch", ([],), REVISION, [tmp_path / "not-mounted"]).answer
     assert isinstance(outdated, WorkerStopped) and "revision" in str(outdated)
     assert isinstance(blind, WorkerStopped) and "not-mounted" in str(blind)
 

@@ -66,7 +66,9 @@ def run_demo(
             add_meshes(registry, DATASET, SETTING, method, meshes / method, placement)
 
     say("placing and scoring")
-    done = claim(db, cpu=True, on_progress=on_progress, say=say, make_evaluator=lambda _: evaluator, in_process=True)
+    done = claim(
+        db, gpu=gpu, cpu=cpu, on_progress=on_progress, say=say, make_evaluator=lambda _: evaluator, in_process=True
+    )
     problems = [*prepared.skipped.values(), *hulls.failed.values(), hulls.problem]
     problems.append(f"{done.failed} job(s) failed" if done.failed else None)
     return Demo(db, held_back, left_out, [problem for problem in problems if problem])
