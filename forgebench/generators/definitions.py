@@ -32,7 +32,7 @@ _TEXT, _WORDS = "text", "text or a list of texts"
 _EXPECTED = {
     **dict.fromkeys(["label", "placement", "interpreter", "workdir", "driver", "inputs"], _TEXT),
     **dict.fromkeys(["collect", "dataset_name", "note"], _TEXT),
-    **dict.fromkeys(["command", "args", "checkpoints"], _WORDS),
+    **dict.fromkeys(["command", "args", "checkpoints", "extra_inputs", "torch_hub"], _WORDS),
     "seed": "a whole number from 0 to 4294967295",
     "batch": "a whole number above 0",
     "all_gpus": "true or false",
@@ -59,11 +59,14 @@ class Definition:
     seed: int = 42
     checkpoints: Sequence[str] = ()
     inputs: str | None = None
+    extra_inputs: Sequence[str] = ()
+    torch_hub: Sequence[str] = ()
     collect: str | None = None
     all_gpus: bool = False
     batch: int = 50
     note: str = ""
     script: Sequence[str] = ()  # the driver's file, then its flags
+    gated: Sequence[str] = ()  # Hugging Face models that need the user's own access
     needs: Sequence[str] = ()  # keys that the study must give
     study_folder: str | None = None  # where a command runs if it has no workdir
 
@@ -182,6 +185,8 @@ def _normalise(key: str, value: Any, base: Path, where: str) -> Any:
         case "checkpoints":
             paths = [value] if isinstance(value, str) else value
             return [path if path.startswith(HUB_PREFIX) else absolute(path) for path in paths]
+        case "extra_inputs" | "torch_hub":
+            return [value] if isinstance(value, str) else value
         case "command" | "args":
             words = value if isinstance(value, list) else _split(value, f"{where}: `{key}`")
             return [_check_template(_from_home(word), where) for word in words]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from forgebench.errors import InputError
 from forgebench.formats.hashing import bundle_sha256, sha256_file
 from forgebench.generators.command import driver_file, locate_checkpoints, working_folder
 from forgebench.generators.definitions import SHIPPED_DRIVERS, Definition
+from forgebench.generators.hub_caches import hugging_face_commit
 
 
 def recipe(definition: Definition, hash_checkpoints: bool = True) -> dict[str, Any]:
@@ -21,6 +21,7 @@ def recipe(definition: Definition, hash_checkpoints: bool = True) -> dict[str, A
         "driver": [*program, *definition.args],
         "seed": definition.seed,
         "inputs": definition.inputs,
+        "extra_inputs": list(definition.extra_inputs) or None,
     }
     parts |= {"workdir": definition.workdir, "env": dict(definition.env)}
     if hash_checkpoints:
@@ -56,13 +57,10 @@ def checkpoint_hashes(definition: Definition) -> dict[str, str]:
 
 
 def hub_commits(definition: Definition) -> dict[str, str | None]:
-    """Each Hugging Face id's commit in the cache, which is there once the model has loaded."""
-    env = os.environ | dict(definition.env)
-    home = env.get("HF_HOME") or Path(env.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    hub = Path(env.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
-    ids = [item for item in locate_checkpoints(definition) if isinstance(item, str)]
-    references = {name: hub / f"models--{name.replace('/', '--')}" / "refs" / "main" for name in ids}
-    return {name: file.read_text().strip() if file.is_file() else None for name, file in references.items()}
+    """Map each Hugging Face id among the checkpoints to its commit in the cache."""
+    return {
+        name: hugging_face_commit(definition, name) for name in locate_checkpoints(definition) if isinstance(name, str)
+    }
 
 
 def _sha256(path: Path) -> str:

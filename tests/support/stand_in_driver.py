@@ -35,6 +35,9 @@ for name in names:
     target, fault = options.out / f"{name}.glb", plan.get(name, plan.get("*"))
     if target.exists() or fault == "skip":
         continue
+    if fault == "vandal":
+        for path in seen:
+            (options.exp / path).write_bytes(b"spoilt")
     if fault == "oom":
         sys.exit("CUDA out of memory")
     if fault == "hang":

@@ -110,19 +110,52 @@ def test_a_generator_sees_only_its_settings_input_views(forge, lab):
     lab.define("driver.py --exp {exp} --out {out} --selection {selection}", "batch = 1")
     forge("generate", "toys", "1v", "mine")
     views = ["inputs/cube_0_front.png", "pointmaps/cube_0_front.npy", "renders/cube_0_front.npz"]
-    assert (lab.calls()[0]["seen"], len(lab.calls())) == (["gt/cube_0/canon.glb", *views, "selection.json"], 6)
+    assert (lab.calls()[0]["seen"], len(lab.calls())) == ([*views, "selection.json"], 6)
 
 
-def test_an_existing_driver_still_finds_the_datasets_other_files(forge, lab):
-    shown = ["captions.csv", "config/model.yaml", "depth/cube_0.npz", "depth/cube_0_front_full.npy"]
-    withheld = ["depth/cube_1.npz", "depth/cube_0_top_full.npy", "heldout/inputs/cube_0_cam7.png"]
-    for path in shown + withheld:
+def seen_among(forge, lab, paths, more=""):
+    for path in paths:
         (lab.exp / path).parent.mkdir(parents=True, exist_ok=True)
         (lab.exp / path).touch()
-    lab.define(more="batch = 1")
+    lab.define(more=f"batch = 1\n{more}")
+    lab.plan(cube_1="vandal")
     forge("generate", *CELL)
-    assert set(lab.calls()[0]["seen"]) & {*shown, *withheld} == set(shown)
-    assert all((lab.exp / path).exists() for path in shown)
+    assert not any(path.read_bytes() == b"spoilt" for path in lab.exp.rglob("*") if path.is_file())
+    return set(lab.calls()[0]["seen"]) & set(paths)
+
+
+def test_a_generator_gets_copies_of_what_belongs_to_its_input_views_and_no_more(forge, lab):
+    shown = ["depth/cube_0_front_full.npy", "depth/cube_0/side.npy", "cube_0/masks/back.png", "pointmaps/cube_0.npz"]
+    withheld = ["depth/cube_1_front.npz", "depth/cube_0_top_full.npy", "depth/cube_0/top.npy", "depth/cube_0.npz"]
+    withheld += ["heldout/inputs/cube_0_cam7.png", "novel/cube_0/front.png", "views/cube_0/007.png", "captions.csv"]
+    withheld += ["scans/cube_0_front.obj", "gt/cube_0/front.png", "pointmaps/cube_0/cam7.npy", "depth/cube_0_back.npy"]
+    (lab.exp / "depth").mkdir()
+    (lab.exp / "depth/cube_0_back.npy").symlink_to(lab.exp / "gt/cube_0/canon.glb")
+    (lab.exp / "depth/loop").symlink_to(lab.exp)
+    assert seen_among(forge, lab, shown + withheld) == set(shown)
+
+
+def test_extra_inputs_add_files_but_never_the_gt_or_another_view(forge, lab):
+    shown = ["captions.csv", "config/model.yaml", "depth/cube_0.npz"]
+    withheld = ["depth/cube_1.npz", "depth/cube_0_top.npy", "gt/cube_0/canon.glb", "notes.txt"]
+    more = 'extra_inputs = ["*.csv", "config/", "depth", "gt"]'
+    assert seen_among(forge, lab, shown + withheld, more) == set(shown)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_one_gpu_starts_first_on_a_cold_torch_hub_cache(forge, lab, monkeypatch, cached):
+    monkeypatch.setenv("TORCH_HOME", str(Path.cwd()))
+    Path("hub/some_model_main").mkdir(parents=True)
+    Path("hub/some_model_main", "hubconf.py" if cached else "half").touch()
+    lab.define(more='torch_hub = "some/model"')
+    said = forge("generate", *CELL, "--gpu", "0,1").err
+    assert ("some/model" in said) != cached
+    assert cached or "on GPU 1" not in said.partition(" generated")[0]
+
+
+def test_pixal3d_says_which_gated_model_it_needs(forge, lab, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(Path.cwd()))
+    assert "gated model briaai/RMBG-2.0" in forge("generate", "toys", "4v", "pixal3d", "--dry-run").err
 
 
 def test_a_template_with_the_eight_placeholders_makes_each_object_once(forge, lab):

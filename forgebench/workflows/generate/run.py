@@ -4,7 +4,7 @@ import json
 import math
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ from typing import Any
 from forgebench.errors import ForgeError, InputError
 from forgebench.generators.command import require_defined, require_installed, require_shareable
 from forgebench.generators.definitions import definition_of
+from forgebench.generators.hub_caches import absent_from_torch_hub, gated_notes
 from forgebench.generators.launch import Generator
 from forgebench.generators.origin import recipe
-from forgebench.generators.staging import InputFolder
+from forgebench.generators.staging import InputFolder, Withheld
 from forgebench.registry.catalog import Cell, find_cell, list_cells
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.artifacts import shared_side_files
@@ -26,6 +27,8 @@ from forgebench.registry.state.inputs import RegisteredObject, dataset_inputs
 from forgebench.workers.gpus import choose_gpus
 from forgebench.workflows.generate.destination import joining_folder, new_folder, refusal, require_inputs
 from forgebench.workflows.generate.gpu_share import GpuShare
+
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -145,7 +148,10 @@ def _generator(cell: Cell, objects: list[RegisteredObject], out: Path, options: 
     require_defined(definition)
     require_shareable(definition, options.gpus)
     exp = Path(definition.inputs or cell.dataset.sources["exp"])
-    inputs = InputFolder(exp, cell.dataset.input_tags(cell.setting), {each.name for each in objects})
+    tags, names = cell.dataset.input_tags(cell.setting), {each.name for each in objects}
+    inputs = InputFolder(exp, tags, names, _withheld(objects, tags), definition.extra_inputs)
+    for note in gated_notes(definition):
+        options.say(f"note: {note}")
     generator = Generator(definition, cell.dataset.name, cell.setting, inputs, recipe(definition, False), out)
     if options.dry_run:
         return generator
@@ -155,6 +161,13 @@ def _generator(cell: Cell, objects: list[RegisteredObject], out: Path, options: 
     if definition.all_gpus and not options.gpus:
         raise InputError(f"method {cell.method} takes a list of GPUs; pass --gpu")
     return replace(generator, recipe=recipe(definition))
+
+
+def _withheld(objects: list[RegisteredObject], tags: Sequence[str]) -> Withheld:
+    views = [view for each in objects for view in each.views if view.view.tag not in tags]
+    sources = [*(each.gt for each in objects), *(view.view.photo for view in views)]
+    files = [source.path for source in sources if source] + [view.camera_path for view in views if view.camera_path]
+    return Withheld({view.view.tag for view in views}, files)
 
 
 def _unusable(generator: Generator, objects: list[RegisteredObject]) -> dict[str, str]:
@@ -192,7 +205,14 @@ def _drain(shares: list[GpuShare], batch: int, stop: threading.Event) -> str | N
     problem = None
     with ThreadPoolExecutor(len(shares)) as pool:
         try:
-            for future in [pool.submit(share.drain, batch) for share in shares]:
+            first, *others = shares
+            futures = [pool.submit(first.drain, batch)]
+            if others and (absent := absent_from_torch_hub(first.generator.definition)):
+                # Processes that unpack one repository at the same time delete each other's files.
+                first.say(f"torch.hub has yet to fetch {', '.join(absent)}, so the other GPUs wait for the first mesh")
+                while not first.generated and not wait(futures, _POLL_SECONDS).done:
+                    pass
+            for future in futures + [pool.submit(share.drain, batch) for share in others]:
                 try:
                     future.result()
                 except (ForgeError, OSError) as error:
