@@ -88,6 +88,8 @@ def _with_base(keys: dict[str, Any]) -> dict[str, Any]:
     for one, other in (*_ALTERNATIVES, *(pair[::-1] for pair in _ALTERNATIVES)):
         if one in rig:
             merged.get("rig", {}).pop(other, None)
+    if "metrics" in keys:
+        merged.pop("columns", None)  # A file that chooses its metrics means them to be shown.
     for option in CONVENTIONS.get(str(keys.get("convention")), ()):
         merged.get("options", {}).pop(option, None)
     for key, value in keys.items():
@@ -113,7 +115,11 @@ def _validate(keys: dict[str, Any]) -> Preset:
     for ceiling in preset.published.ceilings:
         if others := [name for name in ceiling.means if name not in metrics or not find_metric(name).per_view]:
             raise InputError(f"published.ceilings.means: {others[0]} is not an image metric of this protocol")
-    return preset.model_copy(update={"metrics": metrics, "columns": columns, "options": _departures(preset)})
+    rig = preset.rig
+    if isinstance(rig.size, tuple) and rig.size[0] == rig.size[1]:
+        rig = rig.model_copy(update={"size": rig.size[0]})
+    options = _departures(preset)
+    return preset.model_copy(update={"metrics": metrics, "columns": columns, "options": options, "rig": rig})
 
 
 def _metric_name(key: str, name: str) -> str:

@@ -12,11 +12,11 @@ from forgebench.protocols.rig import Rig, RigCamera
 _Y_UP = np.array([[1.0, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 
 
-def look_at(eye: ArrayLike, target: ArrayLike = (0, 0, 0)) -> Matrix:
-    """Build a camera-to-world matrix with +Z up in the image, or +Y for a camera that looks straight up or down."""
+def look_at(eye: ArrayLike, target: ArrayLike = (0, 0, 0), up_at_pole: ArrayLike = (0, 1, 0)) -> Matrix:
+    """Build a camera-to-world matrix with +Z up in the image, or `up_at_pole` if it looks straight up or down."""
     forward = np.subtract(target, eye, dtype=float)
     forward /= np.linalg.norm(forward)
-    right = np.cross(forward, (0, 0, 1) if np.hypot(*forward[:2]) > 1e-9 else (0, 1, 0))
+    right = np.cross(forward, (0, 0, 1) if np.hypot(*forward[:2]) > 1e-9 else up_at_pole)
     right /= np.linalg.norm(right)
     c2w = np.eye(4)
     c2w[:3] = np.column_stack([right, np.cross(forward, right), forward, eye])
@@ -40,12 +40,13 @@ def _c2w(pose: RigCamera, rig: Rig) -> Matrix:
         return (*pose.c2w[:3], (0.0, 0.0, 0.0, 1.0))
     turn = _Y_UP if rig.up == "y" else np.eye(4)
     if pose.position:
-        eye = turn[:3, :3].T @ pose.position
+        c2w = look_at(turn[:3, :3].T @ pose.position)
     else:
         elevation, azimuth = np.radians([pose.elevation or 0.0, pose.azimuth or 0.0])
         level = np.cos(elevation)
         eye = rig.distance * np.array([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)])
-    return _as_matrix(turn @ look_at(eye)) if rig.up == "y" else look_at(eye)
+        c2w = look_at(eye, up_at_pole=-np.sign(elevation) * np.array([np.cos(azimuth), np.sin(azimuth), 0]))
+    return _as_matrix(turn @ c2w) if rig.up == "y" else c2w
 
 
 def _as_matrix(array: np.ndarray) -> Matrix:
