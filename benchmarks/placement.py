@@ -21,13 +21,13 @@ from scipy.spatial.transform import Rotation
 from forgebench.evaluator.device import is_gpu, pick_device
 from forgebench.evaluator.inputs.placing import PlacingInputs
 from forgebench.evaluator.placement.run import place
-from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.mesh import render_views
+from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.image.photos import Photo
 from forgebench.formats.mesh.model import Mesh
 from forgebench.formats.mesh.read import read_mesh
 from forgebench.jobs import Camera, PlaceJob, Source, View
-from forgebench.protocols.protocol import INPUT_TAGS, Protocol
+from forgebench.protocols.protocol import Protocol
 
 SIDE = 256
 QUERIES = 25_000
@@ -71,7 +71,10 @@ def make_trial(gt: Mesh, rng: np.random.Generator, deformation: float, occluded:
     pose[:3, :3] = Rotation.from_quat(rng.normal(size=4)).as_matrix() * np.exp(rng.uniform(np.log(0.3), np.log(3)))
     pose[:3, 3] = rng.uniform(-2, 2, 3)
     raw = moved(bent(gt, rng, deformation), lambda vertices: trimesh.transform_points(vertices, pose))
-    shots = {tag: photograph(gt, rng, rng.uniform(0, 0.5) * occluded, device) for tag in INPUT_TAGS["4v"]}
+    shots = {
+        tag: photograph(gt, rng, rng.uniform(0, 0.5) * occluded, device)
+        for tag in Protocol.named("fb150").preset.settings["4v"]
+    }
     views = tuple(View(tag, camera) for tag, (camera, _) in shots.items())
     return Trial(gt, raw, np.linalg.inv(pose), views, {tag: photo for tag, (_, photo) in shots.items()})
 

@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 from forgebench.jobs import Placed, PlaceJob, Provenance, Scores
-from forgebench.protocols.protocol import BENCHMARKS, INPUT_TAGS, SAVED_TAGS
+from forgebench.protocols.loading import load_preset
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.queue.commands import queue_work
 from forgebench.registry.queue.leases import LeaseHolder
@@ -33,9 +33,11 @@ IDENTITY = tuple(map(tuple, np.eye(4).tolist()))
 def write_study(root, scale):
     """Views are hard links to an object's first photo and camera, which keeps the writing quick."""
     lines = []
-    for name, benchmark in BENCHMARKS.items():
+    for name in ("fb150", "omni300", "toys300"):
+        preset = load_preset(name)
+        benchmark = preset.published
         exp, objects = root / name, [f"{name}_{index:05d}" for index in range(round(benchmark.objects * scale))]
-        tags = INPUT_TAGS["4v"] + {"fb150": HELDOUT_TAGS, "omni300": SAVED_TAGS, "toys300": ()}[name]
+        tags = preset.input_tags + {"fb150": HELDOUT_TAGS, "omni300": preset.photos.saved, "toys300": ()}[name]
         cells = [exp / setting / method for setting in benchmark.settings for method in METHODS]
         for folder in [exp / "inputs", exp / "renders", exp / "gt", *cells]:
             folder.mkdir(parents=True)

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from forgebench.evaluator import kernels
-from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.splats.composite import composite
 from forgebench.evaluator.render.splats.project import project
 from forgebench.evaluator.render.splats.render import draw, render_splats, upload_splats
+from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.mesh.splats import Splats
 from forgebench.jobs import Camera
 

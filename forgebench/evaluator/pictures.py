@@ -14,10 +14,10 @@ from forgebench.evaluator.geometry.sampling import sample_surface
 from forgebench.evaluator.geometry.surfaces import SURFACE_POINTS
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT, pack
-from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.drawing import ObjectScene
 from forgebench.evaluator.render.mesh import render_atlas
 from forgebench.evaluator.render.projection import Viewports
+from forgebench.formats.dataset.rig import look_at
 from forgebench.jobs import Camera, ScoreJob
 
 ERROR_VIEW_SIZE = 256

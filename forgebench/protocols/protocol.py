@@ -18,10 +18,6 @@ from forgebench.protocols.preset import Preset
 # Raise this for a change that moves every metric, as in the mesh readers. Each metric also has a revision of its own.
 REVISION = 1
 
-INPUT_TAGS = {"4v": ("front", "side", "back", "oside"), "1v": ("front",)}
-SAVED_TAGS = ("top", "top2", "bottom", "bottom2")
-ORBIT_TAGS = tuple(f"orbit{index:02d}" for index in range(24))
-
 VIEW_METRICS = ("lpips", "ssim", "psnr", "clip", "coverage")
 GEOMETRY_METRICS = ("cd_l1", "f01", "f02", "f05", "normal_consistency", "vol_iou", "cd_l1_rel", "f01_rel")
 METRICS = VIEW_METRICS + GEOMETRY_METRICS
@@ -203,24 +199,3 @@ VALUE_FLAGS = tuple(flag for flag in FLAGS if flag not in SELECTION_FLAGS + PLAC
 def _as_defined(preset: Preset) -> Protocol:
     options = {option: parse_option(option, text) for option, text in preset.options.items()}
     return Protocol(preset, preset.convention, preset.metrics, **CONVENTIONS[preset.convention] | options)
-
-
-PROTOCOLS = {name: Protocol.named(name) for name in SHIPPED}
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    """What was published about one of the three FORGE3D benchmarks."""
-
-    objects: int
-    excluded: int
-    nv_views: int
-    gt_extent: float
-    settings: tuple[str, ...]
-
-
-BENCHMARKS = {
-    "fb150": Benchmark(objects=150, excluded=0, nv_views=2798, gt_extent=0.9, settings=("4v", "1v")),
-    "omni300": Benchmark(objects=300, excluded=14, nv_views=1200, gt_extent=1.0, settings=("4v",)),
-    "toys300": Benchmark(objects=300, excluded=0, nv_views=7200, gt_extent=1.0, settings=("4v", "1v")),
-}

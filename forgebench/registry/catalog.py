@@ -42,10 +42,6 @@ class Dataset:
         return self.protocol.with_settings(settings)
 
     @property
-    def is_nerf(self) -> bool:
-        return self.protocol.has_scenes
-
-    @property
     def has_scenes(self) -> bool:
         return self.protocol.has_scenes
 
@@ -206,12 +202,17 @@ def read_datasets(db: Db) -> list[Dataset]:
 
 def save_dataset(db: Db, name: str, protocol: Protocol, sources: dict[str, str]) -> Dataset:
     """Add the dataset, or give the one of that name this protocol and these sources."""
-    values = {"protocol": protocol.name, "settings": protocol.settings, "sources": sources}
+    values = {
+        "protocol": protocol.name,
+        "definition": protocol.definition,
+        "settings": protocol.settings,
+        "sources": sources,
+    }
     return Dataset(orm.save(db, StoredDataset, {"name": name}, **values), name, protocol, sources)
 
 
 def _dataset(row: StoredDataset) -> Dataset:
-    return Dataset(row.id, row.name, Protocol.named(row.protocol, row.settings), row.sources)
+    return Dataset(row.id, row.name, Protocol.restore(row.protocol, row.settings, row.definition), row.sources)
 
 
 def read_cells(db: Db, ids: Iterable[int] | None = None) -> list[Cell]:
@@ -240,7 +241,8 @@ def score_key(protocol: Protocol) -> tuple[int, str]:
 
 def protocol_id(db: Db, protocol: Protocol, standing: bool = True) -> int:
     """Any worker takes the jobs of a standing protocol. Those of another wait for one that is given its flags."""
-    key = find_or_insert(db, "protocol", _protocol_row(protocol), signature=protocol.signature, standing=standing)
+    described = {"definition": protocol.definition, "signature": protocol.signature}
+    key = find_or_insert(db, "protocol", _protocol_row(protocol), **described, standing=standing)
     db.execute("UPDATE protocol SET standing = 1 WHERE id = ? AND standing < ?", (key, standing))
     return key
 
@@ -254,10 +256,10 @@ def known_protocol_id(db: Db, protocol: Protocol) -> int | None:
 def read_protocols(db: Db) -> dict[int, Protocol]:
     """Those of this revision. One with a flag that only a newer version knows is left to that version's workers."""
     protocols = {}
-    query = "SELECT id, name, settings FROM protocol WHERE revision = ?"
-    for row_id, name, settings in db.execute(query, score_key(Protocol())[:1]).fetchall():
+    query = "SELECT id, name, settings, definition FROM protocol WHERE revision = ?"
+    for row_id, name, settings, definition in db.execute(query, score_key(Protocol())[:1]).fetchall():
         try:
-            protocols[row_id] = Protocol.named(name, json.loads(settings))
+            protocols[row_id] = Protocol.restore(name, json.loads(settings), definition)
         except InputError:
             continue
     return protocols

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from forgebench.errors import InputError
-from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.mesh import render_views
+from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.hashing import bundle_sha256, sha256_file
 from forgebench.formats.mesh.read import mesh_files, read_mesh
 from forgebench.jobs import Camera

@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 
 from forgebench.errors import InputError
 from forgebench.protocols.conventions import CONVENTIONS
+from forgebench.protocols.loading import SHIPPED
 from forgebench.protocols.options import CHOICES
-from forgebench.protocols.protocol import METRICS, PROTOCOLS, Protocol
+from forgebench.protocols.protocol import METRICS, Protocol
 
 SETTINGS = st.lists(
     st.one_of(
@@ -17,7 +18,7 @@ SETTINGS = st.lists(
 )
 
 
-@given(st.sampled_from(list(PROTOCOLS)), SETTINGS)
+@given(st.sampled_from(SHIPPED), SETTINGS)
 def test_a_signature_asks_for_the_same_protocol_again(name, settings):
     protocol = Protocol.named(name, settings)
     signed_name, _, *signed_settings = protocol.signature.split(" ")

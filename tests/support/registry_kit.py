@@ -12,7 +12,6 @@ import pytest
 from PIL import Image
 
 from forgebench.jobs import F_CURVE_THRESHOLDS, Placed, PlaceJob, Provenance, Scores
-from forgebench.protocols.protocol import INPUT_TAGS, SAVED_TAGS
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.ingest.datasets import add_dataset
 from forgebench.registry.ingest.runs import add_meshes
@@ -22,6 +21,7 @@ from forgebench.registry.state.cells import cell_state
 
 PROVENANCE = Provenance("e" * 64, {"alexnet": "a" * 64}, {"torch": "0.0"}, "test-host", "cpu")
 NAMES = ("cup_1", "cup_1_b", "mug")
+INPUT_TAGS, SAVED_TAGS = ("front", "side", "back", "oside"), ("top", "top2", "bottom", "bottom2")
 HELDOUT = {"cam00": 0.9, "cam01": 0.1, "cam02": 0.5}  # visibility by tag
 
 
@@ -44,7 +44,7 @@ def write_camera(path, distance=3.0):
 def make_dataset(root, names=NAMES, protocol="fb150"):
     """Write a dataset under `root`, and return `add_dataset`'s keyword arguments. The GT files are not real meshes."""
     exp, root = Path(root) / "exp", Path(root)
-    folders = dict.fromkeys(INPUT_TAGS["4v"] + (SAVED_TAGS if protocol == "omni300" else ()), exp)
+    folders = dict.fromkeys(INPUT_TAGS + (SAVED_TAGS if protocol == "omni300" else ()), exp)
     folders |= dict.fromkeys(HELDOUT if protocol == "fb150" else (), root / "heldout")
     for name in names:
         (exp / "gt" / name).mkdir(parents=True, exist_ok=True)

@@ -16,11 +16,11 @@ from forgebench.evaluator.kernels import raster as raster_kernel
 from forgebench.evaluator.kernels import render as render_kernel
 from forgebench.evaluator.render import antialias, raster, shading
 from forgebench.evaluator.render.atlas import Atlas, Tile
-from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.projection import Viewports, project
 from forgebench.evaluator.render.splats.composite import composite
 from forgebench.evaluator.render.splats.project import Ellipses
 from forgebench.evaluator.render.splats.render import draw
+from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.mesh.model import Mesh, Part, Texture
 from forgebench.jobs import Camera
 

@@ -19,8 +19,9 @@ from forgebench.evaluator.placement.colours import PaintedPoints
 from forgebench.evaluator.placement.pending import as_matrix
 from forgebench.evaluator.placement.poses import Poses
 from forgebench.evaluator.placement.shapes import Shape
-from forgebench.evaluator.render.cameras import look_at, window_intrinsics
+from forgebench.evaluator.render.cameras import window_intrinsics
 from forgebench.evaluator.render.mesh import render_views
+from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.image.photos import Photo
 from forgebench.formats.mesh.model import Mesh
 from forgebench.jobs import Camera

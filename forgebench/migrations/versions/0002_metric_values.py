@@ -122,8 +122,22 @@ def upgrade() -> None:
     op.drop_table("geometry_score")
     _respell_metric_lists(db)
     _set_trimmed_placements_aside(db)
+    _keep_protocols_as_data(db)
     for name, query in VIEWS.items():
         op.execute(f"CREATE VIEW {name} AS {query}")
+
+
+def _keep_protocols_as_data(db: sqlite3.Connection) -> None:
+    """Make room for users' protocol files, and give the orbit's rows their cameras. Their digests stay as they are."""
+    for table in ("dataset", "protocol"):
+        op.add_column(table, sa.Column("definition", sa.String()))
+    if db.execute("SELECT 1 FROM object_view WHERE kind = 'orbit'").fetchone():
+        # This cannot drift: the default rig is the orbit of `0001`, and stored digests depend on its staying so.
+        from forgebench.protocols.rig import Rig
+        from forgebench.registry.ingest.views import rig_cameras
+
+        db.create_function("orbit_camera", 1, rig_cameras(Rig()).get)
+        db.execute("UPDATE object_view SET camera = orbit_camera(tag) WHERE kind = 'orbit'")
 
 
 def _create_tables() -> None:

@@ -53,7 +53,7 @@ def stored_views(db: Db, dataset_id: int) -> dict[tuple[str, str], ViewRecord]:
 
 def rig_records(names: Iterable[str], rig: Rig) -> list[ViewRecord]:
     """Give each object the rig's views."""
-    cameras = _rig_cameras(rig)
+    cameras = rig_cameras(rig)
     return [
         ViewRecord(name, tag, "orbit", position, camera=cameras[tag])
         for name in names
@@ -62,7 +62,8 @@ def rig_records(names: Iterable[str], rig: Rig) -> list[ViewRecord]:
 
 
 @cache
-def _rig_cameras(rig: Rig) -> dict[str, str]:
+def rig_cameras(rig: Rig) -> dict[str, str]:
+    """Write the rig's cameras as view rows hold them, by tag."""
     from forgebench.formats.dataset.rig import rig_views
 
     return {view.tag: camera_to_json(view.camera) for view in rig_views(rig) if view.camera}
@@ -77,7 +78,7 @@ def view_digest(view: ViewRecord) -> str:
 @cache
 def _rig_digest(tag: str, camera: str) -> str:
     """Leave out a camera of the standard orbit, as published fingerprints do."""
-    standard = _rig_cameras(Rig()).get(tag)
+    standard = rig_cameras(Rig()).get(tag)
     return digest(tag, None, None if standard and _rounded(standard) == _rounded(camera) else _rounded(camera))
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import Cell, Dataset, Run, listing, read_cells, read_datasets
+from forgebench.registry.catalog import Cell, Dataset, Run, listing, object_ids, read_cells, read_datasets
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, put
 from forgebench.registry.files.stamps import written_at
 from forgebench.registry.ingest.artifacts import adopt_scores, artifact_hashes, follow_gt
@@ -58,15 +58,27 @@ def merge_registry(ours: Registry, theirs: Registry) -> Merged:
 
 def _merge_dataset(link: RegistryPair, theirs: Dataset) -> None:
     ours = next((dataset for dataset in read_datasets(link.db) if dataset.name == theirs.name), theirs)
-    if ours.is_nerf != theirs.is_nerf:
+    if ours.has_scenes != theirs.has_scenes:
         raise InputError(f"{theirs.name} is another kind of dataset in {link.name}, so nothing was merged")
     if ours.protocol != theirs.protocol:
         link.notes.append(
             f"{theirs.name} is `{ours.protocol.signature}` here and `{theirs.protocol.signature}` in {link.name}; "
             "rows of different protocols are kept apart"
         )
+    if _view_sources(ours) != _view_sources(theirs):
+        new = sorted(object_ids(link.source, theirs).keys() - object_ids(link.db, ours).keys())
+        if new:
+            raise InputError(
+                f"{theirs.name} has other cameras or photos in {link.name}, so its objects {listing(new)} cannot join "
+                "ours, and nothing was merged; add them to the dataset here first"
+            )
     dataset_id = link.match("dataset", rows_of(link.source, "dataset", id=theirs.id)[0], "name")
     _merge_objects(link, theirs, dataset_id)
+
+
+def _view_sources(dataset: Dataset) -> tuple[object, ...]:
+    preset = dataset.protocol.preset
+    return dataset.has_photos, preset.rig, preset.input_tags, preset.photos.saved
 
 
 def _merge_objects(link: RegistryPair, theirs: Dataset, dataset_id: int) -> None:

@@ -8,7 +8,8 @@ from forgebench.errors import ForgeError, InputError
 from forgebench.formats.dataset.nerf import SPLITS, Scene, is_scene, read_scene
 from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Prediction, ScoreJob, Source, View
-from forgebench.protocols.protocol import INPUT_TAGS, Protocol
+from forgebench.protocols.loading import DEFAULTS
+from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import excluded_note, get_cell, get_dataset, list_cells, listing
 from forgebench.registry.db.connection import Registry, open_registry
 from forgebench.registry.ingest.folders import read_folder
@@ -64,7 +65,7 @@ def find_subjects(
             raise InputError(f"{folder}: holds no transforms_*.json, and {absent}; {_USAGE}")
     if len(paths) > 2:
         raise InputError(_USAGE)
-    plan = make_plan(Protocol.named("nerf"), request)
+    plan = make_plan(Protocol.named(DEFAULTS["scenes"]), request)
     return plan, _scene_subjects(plan, folder, paths, alpha)
 
 
@@ -164,7 +165,7 @@ def _subject(plan: Plan, registry: Registry, name: str, states: list[CellState])
         if not ready:
             raise InputError(f"every object of {cell.dataset.name} is excluded")
         jobs[state.protocol.split] = list(ready.values())
-    input_tags = () if cell.dataset.is_nerf else INPUT_TAGS[cell.setting]
+    input_tags = cell.dataset.input_tags(cell.setting)
     return Subject(name, jobs, input_tags, not cell.is_ceiling)
 
 

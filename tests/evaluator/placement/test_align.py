@@ -23,7 +23,7 @@ from forgebench.formats.image.photos import read_photo
 from forgebench.formats.mesh.model import Mesh, Part
 from forgebench.formats.mesh.read import read_mesh
 from forgebench.jobs import PlaceJob, Source, View
-from forgebench.protocols.protocol import INPUT_TAGS, Protocol
+from forgebench.protocols.protocol import Protocol
 
 TURN = Rotation.from_rotvec([0.9, -2.0, 0.7])
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -52,7 +52,7 @@ def fixture_object(shared, dataset, name, method="close"):
     root = shared / "fixtures" / dataset
     shots = [
         (read_camera(root / f"exp/renders/{name}_{tag}.npz"), read_photo(root / f"exp/inputs/{name}_{tag}.png"))
-        for tag in INPUT_TAGS["4v"]
+        for tag in Protocol.named("fb150").preset.settings["4v"]
     ]
     return read_mesh(root / f"pred/{method}/{name}.glb"), read_mesh(root / f"exp/gt/{name}/canon.glb"), shots
 

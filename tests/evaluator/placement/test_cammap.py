@@ -13,7 +13,7 @@ from forgebench.errors import InputError
 from forgebench.evaluator.inputs.placing import PlacingInputs
 from forgebench.evaluator.placement.run import place
 from forgebench.jobs import Camera, PlaceJob, Source, View
-from forgebench.protocols.protocol import INPUT_TAGS, Protocol
+from forgebench.protocols.protocol import Protocol
 
 OBLIQUE = np.array([[-0.8, 0.36, -0.48, 1.2], [0.6, 0.48, -0.64, 1.6], [0, -0.8, -0.6, 1.5], [0, 0, 0, 1]])
 OFF_AXIS = np.array([[1, 0, 0, 0.7], [0, 0, 1, -2.4], [0, -1, 0, 0], [0, 0, 0, 1]])
@@ -24,7 +24,7 @@ BLENDER = np.diag([1, -1, -1, 1])
 
 
 def mapped(c2w, placement="cammap", protocol="toys300", setting="4v", cams=None):
-    front, *others = INPUT_TAGS[setting]
+    front, *others = Protocol.named("fb150").preset.settings[setting]
     camera = Camera(100, 100, 50, 50, tuple(map(tuple, c2w)), (100, 100), (0, 100, 0, 100))
     views = (View(front, camera), *map(View, others))
     job = PlaceJob("cup_1", Protocol.named(protocol), placement, Source("cup_1.glb"), None, views, cams)

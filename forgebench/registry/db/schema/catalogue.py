@@ -16,7 +16,8 @@ class StoredDataset(SQLModel, table=True):
     __tablename__ = "dataset"
     id: int = Field(primary_key=True)
     name: str = Field(unique=True)
-    protocol: str  # a preset's name
+    protocol: str  # a shipped name, or NAME@HASH
+    definition: str | None  # JSON: what a user's protocol file said
     settings: list[str] = Field(sa_type=JsonText)  # the dataset's default departures from that preset
     sources: dict[str, str] = Field(sa_type=JsonText)  # the folders and files it was added from
 
@@ -157,5 +158,6 @@ class StoredProtocol(SQLModel, table=True):
     name: str
     settings: list[str] = Field(sa_type=JsonText)
     revision: int
+    definition: str | None  # as in `dataset`
     signature: str
     standing: bool  # any worker takes its jobs, without being given its flags
