@@ -60,6 +60,7 @@ class Metric:
     smallest_side: int = 1  # of an image, in pixels
     network: Pretrained | None = None  # a worker loads it before it claims anything, and records its digests
     aliases: tuple[str, ...] = ()  # what other groups' result files call it
+    function_sha256: str | None = None  # of a user's metric
     computable: bool = True  # false for a user's metric that is known only by its stored values
 
     @property
@@ -69,6 +70,13 @@ class Metric:
     @property
     def lower_is_better(self) -> bool:
         return self.better is Better.LOWER
+
+    @property
+    def number_format(self) -> str:
+        return f"z.{self.digits}f"
+
+    def spell(self, value: float, sign: str = "") -> str:
+        return format(value, sign + self.number_format)
 
     def admits(self, value: float) -> bool:
         """Tell whether `value` may be stored. SQLite would turn a NaN into NULL, and a mean would skip it."""

@@ -21,9 +21,13 @@ def f_scores(pair: "SurfacePair", thresholds: Sequence[float]) -> "Tensor":
 
 
 def at_distance(threshold: str) -> Metric:
+    name, aliases = f"f@{threshold}", [f"fscore@{threshold}"]
+    if threshold in _FORGE3D_NAMES:
+        name, digits = _FORGE3D_NAMES[threshold], threshold.removeprefix("0.")
+        aliases += [f"f0{digits}", f"fscore{digits}", f"fscore0{digits}"]
     return Metric(
-        _FORGE3D_NAMES.get(threshold, f"f@{threshold}"), f"F@{threshold}", Input.SURFACES, Better.HIGHER,
-        SURFACE_OPTIONS, lambda pair: f_scores(pair, [float(threshold)])[0], low=0, high=1,
+        name, f"F@{threshold}", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS,
+        lambda pair: f_scores(pair, [float(threshold)])[0], low=0, high=1, aliases=tuple(aliases),
     )  # fmt: skip
 
 
@@ -33,6 +37,6 @@ METRICS = [
     Metric(
         "f01_rel", "F@0.01 rel", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS,
         lambda pair: f_scores(pair, [0.01 * pair.gt.extent])[0],
-        low=0, high=1, aliases=("fscore_01_rel", "fscore_0.01_rel"),
+        low=0, high=1, aliases=("f001_rel", "fscore01_rel", "fscore001_rel", "fscore@0.01_rel"),
     ),
 ]  # fmt: skip

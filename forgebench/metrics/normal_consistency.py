@@ -16,7 +16,8 @@ def normal_consistency(pair: "SurfacePair") -> "Tensor":
 
 
 METRICS = [
+    # Ours is never negative, but an imported value may be: some evaluators keep the cosine's sign.
     Metric(
-        "normal_consistency", "NC", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, normal_consistency, low=0, high=1
+        "normal_consistency", "NC", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, normal_consistency, low=-1, high=1
     )
 ]

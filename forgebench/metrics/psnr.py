@@ -16,9 +16,8 @@ def psnr(pair: "ImagePair") -> "Tensor":
     return (-10 * error.log10()).mean(0).clamp(max=pair.protocol.psnr_cap)
 
 
-METRICS = [
-    Metric(
-        "psnr", "PSNR", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "psnr_pool", "psnr_cap"), psnr,
-        digits=2, may_be_infinite=True, aliases=("psnr_db",),
-    )
-]  # fmt: skip
+PSNR = Metric(
+    "psnr", "PSNR", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "psnr_pool", "psnr_cap"), psnr,
+    digits=2, may_be_infinite=True, aliases=("psnr_db",),
+)  # fmt: skip
+METRICS = [PSNR]

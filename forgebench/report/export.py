@@ -13,7 +13,7 @@ from forgebench.registry.state.means import Means, means
 from forgebench.registry.state.results import object_means, view_results
 from forgebench.report.output.markup import csv_text, json_text
 from forgebench.report.own_exports import is_own_csv, is_own_results, is_own_summary
-from forgebench.report.table.columns import VIEW_PARTS, scored_columns
+from forgebench.report.table.columns import VIEW_PARTS, cell_columns
 
 
 def export_cell(registry: Registry, state: CellState, out: Path, *, partial: bool = False, force: bool = False) -> None:
@@ -73,7 +73,7 @@ def cell_summary(
 
 def object_records(state: CellState, per_object: Mapping[str, Means]) -> list[dict[str, Any]]:
     """A flat record for every object, scored or not, so that no gap is hidden."""
-    columns, final, signature = scored_columns(state.protocol), state.final, state.protocol.signature
+    columns, final, signature = cell_columns(state), state.final, state.protocol.signature
     unbounded = [
         column
         for column in columns

@@ -10,7 +10,7 @@ from forgebench.registry.state.history import object_record, object_views
 from forgebench.registry.state.results import view_results
 from forgebench.report.output.grids import print_grid, print_lines, text_grid
 from forgebench.report.table.build import signature_line, table_states
-from forgebench.report.table.columns import METRIC_TITLES, VIEW_PARTS, convention_label, spell
+from forgebench.report.table.columns import VIEW_PARTS, convention_label
 
 
 def object_states(
@@ -36,17 +36,18 @@ def print_object(state: CellState, record: Mapping[str, Any]) -> None:
     print_lines(f"{record['object']} in {state.cell.words}: {state_text(record)}", "")
     scores = record["scores"] or {}
     metrics, convention = state.protocol.view_metrics, convention_label(state.protocol)
+    declared = {name: state.protocol.metric(name) for name in state.protocol.metrics}
     if views := [
-        [f"{part.upper()} {tag}", *(spell(metric, values[metric]) if metric in values else "n/a" for metric in metrics)]
+        [f"{part.upper()} {tag}", *(declared[key].spell(values[key]) if key in values else "n/a" for key in metrics)]
         for part in VIEW_PARTS
         for tag, values in scores.get(part, {}).items()
     ]:
-        titles = [METRIC_TITLES[metric] + (f" ({convention})" if convention else "") for metric in metrics]
+        titles = [declared[metric].heading + (f" ({convention})" if convention else "") for metric in metrics]
         print_grid(text_grid(["view", *titles], views, range(1, len(titles) + 1)))
         print_lines("")
     if geometry := scores.get("geometry"):
-        titles = [METRIC_TITLES[metric] for metric in geometry]
-        row = ["geometry", *(spell(metric, value) for metric, value in geometry.items())]
+        titles = [declared[metric].heading for metric in geometry]
+        row = ["geometry", *(declared[metric].spell(value) for metric, value in geometry.items())]
         print_grid(text_grid(["", *titles], [row], range(1, len(row))))
         print_lines("")
     elif scores and record["prediction"]["kind"] != "mesh":

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
@@ -14,6 +13,7 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.dataset.rig import rig_views
 from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Failed, Job, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source
+from forgebench.metrics.means import finite_mean
 from forgebench.protocols.loading import DEFAULT
 from forgebench.protocols.placements import FITS, with_mirror
 from forgebench.protocols.protocol import Protocol
@@ -84,7 +84,7 @@ class Scorer:
             raise InputError(f"{pred}: none of the chosen metrics applies to it; change --set metrics")
         scores = self._run(ScoreJob(name, protocol, prediction, truth, views, geometry), Scores)
         metrics = [metric for metric in metrics if metric not in scores.failures]
-        means = {metric: fmean(view[metric] for view in scores.views.values()) for metric in metrics}
+        means = {metric: finite_mean([view[metric] for view in scores.views.values()]).value for metric in metrics}
         flags = scores.flags | (placement.flags if placement else {})
         return PairScore(
             means, scores.geometry or {}, scores.views, flags, protocol.signature, placement, scores.failures

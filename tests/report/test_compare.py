@@ -3,6 +3,7 @@ import math
 
 import pytest
 
+from forgebench.metrics.catalogue import find_metric
 from forgebench.report.compare.build import paired_differences
 from forgebench.report.table.columns import Column
 from tests.support.report_kit import make_study, score_study
@@ -39,7 +40,7 @@ def test_a_method_against_itself_gives_p_one_even_with_infinite_psnr(forge, tmp_
 
 
 def test_infinite_psnr_is_left_out_of_means_and_the_largest_differences_come_first():
-    column = Column("nv", "psnr")
+    column = Column("nv", find_metric("psnr"))
     pairs = {"a": (20, 22), "b": (math.inf, 30), "c": (math.inf, math.inf), "d": (30, 26)}
     found = paired_differences({column: pairs})[column]
     assert (found.mean_a, found.mean_b, found.difference, found.n_infinite) == (25, 26, 1, 2)

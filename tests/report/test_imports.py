@@ -4,7 +4,9 @@ import math
 import pytest
 
 from forgebench.errors import InputError
-from forgebench.report.imports.results import parse_mapping, read_results
+from forgebench.protocols.protocol import Protocol
+from forgebench.report.imports.headings import Headings
+from forgebench.report.imports.results import read_results
 
 
 @pytest.fixture
@@ -15,7 +17,7 @@ def read(tmp_path):
             is_text = isinstance(content, str)
             paths.append(tmp_path / f"shard{index}.{'csv' if is_text else 'json'}")
             paths[-1].write_bytes((content if is_text else json.dumps(content)).encode())
-        return read_results(paths, parse_mapping(mapping), ["001", "a", "b", "c", "same", "no_nv"])
+        return read_results(paths, Headings(Protocol(), mapping), ["001", "a", "b", "c", "same", "no_nv"])
 
     return run
 

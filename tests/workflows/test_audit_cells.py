@@ -11,6 +11,7 @@ from PIL import Image
 
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.dataset.cameras import read_camera
+from forgebench.metrics.catalogue import find_metric
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.state.cells import cell_state
 from forgebench.registry.state.history import score_jobs
@@ -154,7 +155,7 @@ def test_a_broken_peer_is_left_out_and_a_broken_subject_is_an_error(forge, omni,
 
 
 def test_a_choice_changes_the_ranking_only_if_a_method_overtakes_another(capsys):
-    lpips, psnr = Column("nv", "lpips"), Column("nv", "psnr")
+    lpips, psnr = Column("nv", find_metric("lpips")), Column("nv", find_metric("psnr"))
 
     def means(*rows):
         return {name: {lpips: row[0], psnr: row[1]} for name, row in zip(("a", "b", "gt"), rows, strict=True)}

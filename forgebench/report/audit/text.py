@@ -1,10 +1,11 @@
 """An audit, printed in a terminal."""
 
+from forgebench.metrics.catalogue import find_metric
+from forgebench.metrics.psnr import PSNR
 from forgebench.report.audit.findings import Audit, Choices, Gap, difference
 from forgebench.report.audit.waterfall import waterfall_lines
 from forgebench.report.output.grids import print_grid, print_lines, text_grid
 from forgebench.report.output.text import console
-from forgebench.report.table.columns import METRIC_TITLES, spell
 
 
 def print_audit(audit: Audit) -> None:
@@ -22,19 +23,21 @@ def _print_table(names: list[str], numbers: list[str], rows: list[list[str]]) ->
 
 
 def _spelled(values: dict[str, float], metrics: list[str], sign: str = "") -> list[str]:
-    return [spell(metric, values[metric], sign) if metric in values else "n/a" for metric in metrics]
+    return [find_metric(metric).spell(values[metric], sign) if metric in values else "n/a" for metric in metrics]
 
 
 def _print_presets(gap: Gap) -> None:
     metrics = list(gap.start.values)
     names = ["preset", *(name for name in ("split", "prediction") if len({getattr(r, name) for r in gap.presets}) > 1)]
     rows = [[getattr(row, name) for name in names] + _spelled(row.values, metrics) for row in gap.presets]
-    _print_table(names, [METRIC_TITLES[metric] for metric in metrics], rows)
+    _print_table(names, [find_metric(metric).heading for metric in metrics], rows)
 
 
 def _print_gap(gap: Gap) -> None:
     for word, side in (("From", gap.start), ("To", gap.end)):
-        scores = ", ".join(f"{METRIC_TITLES[metric]} {spell(metric, value)}" for metric, value in side.values.items())
+        scores = ", ".join(
+            f"{find_metric(metric).heading} {find_metric(metric).spell(value)}" for metric, value in side.values.items()
+        )
         print_lines(
             f"{word + ':':5} {scores} for {side.prediction} on {side.n_views:,} views ({side.protocol.signature})"
         )
@@ -43,12 +46,12 @@ def _print_gap(gap: Gap) -> None:
         print_lines("The two sides do not differ. Name the conventions to compare with --from and --to.", "")
         return
     metrics = list(gap.start.values)
-    headings = ["Shapley dB", *(f"{METRIC_TITLES[metric]} alone" for metric in metrics)]
+    headings = ["Shapley dB", *(f"{find_metric(metric).heading} alone" for metric in metrics)]
     rows = [
-        [axis.name, axis.before, axis.after, spell("psnr", axis.shapley, "+"), *_spelled(axis.alone, metrics, "+")]
+        [axis.name, axis.before, axis.after, PSNR.spell(axis.shapley, "+"), *_spelled(axis.alone, metrics, "+")]
         for axis in gap.axes
     ]
-    rows.append(["gap", "", "", spell("psnr", gap.total, "+"), *[""] * len(metrics)])
+    rows.append(["gap", "", "", PSNR.spell(gap.total, "+"), *[""] * len(metrics)])
     _print_table(["axis", "from", "to"], headings, rows)
     terminal = console()
     for line in waterfall_lines(gap, terminal.width):
@@ -56,7 +59,7 @@ def _print_gap(gap: Gap) -> None:
     print_lines("")
     if gap.real:
         total, convention, real, first, second = (
-            spell("psnr", value, "+") for value in (gap.total, gap.convention, gap.axes[-1].shapley, *gap.real)
+            PSNR.spell(value, "+") for value in (gap.total, gap.convention, gap.axes[-1].shapley, *gap.real)
         )
         print_lines(
             f"Of the reported gap of {total} dB, {convention} is convention and {real} is real difference.",

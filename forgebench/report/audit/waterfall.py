@@ -9,10 +9,10 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from forgebench.formats.files import read_text
+from forgebench.metrics.psnr import PSNR
 from forgebench.report.audit.findings import Gap
 from forgebench.report.output.text import plain
 from forgebench.report.site.charts import round_ticks
-from forgebench.report.table.columns import spell
 
 _TITLE = "PSNR in dB, with each axis's Shapley value"
 _LOOKS = {  # a terminal's glyph and colour, then the SVG's colour
@@ -34,15 +34,13 @@ class Bar:
 
 def bars(gap: Gap) -> list[Bar]:
     def total(label: str, prediction: str, value: float) -> Bar:
-        return Bar(
-            plain(f"{prediction}, {label}" if gap.real else label).plain, 0, value, spell("psnr", value), "total"
-        )
+        return Bar(plain(f"{prediction}, {label}" if gap.real else label).plain, 0, value, PSNR.spell(value), "total")
 
     level = gap.psnr_ends[0]
     steps = [total(gap.start.label, gap.start.prediction, level)]
     for axis in gap.axes:
         kind = "gain" if axis.shapley >= 0 else "loss"
-        steps.append(Bar(axis.name, level, level + axis.shapley, spell("psnr", axis.shapley, "+"), kind))
+        steps.append(Bar(axis.name, level, level + axis.shapley, PSNR.spell(axis.shapley, "+"), kind))
         level += axis.shapley
     return [*steps, total(gap.end.label, gap.end.prediction, gap.psnr_ends[1])]
 

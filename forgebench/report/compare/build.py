@@ -14,7 +14,7 @@ from forgebench.registry.state.means import VIEW_PARTS, Means, PartMeans, means
 from forgebench.registry.state.results import object_means, view_results
 from forgebench.report.compare.statistics import bootstrap_intervals, holm, permutation_p_values
 from forgebench.report.table.build import judged_on, table_states
-from forgebench.report.table.columns import Column, choose_columns, column_values, mean, scored_columns
+from forgebench.report.table.columns import Column, cell_columns, choose_columns, column_values, mean
 
 _LARGEST = 3
 
@@ -85,7 +85,7 @@ def compare_methods(
     common: bool = False,
 ) -> Comparison:
     states = table_states(registry, dataset, setting, settings)
-    columns = choose_columns(scored_columns(states[0].protocol), metrics or "all")
+    columns = choose_columns(cell_columns(states[0]), metrics or "all")
     imported = {name: _imported_side(registry, states, name) for name in (a, b)}
     for side in filter(None, imported.values()):
         columns = [column for column in columns if column_values(side.per_object, side.per_object, column)] or columns

@@ -2,53 +2,26 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.formats.files import canonical, read_json
+from forgebench.metrics.means import finite_mean
 from forgebench.report.imports.csv_rows import OBJECT_HEADINGS, bare, object_column, read_csv
-from forgebench.report.table.columns import COLUMN_BY_KEY, COLUMNS, Column, mean
+from forgebench.report.imports.headings import OBJECT, Headings, spelling_of
+from forgebench.report.table.columns import Column
 
-OBJECT = "object"
-_PART_SPELLINGS = {
-    "iv": ("iv", "input", "inputs", "inputview", "inputviews"),
-    "nv": ("nv", "novel", "novelview", "novelviews", "heldout"),
-    "geometry": ("", "geometry", "geo", "geom"),
-}
-_METRIC_SPELLINGS = {
-    "lpips": ("lpipsalex",),
-    "psnr": ("psnrdb",),
-    "clip": ("clipsim", "clipsimilarity", "clipscore"),
-    "coverage": ("cov",),
-    "cd_l1": ("cd", "chamfer", "chamferl1", "chamferdistance"),
-    "cd_l1_rel": ("cdrel", "chamferrel", "chamferl1rel"),
-    "normal_consistency": ("nc",),
-    "vol_iou": ("iou", "volumeiou"),
-    "f01_rel": ("f001rel", "fscore01rel", "fscore001rel"),
-    **{f"f0{digit}": (f"f00{digit}", f"fscore0{digit}", f"fscore00{digit}") for digit in "125"},
-}
-_SPELLINGS = {
-    spelling: column
-    for column in COLUMNS
-    for part, metric in product(
-        _PART_SPELLINGS[column.part], (bare(column.metric), *_METRIC_SPELLINGS.get(column.metric, ()))
-    )
-    for spelling in (part + metric, metric + part)
-}
-# Without its punctuation, the F@0.1 that many papers report would read as f01, which is F@0.01.
-_TENTHS = re.compile(r"0[\W_][1-9]")
 _NO_VALUE = ("", "nan", "none", "null", "na", "n/a", "#n/a", "-", "–", "—")
-_SIGNED = ("psnr", "ssim", "clip", "normal_consistency")
-_UNBOUNDED = ("psnr", "lpips", "cd_l1", "cd_l1_rel")
+# No shipped metric comes near this, so a larger value stands for a failure, and a comma is the decimal mark.
+_LARGEST, _ROUNDING = 1000, 0.001
+_THOUSANDS = re.compile(r"[-−+]?[1-9]\d{0,2},\d{3}")
 # A file with several values under one of these has more than a row an object, and "last wins" would hide that.
 _ONE_VALUE_ONLY = ("method", "setting", "dataset", "view", "tag")
 _NOT_VIEWS = re.compile(r"(std|sd|sem|var|median|min|max|sum|total|count)(dev|ev|err|iance|imum)?")
-_MEAN = re.compile("means?|avg|average")
 # Such a row may hold zeros in place of scores.
 _FAILED_STATUS = ("fail", "err", "miss", "skip", "timeout", "timed", "crash", "oom")
 
@@ -72,20 +45,9 @@ class ForeignResults:
     strangers: list[str]
 
 
-def parse_mapping(pairs: Sequence[str]) -> dict[str, str]:
-    """`THEIRS=OURS` pairs. An empty OURS leaves their column out."""
-    mapping = {}
-    for pair in pairs:
-        theirs, equals, ours = (word.strip() for word in pair.rpartition("="))
-        if not equals or ours not in ("", OBJECT, *COLUMN_BY_KEY):
-            raise InputError(f"--map {pair}: expected THEIRS=OURS with OURS from object, {', '.join(COLUMN_BY_KEY)}")
-        mapping[bare(theirs)] = ours
-    return mapping
-
-
-def read_results(paths: Sequence[Path], mapping: Mapping[str, str], objects: Collection[str]) -> ForeignResults:
+def read_results(paths: Sequence[Path], known: Headings, objects: Collection[str]) -> ForeignResults:
     """Rows that name none of `objects`, such as a line of totals, are listed and not read."""
-    reader = _Reader(mapping, objects)
+    reader, mapping = _Reader(known, objects), known.mapping
     rows = [row for path in paths for row in reader.read(path)]
     if not rows:
         found = f"it has {reader.strangers[0]!r}" if reader.strangers else "it has no rows"
@@ -93,7 +55,7 @@ def read_results(paths: Sequence[Path], mapping: Mapping[str, str], objects: Col
             f"{paths[0]} names none of the dataset's objects, such as {min(objects)!r}: {found}; "
             "--map THEIRS=object chooses the column of names"
         )
-    if unused := set(mapping) - set(map(bare, reader.headings)) - {key for key in mapping if mapping[key] == OBJECT}:
+    if unused := {key for key in mapping if mapping[key] != OBJECT} - set(map(spelling_of, reader.headings)):
         raise InputError(f"--map: no column {', '.join(sorted(unused))}; there are {', '.join(reader.headings)}")
     wanted = {key for row in rows for key in row.means}
     if not wanted:
@@ -102,14 +64,14 @@ def read_results(paths: Sequence[Path], mapping: Mapping[str, str], objects: Col
             "name each with --map THEIRS=OURS, such as --map lpips=nv_lpips"
         )
     # An object may have no novel view at all, so a row without any of those columns can still be complete.
-    without_nv = {key for key in wanted if COLUMN_BY_KEY[key].part != "nv"}
+    without_nv = {key for key in wanted if known.columns[key].part != "nv"}
     kept: dict[str, ImportedRow] = {}
     conflicts, incomplete = [], []
     for row in rows:
         earlier = kept.get(row.name)
         has_less = earlier is not None and len(row.means) < len(earlier.means)
         if row.broken or has_less or not row.means or set(row.means) not in (wanted, without_nv):
-            lacking = ", ".join(key for key in COLUMN_BY_KEY if key in wanted - set(row.means))
+            lacking = ", ".join(key for key in known.columns if key in wanted - set(row.means))
             incomplete.append(f"{row.name} ({row.where}) " + (f"lacks {lacking}" if lacking else "is not finished"))
             continue
         if earlier and any(row.means[key] != value for key, value in earlier.means.items()):
@@ -121,11 +83,11 @@ def read_results(paths: Sequence[Path], mapping: Mapping[str, str], objects: Col
 
 
 class _Reader:
-    def __init__(self, mapping: Mapping[str, str], objects: Collection[str]) -> None:
-        self.mapping = mapping
+    def __init__(self, known: Headings, objects: Collection[str]) -> None:
+        self.known, self.mapping = known, known.mapping
         self.objects = {canonical(name): name for name in objects}
         self.strangers: list[str] = []
-        self.object_headings = [theirs for theirs, ours in mapping.items() if ours == OBJECT] or OBJECT_HEADINGS
+        self.object_headings = [theirs for theirs, ours in self.mapping.items() if ours == OBJECT] or OBJECT_HEADINGS
         self.headings: dict[str, Column | None] = {}
         self.only_values: dict[str, Any] = {}
         self._meaning = cache(self._meaning_of)  # every row has the same fields
@@ -177,7 +139,7 @@ class _Reader:
         for keys, value in fields:
             heading, tag, column = self._meaning(keys)
             if column is None:
-                self._check_remark(row, bare(heading), value)
+                self._check_remark(row, spelling_of(heading), value)
                 row.broken |= bool(tag and keys[-1] == "error" and value)
                 continue
             if (key := column.key, tag) in sources:
@@ -194,29 +156,21 @@ class _Reader:
                 row.views.setdefault(key, {})[tag] = number
             else:
                 row.means[key] = number
-        tags = {(COLUMN_BY_KEY[key].part, frozenset(views)) for key, views in row.views.items()}
+        tags = {(self.known.columns[key].part, frozenset(views)) for key, views in row.views.items()}
         row.broken |= len(tags) > len(dict(tags))  # a view lacks a metric that the others of its part have
-        row.means = {key: mean(views.values()) for key, views in row.views.items()} | row.means
+        row.means = {key: finite_mean(views.values()).value for key, views in row.views.items()} | row.means
         return row
 
     def _meaning_of(self, keys: tuple[str, ...]) -> tuple[str, str, Column | None]:
         """The heading of the field under these nested keys, its view if it has one, and our column."""
         heading, tag = ".".join(keys), ""
-        if len(keys) > 2 and not self._column(heading) and not _NOT_VIEWS.fullmatch(bare(keys[-2])):
+        if len(keys) > 2 and not self.known.column(heading) and not _NOT_VIEWS.fullmatch(bare(keys[-2])):
             # Geometry has no views: its "raw" and "aligned" are variants, and must not be averaged.
-            of_views = self._column(short := f"{keys[0]}.{keys[-1]}")
+            of_views = self.known.column(short := f"{keys[0]}.{keys[-1]}")
             if of_views is None or of_views.part != "geometry":
                 heading, tag = short, keys[-2]
-        column = self.headings[heading] = self._column(heading)
+        column = self.headings[heading] = self.known.column(heading)
         return heading, tag, column
-
-    def _column(self, heading: str) -> Column | None:
-        spelling = bare(heading)
-        if spelling in self.mapping:
-            return COLUMN_BY_KEY.get(self.mapping[spelling])
-        if _TENTHS.search(heading):
-            return None
-        return _SPELLINGS.get(_MEAN.sub("", spelling))
 
     def _check_remark(self, row: ImportedRow, heading: str, value: Any) -> None:
         if heading in self.mapping:
@@ -241,12 +195,15 @@ def _leaves(data: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
 
 
 def _number(value: Any, column: Column) -> float | None:
+    metric = column.declaration
+    largest = math.inf if metric.function_sha256 else _LARGEST
+    if largest > _LARGEST and _THOUSANDS.fullmatch(str(value).strip()):
+        raise InputError(f"the comma in {value} may mark thousands or decimals; write the number without it")
     number = value if isinstance(value, float) and not math.isnan(value) else _parse_number(value)
-    if number is None or (number == math.inf and column.metric == "psnr"):
+    if number is None or (number == math.inf and metric.may_be_infinite):
         return number
-    highest = 1000 if column.metric in _UNBOUNDED else 1.001
-    if not (-highest if column.metric in _SIGNED else -0.001) < number < highest:
-        is_percent = column.metric not in _UNBOUNDED and number > 0
+    if not max(metric.low - _ROUNDING, -largest) < number < min(metric.high + _ROUNDING, largest):
+        is_percent = metric.high == 1 and number > 0
         remedy = "write 0.85 or 85%, not 85" if is_percent else "correct it or leave it empty"
         raise InputError(f"{value} is out of range for {column.title()}; {remedy}")
     return number
@@ -257,7 +214,6 @@ def _parse_number(value: Any) -> float | None:
     if text in _NO_VALUE:
         return None
     try:
-        # No metric reaches a thousand, so a comma can only be the decimal mark.
         number = float(text.replace(",", ".").replace("−", "-").replace("∞", "inf").removesuffix("%"))
     except ValueError:
         raise InputError(f"{value!r} is not a number; correct it or leave it empty") from None

@@ -1,16 +1,18 @@
 """`forge import`: keep another evaluator's results beside ours, under its own name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from forgebench.errors import InputError
+from forgebench.metrics.means import finite_mean
 from forgebench.registry.catalog import get_dataset, list_cells, object_ids
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.imported import load_imported, store_imported
 from forgebench.registry.ingest.runs import check_name, check_setting
-from forgebench.report.imports.results import ForeignResults, ImportedRow, parse_mapping, read_results
+from forgebench.report.imports.headings import Headings
+from forgebench.report.imports.results import ForeignResults, ImportedRow, read_results
 from forgebench.report.output.text import command
-from forgebench.report.table.columns import COLUMN_BY_KEY, by_part
+from forgebench.report.table.columns import Column, by_part
 
 
 def import_results(
@@ -29,8 +31,9 @@ def import_results(
     check_name("source of results", evaluator)
     with registry.reading() as db:
         objects = object_ids(db, registered)
-    results = read_results(paths, parse_mapping(mapping), objects)
-    rows = {name: _stored(row) for name, row in results.rows.items()}
+    known = Headings(registered.protocol, mapping)
+    results = read_results(paths, known, objects)
+    rows = {name: _stored(row, known.columns) for name, row in results.rows.items()}
     if not results.rows:
         raise InputError(f"{paths[0]}: no row is complete, as in {results.incomplete[0]}; --map THEIRS= drops a column")
     lost = {name for old in load_imported(registry, dataset, setting, method, evaluator) for name in old.rows} - {*rows}
@@ -46,9 +49,11 @@ def import_results(
     ]
 
 
-def _stored(row: ImportedRow) -> dict[str, dict]:
-    tags = {COLUMN_BY_KEY[key].part: sorted(views) for key, views in row.views.items()}
-    return by_part(row.means, [COLUMN_BY_KEY[key] for key in row.means]) | {"tags": tags}
+def _stored(row: ImportedRow, columns: Mapping[str, Column]) -> dict[str, dict]:
+    tags = {columns[key].part: sorted(views) for key, views in row.views.items()}
+    infinite = {key: count for key, views in row.views.items() if (count := finite_mean(views.values()).n_left_out)}
+    extras = {"tags": tags, "n_infinite": by_part(infinite, [columns[key] for key in infinite])}
+    return by_part(row.means, [columns[key] for key in row.means]) | extras
 
 
 def _account(results: ForeignResults) -> Iterator[str]:

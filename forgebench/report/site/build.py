@@ -1,9 +1,10 @@
 """`forge report`: a static site that opens from disk and fetches nothing."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
+from html import escape
 from importlib.resources import files
 from pathlib import Path
 from types import NoneType
@@ -13,6 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from forgebench.errors import InputError
 from forgebench.formats.outputs import OutputFile, write_together
 from forgebench.jobs import F_CURVE_THRESHOLDS
+from forgebench.metrics.declaration import Metric
+from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import records_by_name
@@ -29,7 +32,6 @@ from forgebench.report.site.data import (
     view_tags,
 )
 from forgebench.report.status import next_steps
-from forgebench.report.table.columns import METRIC_TITLES, number_format, spell
 from forgebench.report.table.formats import table_grid
 
 # All but index.html goes in this folder.
@@ -92,15 +94,14 @@ def _template_text(name: str) -> str:
     return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
 
 
-def _figures(metrics: tuple[str, ...], values: Collection[float | None]) -> str:
-    """HTML with no user's text in it. Not a macro, which is much slower over a large report's million numbers."""
-    return _figures_format(metrics, *map(type, values)).format(*values)
+def _figures(protocol: Protocol, values: Mapping[str, float]) -> str:
+    return _figures_format(list(map(protocol.metric, values)), *map(type, values.values())).format(*values.values())
 
 
-@cache
-def _figures_format(metrics: tuple[str, ...], *types: type) -> str:
+def _figures_format(metrics: Sequence[Metric], *types: type) -> str:
+    """Write the format of a view's numbers. A macro would be much slower over a large report's million numbers."""
     spans = (
-        f"<span>{METRIC_TITLES[metric]} <b>{{{index}:{number_format(metric)}}}</b></span>"
+        f"<span>{escape(metric.heading)} <b>{{{index}:{metric.number_format}}}</b></span>"
         for index, metric in enumerate(metrics)
         if types[index] is not NoneType
     )
@@ -108,10 +109,15 @@ def _figures_format(metrics: tuple[str, ...], *types: type) -> str:
 
 
 def _view_rows(section: Section, views: ObjectViews) -> list[tuple[str, str, list[str]]]:
-    """Each view's part and tag, and its `_figures` under each method."""
-    by_method, metrics = [views.get(method) for method in section.labels], section.protocol.view_metrics
+    """List each view's part and tag, and its numbers under each method as HTML."""
+    by_method, protocol = [views.get(method) for method in section.labels], section.protocol
+    format_for = cache(partial(_figures_format, [protocol.metric(name) for name in protocol.view_metrics]))
+
+    def figures(values: Collection[float | None]) -> str:
+        return format_for(*map(type, values)).format(*values)
+
     return [
-        (part, tag, [_figures(metrics, results[part][tag]) if results else "" for results in by_method])
+        (part, tag, [figures(results[part][tag]) if results else "" for results in by_method])
         for part, tag in view_tags(views)
     ]
 
@@ -132,14 +138,13 @@ def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[s
         methods=methods,
         colours={method: index for index, method in enumerate(methods)},
         made=datetime.now().astimezone().isoformat(" ", "minutes"),
-        figures=lambda values: _figures(tuple(values), values.values()),
+        figures=_figures,
         view_rows=_view_rows,
         gallery_size=GALLERY_SIZE,
         thresholds=[(threshold, threshold_position(threshold)) for threshold in F_CURVE_THRESHOLDS],
         error_range=ERROR_RANGE,
         distance_range=DISTANCE_RANGE,
         file_name=file_name,
-        spell=spell,
         table_grid=table_grid,
         state_text=state_text,
         object_facts=object_facts,

@@ -12,7 +12,7 @@ from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.results import ObjectJson, f_curves, scored_objects, view_tuples
 from forgebench.report.site.charts import Distribution, distribution
 from forgebench.report.table.build import judged_on, shown_means, tabulate
-from forgebench.report.table.columns import VIEW_PARTS, Column, choose_columns, column_values, mean, scored_columns
+from forgebench.report.table.columns import VIEW_PARTS, Column, cell_columns, column_values, headline_columns, mean
 
 # Where the colour scales end: in mean absolute RGB difference, and in GT-frame units.
 ERROR_RANGE, DISTANCE_RANGE = 0.5, 0.05
@@ -60,7 +60,7 @@ class Section:
     """Cells that the gate withholds are in `states` and the table, and nowhere else."""
 
     def __init__(self, registry: Registry, states: list[CellState], partial: bool) -> None:
-        first, columns = states[0], choose_columns(scored_columns(states[0].protocol))
+        first, columns = states[0], headline_columns(states[0])
         self.states = judged_on(states, columns)
         self.table = tabulate(self.states, shown_means(registry, self.states, partial), columns)
         rows = [row.state for row in self.table.rows if row.status != "pending"]
@@ -71,7 +71,7 @@ class Section:
         self.shown = [replace(row, protocol=whole.protocol, signature=whole.signature) for row in rows]
         self.dataset, self.setting, self.protocol = first.cell.dataset.name, first.cell.setting, whole.protocol
         self.folder = file_name(self.dataset, self.setting)
-        self.columns = scored_columns(self.protocol)
+        self.columns = cell_columns(whole)
         means = shown_means(registry, self.shown, partial)
         self.labels = {state.cell.method: state.cell.label + " †" * (not state.final) for state in self.shown}
         self.excluded = first.excluded
@@ -143,7 +143,7 @@ class Section:
         return [name for name in self.objects if any(found.views for found in self.drawn(name))]
 
     def worst_view(self, name: str) -> tuple[str, str]:
-        views, column = self.views([name])[name], Column("nv", self.protocol.view_metrics[0])
+        views, column = self.views([name])[name], Column("nv", self.protocol.metric(self.protocol.view_metrics[0]))
 
         def badness(view: tuple[str, str]) -> float:
             total = sum(results[view[0]][view[1]][0] or 0 for results in views.values())

@@ -15,7 +15,14 @@ from forgebench.registry.state.means import Means, means
 from forgebench.registry.state.results import object_means
 from forgebench.report.imports.csv_rows import read_groups
 from forgebench.report.output.text import command
-from forgebench.report.table.columns import Column, choose_columns, column_values, convention_label, scored_columns
+from forgebench.report.table.columns import (
+    Column,
+    cell_columns,
+    choose_columns,
+    column_values,
+    convention_label,
+    headline_columns,
+)
 
 _FEW_OBJECTS = 20
 
@@ -134,7 +141,9 @@ def build_table(
     by: str | Path | None = None,
 ) -> Table:
     states = table_states(registry, dataset, setting, settings)
-    columns = choose_columns(scored_columns(states[0].protocol), metrics)
+    columns = (
+        headline_columns(states[0], settings) if metrics is None else choose_columns(cell_columns(states[0]), metrics)
+    )
     states = judged_on(states, columns)
     shown = shown_means(registry, states, partial or common)
     return tabulate(states, shown, columns, common=common, ci=ci, by=by)

@@ -1,28 +1,30 @@
 """The metric columns of tables, comparisons and exports, and how their numbers are written."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.metrics.catalogue import find_metric
+from forgebench.metrics.declaration import Metric
 from forgebench.metrics.means import finite_mean
 from forgebench.protocols.conventions import CONVENTION_FLAGS
-from forgebench.protocols.protocol import GEOMETRY_METRICS, LOWER_IS_BETTER, METRIC_GROUPS, VIEW_METRICS, Protocol
+from forgebench.protocols.protocol import Protocol
+from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.means import Means
 
 VIEW_PARTS = ("iv", "nv")
-METRIC_TITLES = {
-    "lpips": "LPIPS", "ssim": "SSIM", "psnr": "PSNR", "clip": "CLIP", "coverage": "coverage",
-    "cd_l1": "CD-L1", "f01": "F@0.01", "f02": "F@0.02", "f05": "F@0.05", "normal_consistency": "NC",
-    "vol_iou": "IoU", "cd_l1_rel": "CD-L1 rel", "f01_rel": "F@0.01 rel",
-}  # fmt: skip
-_HEADLINE_METRICS = ("lpips", "ssim", "psnr", "cd_l1", "f01", "normal_consistency")
 
 
 @dataclass(frozen=True)
 class Column:
     part: str  # iv, nv or geometry
-    metric: str
+    declaration: Metric
+
+    @property
+    def metric(self) -> str:
+        return self.declaration.name
 
     @property
     def key(self) -> str:
@@ -30,7 +32,7 @@ class Column:
 
     @property
     def lower_is_better(self) -> bool:
-        return self.metric in LOWER_IS_BETTER
+        return self.declaration.lower_is_better
 
     @property
     def arrow(self) -> str:
@@ -40,29 +42,19 @@ class Column:
         return means.part(self.part).values.get(self.metric)
 
     def title(self, convention: str = "") -> str:
-        name = METRIC_TITLES[self.metric]
         if self.part == "geometry":
-            return name
-        return f"{self.part.upper()} {name}" + (f" ({convention})" if convention else "")
+            return self.declaration.heading
+        return f"{self.part.upper()} {self.declaration.heading}" + (f" ({convention})" if convention else "")
 
     def spell(self, value: float, sign: str = "") -> str:
-        return spell(self.metric, value, sign)
+        return self.declaration.spell(value, sign)
 
 
-COLUMNS = (
-    *(Column(part, metric) for part in VIEW_PARTS for metric in VIEW_METRICS),
-    *(Column("geometry", metric) for metric in GEOMETRY_METRICS),
-)
-COLUMN_BY_KEY = {column.key: column for column in COLUMNS}
-
-
-def number_format(metric: str) -> str:
-    """The precision of the published tables."""
-    return "z.2f" if metric == "psnr" else "z.4f"
-
-
-def spell(metric: str, value: float, sign: str = "") -> str:
-    return format(value, sign + number_format(metric))
+def columns_of(metrics: Collection[Metric]) -> list[Column]:
+    return [
+        *(Column(part, metric) for part in VIEW_PARTS for metric in metrics if metric.per_view),
+        *(Column("geometry", metric) for metric in metrics if not metric.per_view),
+    ]
 
 
 def convention_label(protocol: Protocol) -> str:
@@ -70,17 +62,18 @@ def convention_label(protocol: Protocol) -> str:
     named = protocol.with_settings([f"convention={protocol.convention}"])
     if any(getattr(protocol, flag) != getattr(named, flag) for flag in CONVENTION_FLAGS):
         return f"{protocol.convention} varied"
-    return "" if protocol.convention == "forge3d" and protocol.name != "nerf" else protocol.convention
+    return "" if protocol.convention == "forge3d" and not protocol.has_scenes else protocol.convention
 
 
-def scored_columns(protocol: Protocol) -> list[Column]:
-    """A NeRF-style dataset has no input views, and an orbit view has no mask to cover."""
+def cell_columns(state: CellState) -> list[Column]:
+    """List the columns that can have values. A dataset may have no input views, and an orbit view has no photo."""
+    protocol = state.protocol
+    has_inputs = not protocol.has_scenes and state.cell.dataset.has_photos
     return [
         column
-        for column in COLUMNS
-        if column.metric in protocol.metrics
-        and (column.part, protocol.name) != ("iv", "nerf")
-        and (column.key, protocol.nv_set) != ("nv_coverage", "orbit")
+        for column in columns_of([protocol.metric(name) for name in protocol.metrics])
+        if (column.part != "iv" or has_inputs)
+        and not (column.part == "nv" and column.declaration.needs_photo and protocol.nv_set == "orbit")
     ]
 
 
@@ -89,22 +82,44 @@ def column_values(per_object: Mapping[str, Means], names: Iterable[str], column:
     return {name: value for name in names if (value := column.of(per_object[name])) is not None}
 
 
-def choose_columns(available: Collection[Column], wanted: str | None = None) -> list[Column]:
-    """The columns that `--metrics` names, in its order; without it, those of the published table."""
-    if wanted is None:
-        return [column for column in available if column.metric in _HEADLINE_METRICS] or list(available)
+def headline_columns(state: CellState, settings: Iterable[str] = ()) -> list[Column]:
+    """Choose the default table's columns: the protocol's own, and any metric that the user has added or named."""
+    available, protocol, preset = cell_columns(state), state.protocol, state.protocol.preset
+    lists = [setting.partition("=") for setting in (*protocol.settings, *settings)]
+    named = {
+        _canonical(word.lstrip("+")) for key, _, text in lists if key.strip() == "metrics" for word in _words(text)
+    }
+    shown = {*map(_canonical, preset.columns), *named, *set(protocol.metrics).difference(preset.metrics)}
+    chosen = [column for column in available if shown & {column.key, column.metric}]
+    return chosen if chosen and preset.columns else available
+
+
+def choose_columns(available: Collection[Column], wanted: str) -> list[Column]:
+    """Find the columns that `--metrics` names, in its order."""
     chosen: list[Column] = []
-    for word in wanted.lower().replace(",", " ").split() or [""]:
+    for word in map(_canonical, _words(wanted) or [""]):
         named = [
             column
             for column in available
-            if word in (column.key, column.metric, column.part) or column.metric in METRIC_GROUPS.get(word, ())
+            if word in (column.key, column.metric, column.part, "all")
+            or (word == "appearance" and column.declaration.per_view)
         ]
         if not named:
             keys = ", ".join(column.key for column in available)
             raise InputError(f"--metrics: {word!r} is not scored here; choose a metric, iv, nv, all, or one of {keys}")
         chosen += named
     return list(dict.fromkeys(chosen))
+
+
+def _words(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
+
+
+def _canonical(word: str) -> str:
+    """Turn any spelling of a shipped metric, such as f@0.10, into its name. Other words stay."""
+    with suppress(InputError):
+        return find_metric(word).name
+    return word
 
 
 def by_part(values: Mapping[str, Any], columns: Iterable[Column]) -> dict[str, dict[str, Any]]:

@@ -9,6 +9,7 @@ from forgebench.protocols.options import CHOICES
 from forgebench.protocols.protocol import Protocol
 
 AXES = ("split", "antialias", *CONVENTION_FLAGS)
+# The conventions that an audit varies are those of splat trainers, which all report these three.
 _METRICS = ("psnr", "ssim", "lpips")
 
 

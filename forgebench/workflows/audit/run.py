@@ -148,7 +148,7 @@ def _gap(plan: Plan, audited: dict[str, Answers], asking: _Asking) -> Gap:
 def _choices(plan: Plan, answers: dict[str, Answers], ranked: list[str], asking: _Asking) -> Choices:
     baseline = asking(plan.base)
     parts = [part for part in VIEW_PARTS if all(part in each.values[baseline[0]] for each in answers.values())]
-    columns = [Column(part, question.metric) for part in parts for question in baseline]
+    columns = [Column(part, plan.base.metric(question.metric)) for part in parts for question in baseline]
 
     def means(protocol: Protocol) -> dict[str, dict[Column, float]]:
         return {

@@ -77,6 +77,7 @@ def score_ceiling(
     outcomes = {} if failed else _evaluate(jobs, protocol, device, progress)
     failed |= {name: outcome.cause for name, outcome in outcomes.items() if isinstance(outcome, Failed)}
     scores = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Scores)}
+    failed |= {name: cause for name, outcome in scores.items() for cause in outcome.failures.values()}
     groups = () if failed else protocol.preset.published.ceilings
     ours = {group.title: _figures(group, objects, scores, protocol) for group in groups}
     return Ceiling(protocol.signature, [inputs.name for inputs in objects], failed, ours, published)

@@ -147,7 +147,7 @@ def _ceiling_lines(ceiling: Ceiling) -> Iterator[str]:
         yield from (f"not scored, because of {name}: {cause}" for name, cause in ceiling.failed.items())
         return
     metrics = published_metrics(ceiling.published)
-    yield f"{'':18}{'views':>7}" + "".join(f"{metric.upper():>9}" for metric in metrics)
+    yield f"{'':18}{'views':>7}" + "".join(f"{find_metric(metric).heading:>9}" for metric in metrics)
     for group, theirs in ceiling.published.items():
         ours = ceiling.ours[group]
         yield f"{group:7}{'ours':11}{ours.n_views:7,}{_cells(metrics, ours.means)}"

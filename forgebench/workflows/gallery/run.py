@@ -26,7 +26,6 @@ from forgebench.registry.state.results import view_results
 from forgebench.report.site.build import PICTURES_FOLDER, claim_folder, read_sections, write_site
 from forgebench.report.site.data import DISTANCE_RANGE, ERROR_RANGE, GALLERY_SIZE, ObjectPictures, Section, Thumbnail
 from forgebench.report.table.build import signature_line
-from forgebench.report.table.columns import METRIC_TITLES, spell
 from forgebench.workflows.gallery.images import comparison_strip, contact_sheet, distance_map, error_map
 
 if TYPE_CHECKING:
@@ -107,8 +106,8 @@ def write_strip(
         if isinstance(found, Failed):
             raise InputError(f"cannot draw {name} of {state.cell.method}: {found.cause}")
         scores = view_results(registry, state, [name])[name]
-        values = list((scores["iv"] | scores["nv"])[tag].items())[:3]
-        caption = "   ".join(f"{METRIC_TITLES[metric]} {spell(metric, value)}" for metric, value in values)
+        values = [(state.protocol.metric(key), value) for key, value in (scores["iv"] | scores["nv"])[tag].items()]
+        caption = "   ".join(f"{metric.heading} {metric.spell(value)}" for metric, value in values[:3])
         pred, ref = found.pairs[tag]
         methods.append((" ".join(state.cell.label.split()), caption, pred))
     about = PngInfo()

@@ -1,0 +1,66 @@
+"""Which of our columns another evaluator's heading stands for."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
+
+from forgebench.errors import InputError
+from forgebench.metrics.catalogue import shipped_metrics
+from forgebench.protocols.protocol import Protocol
+from forgebench.report.imports.csv_rows import bare
+from forgebench.report.table.columns import Column, columns_of
+
+OBJECT = "object"
+_PART_SPELLINGS = {
+    "iv": ("iv", "input", "inputs", "inputview", "inputviews"),
+    "nv": ("nv", "novel", "novelview", "novelviews", "heldout"),
+    "geometry": ("", "geometry", "geo", "geom"),
+}
+_DECIMAL = re.compile(r"(\d+)(?:[^\w@]|_)(\d+)")
+_WHOLE_PARAMETER = re.compile(r"@([1-9]\d*)(?![\dp])")
+_PERCENT = re.compile(r"(?<=\d)\s*%")
+_MEAN = re.compile("means?|avg|average")
+
+
+def spelling_of(heading: str) -> str:
+    """Drop case and punctuation, but mark numbers: F@0.1 must not read as f01, which is F@0.01, nor F@1 as F1."""
+    marked = _DECIMAL.sub(lambda number: f"{number[1]}p{number[2].rstrip('0')}", _PERCENT.sub("percent", heading))
+    return bare(_WHOLE_PARAMETER.sub(r"\1p", marked))
+
+
+class Headings:
+    """It knows every shipped metric, the dataset's others, and any that a `THEIRS=OURS` pair names."""
+
+    def __init__(self, protocol: Protocol, pairs: Sequence[str] = ()) -> None:
+        self._protocol = protocol
+        metrics = dict.fromkeys([*shipped_metrics().values(), *map(protocol.metric, protocol.metrics)])
+        self.columns = {column.key: column for column in columns_of(metrics)}
+        self.mapping = dict(map(self._parse, pairs))  # their spelling → a column's key, OBJECT, or "" to leave it out
+        # A name comes last, so that a user's metric wins over a shipped one's alias.
+        ours = self.columns.values()
+        names = [(alias, each) for each in ours for alias in (each.declaration.heading, *each.declaration.aliases)]
+        self._spellings = {
+            spelling: column
+            for name, column in [*names, *((each.metric, each) for each in ours)]
+            for part, metric in product(_PART_SPELLINGS[column.part], [spelling_of(name)])
+            for spelling in (part + metric, metric + part)
+        }
+
+    def column(self, heading: str) -> Column | None:
+        spelling = spelling_of(heading)
+        if spelling in self.mapping:
+            return self.columns.get(self.mapping[spelling])
+        return (
+            self.columns.get(heading) or self._spellings.get(spelling) or self._spellings.get(_MEAN.sub("", spelling))
+        )
+
+    def _parse(self, pair: str) -> tuple[str, str]:
+        theirs, equals, ours = (word.strip() for word in pair.rpartition("="))
+        if "@" in ours:
+            with suppress(InputError):
+                (column,) = columns_of([self._protocol.metric(ours)])
+                ours, self.columns[column.key] = column.key, column
+        if not equals or ours not in ("", OBJECT, *self.columns):
+            raise InputError(f"--map {pair}: expected THEIRS=OURS with OURS from object, {', '.join(self.columns)}")
+        return spelling_of(theirs), ours
