@@ -1,0 +1,59 @@
+"""Under frame=gt_box, a GT's size and place change no number."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import trimesh
+
+from forgebench.evaluator.geometry import surfaces
+from forgebench.evaluator.scoring import Evaluator
+from forgebench.jobs import Prediction, ScoreJob, Source, View
+from forgebench.protocols.protocol import Protocol
+from tests.evaluator.test_scoring import write_photo
+from tests.support.shapes import DEVICE, camera
+
+STORED = Protocol.named("fb150", ["metrics=psnr,coverage,cd_l1,f05"])
+IN_BOX = STORED.with_settings(["frame=gt_box"])
+TURN = trimesh.transformations.rotation_matrix(0.4, (1, 2, 3))
+
+
+def scored(folder, protocol, scale, offset, suffix):
+    """Score a turned box against a GT that fills the unit box, with both and a camera moved to another frame."""
+    move = trimesh.transformations.scale_and_translate(scale, offset)
+    files = []
+    for name, sides in (("pred", (0.8, 0.7, 0.5)), ("gt", (1, 0.6, 0.4))):
+        box, path = trimesh.creation.box(sides), folder / f"{name}-{scale}{suffix}"
+        matrix = move if name == "gt" else np.eye(4)
+        if suffix == ".glb":
+            scene = trimesh.Scene()
+            scene.add_geometry(box, transform=matrix)
+            scene.export(path)
+        else:
+            rows = [("v", *row) for row in trimesh.transform_points(box.vertices, matrix).tolist()]
+            rows += [("f", *row) for row in (box.faces + 1).tolist()]
+            path.write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
+        files.append(Source(str(path)))
+    lens = camera((2, 0.3, 0.4))
+    c2w = np.array(lens.c2w)
+    c2w[:3, 3] = c2w[:3, 3] * scale + offset
+    views = (
+        View("front", replace(lens, c2w=tuple(map(tuple, c2w))), write_photo(folder / "front.png")),
+        View("ring", lens),
+    )
+    prediction = Prediction(files[0], transform=tuple(map(tuple, move @ TURN)))
+    (scores,) = Evaluator(DEVICE).evaluate([ScoreJob("box", protocol, prediction, files[1], views, geometry=True)])
+    return scores.views | {"geometry": scores.geometry}
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset", "suffix"),
+    [(850, (100, -300, 40), ".obj"), (1e-4, (0, 0, 2e-4), ".glb")],
+)
+def test_the_gt_s_box_undoes_any_size_and_offset(tmp_path, monkeypatch, scale, offset, suffix):
+    monkeypatch.setattr(surfaces, "SURFACE_POINTS", 4000)
+    expected = scored(tmp_path, STORED, 1, (0, 0, 0), suffix)
+    assert 0.1 < expected["geometry"]["f05"] < 0.9
+    assert scored(tmp_path, IN_BOX, scale, offset, suffix) == {
+        place: pytest.approx(row, abs=1e-4) for place, row in expected.items()
+    }
