@@ -65,6 +65,28 @@ def test_a_reason_follows_the_name(saved, content):
     assert read_exclusions(saved(content), known=["cup", "cup_1"]) == {"cup_1": "bad frame, 3 cm"}
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "object,excluded,reason\ncup,False,\ncup_1,True,bent\n",
+        "Checked on Monday\n\nExcluded;Object;Reason\n0;cup;fine\n1;cup_1;bent\n",
+        "object\treason\texclude\ncup\ncup_1\tbent\tx\n",
+        "name,keep,reason\ncup,yes,\ncup_1,no,bent\n",
+        "cup,False\ncup_1,bent\n",
+        [{"object": "cup", "excluded": False}, {"object": "cup_1", "excluded": True, "reason": "bent"}],
+        {"cup": {"excluded": 0}, "cup_1": {"excluded": 1, "reason": "bent"}},
+    ],
+)
+def test_a_column_may_say_which_rows_are_excluded(saved, content):
+    assert read_exclusions(saved(content), known=["cup", "cup_1"]) == {"cup_1": "bent"}
+    assert read_object_list(saved(content), known=["cup", "cup_1"]) == ["cup", "cup_1"]
+
+
+def test_an_unclear_answer_in_that_column_is_refused(saved):
+    with pytest.raises(InputError, match="cup has 'maybe' under excluded; write true or false"):
+        read_exclusions(saved("object,excluded\ncup,maybe\n"), known=["cup"])
+
+
 def test_known_names_may_hold_spaces_and_separators(saved):
     path = saved("red cup 2 cracked\nred cup\na,b: odd\n[bold]x\n")
     assert read_exclusions(path, known=["red", "red cup", "red cup 2", "a,b"]) == {

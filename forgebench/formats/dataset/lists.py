@@ -1,14 +1,14 @@
 """Object lists, exclusion lists and the held-out index, as people save them."""
 
-import csv
 import math
 import re
-from collections.abc import Collection, Iterator, Set
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping, Set
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.formats.csv_rows import OBJECT_HEADINGS, bare, object_column, parse_csv
 from forgebench.formats.files import PathLike, canonical, naming, parse_json, read_text
 
 LIST_SHAPES = 'expected a name on each line, or JSON: ["NAME", ...], [{"object": "NAME"}, ...] or {"NAME": ..., ...}'
@@ -17,14 +17,26 @@ _NAME_KEYS = ("object", "obj", "name", "object_name", "obj_name", "object_id", "
 _OBJECT_KEYS = ("selections", "selection", "objects", "items")
 _EXCLUSION_KEYS = ("excluded", "excluded_objects", *_OBJECT_KEYS)
 _COMMENT_LINE = re.compile(r"^[ \t\ufeff]*(?:#|//).*", re.MULTILINE)
-_LINES_ABOVE_HEADER = 6
+_NAME_HEADINGS = (*OBJECT_HEADINGS, "objects")
+# A table may list every object, with a column that says which are excluded or which are kept.
+_EXCLUDING_HEADINGS = ("excluded", "exclude", "isexcluded", "skip", "skipped", "drop", "dropped", "bad", "isbad")
+_KEEPING_HEADINGS = ("included", "include", "isincluded", "keep", "kept", "valid", "isvalid", "use")
+_YES = ("true", "t", "yes", "y", "1", "1.0", "x", "✓", "excluded")
+_NO = ("false", "f", "no", "n", "0", "0.0", "", "-", "none", "nan")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _INDEX_SHAPE = 'expected {"OBJECT": [{"tag": "cam00", "vis": 0.81}, ...], ...}'
 
 
+@dataclass(frozen=True)
+class _Entry:
+    name: Any
+    reason: str = ""
+    fields: Mapping[str, Any] = field(default_factory=dict)  # its row of a table, or its JSON record
+
+
 def read_object_list(path: PathLike, known: Collection[str] = ()) -> list[str]:
     """Names in the file's order, each once. `known` names settle where a name with spaces ends."""
-    names = list(_read_entries(path, known, _OBJECT_KEYS))
+    names = list(dict.fromkeys(entry.name for entry in _read_entries(path, known, _OBJECT_KEYS)))
     if not names:
         raise InputError(f"{path}: lists no objects; write one name a line")
     return names
@@ -32,8 +44,22 @@ def read_object_list(path: PathLike, known: Collection[str] = ()) -> list[str]:
 
 def read_exclusions(path: PathLike, known: Collection[str] = ()) -> dict[str, str]:
     """Each name's reason. Pass the dataset's names as `known`: they settle where a name with spaces ends."""
-    entries = _read_entries(path, known, _EXCLUSION_KEYS)
-    return {name: reason or f"listed in {Path(path).name}" for name, reason in entries.items()}
+    reasons: dict[str, str] = {}
+    for entry in _read_entries(path, known, _EXCLUSION_KEYS):
+        with naming(path):
+            if _is_excluded(entry):
+                reasons[entry.name] = reasons.get(entry.name) or entry.reason
+    return {name: reason or f"listed in {Path(path).name}" for name, reason in reasons.items()}
+
+
+def _is_excluded(entry: _Entry) -> bool:
+    for heading, value in entry.fields.items():
+        if bare(heading) in _EXCLUDING_HEADINGS + _KEEPING_HEADINGS:
+            if (answer := str(value).strip().lower()) not in _YES + _NO:
+                raise InputError(f"{entry.name} has {value!r} under {heading}; write true or false")
+            return (answer in _YES) == (bare(heading) in _EXCLUDING_HEADINGS or answer == "excluded")
+    # Such a table may have been saved without its header.
+    return re.split("[,;]", entry.reason)[0].lower() != "false"
 
 
 def exclusion_line(name: str, reason: str) -> str:
@@ -52,10 +78,9 @@ def _uncommented(path: PathLike, known: Set[str] = frozenset()) -> str:
     return _COMMENT_LINE.sub(kept, canonical(read_text(path)))
 
 
-def _read_entries(path: PathLike, known: Collection[str], list_keys: tuple[str, ...]) -> dict[str, str]:
+def _read_entries(path: PathLike, known: Collection[str], list_keys: tuple[str, ...]) -> list[_Entry]:
     names = set(known)
     text, suffix = _uncommented(path, names), Path(path).suffix.lower()
-    entries: dict[str, str] = {}
     with naming(path):
         if suffix == ".json" or re.match(r'\s*(\[\s*["{]|\{\s*")', text):
             listed = _json_entries(parse_json(text), names, list_keys)
@@ -65,10 +90,7 @@ def _read_entries(path: PathLike, known: Collection[str], list_keys: tuple[str, 
             lines = [line for line in lines if not line.strip().startswith(("sep=", "```"))]
             table = _table_entries(lines, names)
             listed = _line_entries(lines, names) if table is None else table
-        for name, reason in listed:
-            name = _checked_name(name)
-            entries[name] = entries.get(name) or " ".join(reason.split())
-    return entries
+        return [_Entry(_checked_name(entry.name), " ".join(entry.reason.split()), entry.fields) for entry in listed]
 
 
 def _checked_name(name: Any) -> str:
@@ -77,32 +99,31 @@ def _checked_name(name: Any) -> str:
     return canonical(name.strip())
 
 
-def _table_entries(lines: list[str], known: set[str]) -> list[tuple[Any, str]] | None:
-    """The rows under a spreadsheet's header, whatever its columns' order. None if there is no header."""
-    filled = (start for start, line in enumerate(lines) if line.strip())
-    for start in islice(filled, _LINES_ABOVE_HEADER):
-        line = lines[start]
-        cells = [cell.strip().strip('"') for cell in re.split("[\t,;]", line)]
-        if known.intersection([*cells, *line.split()]):
-            break
-        header = [cell.lower() for cell in cells]
-        heading = next((key for key in (*_NAME_KEYS, "objects") if key in header), None)
-        # Below the first line, only a full header tells a table under a title from an object called `name`.
-        if heading is None or ("reason" not in header and any(map(str.strip, lines[:start]))):
-            continue
-        if len(header) == 1:
-            return _line_entries(lines[start + 1 :], known)
-        delimiter = max("\t;,", key=line.count)
-        try:
-            rows = [row for row in csv.reader(lines[start + 1 :], delimiter=delimiter) if "".join(row).strip()]
-        except csv.Error as error:
-            raise InputError(f"is not a valid table ({error})") from None
-        records = [dict(zip(header, row, strict=False)) for row in rows]
-        return [(record.get(heading, ""), record.get("reason", "")) for record in records]
-    return None
+def _table_entries(lines: list[str], known: set[str]) -> list[_Entry] | None:
+    """Read the rows under a spreadsheet's header, whatever its columns' order. Return None if there is no header."""
+
+    def names_object(row: list[str]) -> bool:
+        return not known.isdisjoint([*row, *" ".join(row).split()])
+
+    def is_header(row: list[str]) -> bool:
+        return len(row) > 1 and object_column(row, _NAME_HEADINGS) is not None and not names_object(row)
+
+    filled = [line.strip() for line in lines if line.strip()]
+    if filled and filled[0].strip('"').isidentifier() and is_header([filled[0].strip('"'), ""]):
+        return _line_entries(filled[1:], known)
+    table = parse_csv("".join(lines), is_header)
+    if table is None or any(map(names_object, table.above)):
+        return None
+    # Below the first line, only a full header tells a table under a title from an object called `name`.
+    if table.above and object_column(table.header, ("reason", *_EXCLUDING_HEADINGS, *_KEEPING_HEADINGS)) is None:
+        return None
+    headings = [bare(heading) for heading in table.header]
+    name_heading = headings[object_column(headings, _NAME_HEADINGS) or 0]
+    records = [dict(zip(headings, [*row, *[""] * len(headings)], strict=False)) for _, row in table.rows]
+    return [_Entry(record[name_heading], record.get("reason", ""), record) for record in records]
 
 
-def _line_entries(lines: list[str], known: set[str]) -> list[tuple[Any, str]]:
+def _line_entries(lines: list[str], known: set[str]) -> list[_Entry]:
     entries = []
     for line in filter(None, (line.strip().strip(",;") for line in lines)):
         name, rest = _split_line(line, known)
@@ -113,7 +134,8 @@ def _line_entries(lines: list[str], known: set[str]) -> list[tuple[Any, str]]:
             words[0] in known or len(others) > len(words) / 2
         ):
             raise InputError(f"{name} and {others[0]} are on one line; write one name a line")
-        entries.append((name, quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(reason)) else reason))
+        quoted = _QUOTED.fullmatch(reason)
+        entries.append(_Entry(name, quoted[1].replace('""', '"') if quoted else reason))
     return entries
 
 
@@ -128,14 +150,14 @@ def _split_line(line: str, known: Set[str]) -> tuple[str, str]:
     return line[:end], line[end:]
 
 
-def _json_entries(data: Any, known: set[str], list_keys: tuple[str, ...]) -> list[tuple[Any, str]]:
+def _json_entries(data: Any, known: set[str], list_keys: tuple[str, ...]) -> list[_Entry]:
     if isinstance(data, dict):
         data = next((data[key] for key in list_keys if isinstance(data.get(key), list | dict)), data)
     if isinstance(data, list):
-        return [(_named(item), _reason(item)) if isinstance(item, dict) else (item, "") for item in data]
+        return [_json_entry(_named(item), item) if isinstance(item, dict) else _Entry(item) for item in data]
     if not isinstance(data, dict):
         raise InputError(LIST_SHAPES)
-    entries: list[tuple[Any, str]] = []
+    entries: list[_Entry] = []
     for key, value in data.items():
         if value is False:
             continue
@@ -143,7 +165,7 @@ def _json_entries(data: Any, known: set[str], list_keys: tuple[str, ...]) -> lis
             raise InputError(f"has {key!r}, but no list under 'objects'; {LIST_SHAPES}")
         # {"frame_offset": ["cup_001", ...]} groups names under their reason.
         is_group = key not in known and isinstance(value, list) and known.intersection(map(str, value))
-        entries += [(name, key) for name in value] if is_group else [(key, _reason(value))]
+        entries += [_Entry(name, key) for name in value] if is_group else [_json_entry(key, value)]
     return entries
 
 
@@ -154,9 +176,9 @@ def _named(record: dict[str, Any]) -> Any:
     raise InputError(f'an entry with keys {", ".join(record)} names no object; expected {{"object": "NAME", ...}}')
 
 
-def _reason(value: Any) -> str:
-    reason = value.get("reason") if isinstance(value, dict) else value
-    return reason.strip() if isinstance(reason, str) else ""
+def _json_entry(name: Any, value: Any) -> _Entry:
+    fields = value if isinstance(value, dict) else {"reason": value}
+    return _Entry(name, reason if isinstance(reason := fields.get("reason"), str) else "", fields)
 
 
 def read_heldout_index(path: PathLike) -> dict[str, dict[str, float | None]]:
