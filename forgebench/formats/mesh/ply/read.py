@@ -24,14 +24,14 @@ def read_parts(data: bytes, context: ReadContext) -> list[Part]:
         if "tristrips" in elements:
             raise InputError("has no triangles but triangle strips, which are not read from PLY; export plain faces")
         return []
-    vertices = _stacked(vertex, "x y z")
+    vertices = stacked(vertex, "x y z")
     if vertices is None or polygons.values.dtype.kind == "f":
         raise InputError("malformed: a PLY mesh needs x, y and z, and faces of whole numbers; export it again")
     check_indices(polygons.values, len(vertices))
     triangles, owners = triangulate(vertices, polygons.values, polygons.lengths, match_copies=context.authored)
     all_faces = polygons.values[triangles].astype(np.int32, copy=False)
     vertex_colours, face_colours = _choose_colours(elements)
-    vertex_uv, corner_uv = _stacked(vertex, *_UV_NAMES), _corner_uv(face, polygons)
+    vertex_uv, corner_uv = stacked(vertex, *_UV_NAMES), _corner_uv(face, polygons)
 
     parts = []
     for number, rows in groups(_texture_numbers(face, len(header.texture_files), len(polygons.lengths))[owners]):
@@ -58,7 +58,7 @@ def read_parts(data: bytes, context: ReadContext) -> list[Part]:
     return parts
 
 
-def _stacked(columns: Columns, *spellings: str) -> np.ndarray | None:
+def stacked(columns: Columns, *spellings: str) -> np.ndarray | None:
     """The first set of scalar properties that the element has, side by side."""
     for spelling in spellings:
         found = [column for name in spelling.split() if isinstance(column := columns.get(name), np.ndarray)]
@@ -67,8 +67,8 @@ def _stacked(columns: Columns, *spellings: str) -> np.ndarray | None:
     return None
 
 
-def _colours(columns: Columns) -> np.ndarray | None:
-    values = _stacked(columns, *_COLOUR_NAMES)
+def element_colours(columns: Columns) -> np.ndarray | None:
+    values = stacked(columns, *_COLOUR_NAMES)
     if values is None and (unread := [name for name in columns if name.lower() in _OTHER_COLOUR_NAMES]):
         raise InputError(f"its colour property {unread[0]} is not read; export separate red, green and blue")
     return None if values is None else unit_colours(values)
@@ -76,10 +76,10 @@ def _colours(columns: Columns) -> np.ndarray | None:
 
 def _choose_colours(elements: dict[str, Columns]) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Vertex colours or face colours, never both."""
-    by_vertex, by_face = _colours(elements["vertex"]), _colours(elements["face"])
-    palette = _colours(elements.get("material", {}))
+    by_vertex, by_face = element_colours(elements["vertex"]), element_colours(elements["face"])
+    palette = element_colours(elements.get("material", {}))
     for element in ("vertex", "face") if palette is not None and by_vertex is None and by_face is None else ():
-        if palette is not None and (indices := _stacked(elements[element], "material_index")) is not None:
+        if palette is not None and (indices := stacked(elements[element], "material_index")) is not None:
             check_indices(indices, len(palette), "materials")
             chosen = palette[indices[:, 0].astype(np.intp)]
             return (chosen, None) if element == "vertex" else (None, chosen)
