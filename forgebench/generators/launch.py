@@ -125,7 +125,10 @@ class Launch:
 
     def _accepts(self, name: str, file: Path) -> bool:
         try:
-            read_mesh(file)
+            try:
+                read_mesh(file, require_colour=False)
+            except InputError:
+                read_mesh(file, "authored", require_colour=False)  # Only this reading draws emission.
         except InputError as error:
             self._set_aside(name, file, str(error).removeprefix(f"{file}: "))
             return False

@@ -19,12 +19,11 @@ from forgebench.evaluator.device import is_gpu, staging
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh, stage_mesh
 from forgebench.evaluator.inputs.frames import STORED, Frame, frame_of
 from forgebench.evaluator.inputs.placing import PlacingInputs, read_for_placing
-from forgebench.evaluator.inputs.reading import PhotoFacts, checked, read_for_drawing, read_photos
+from forgebench.evaluator.inputs.reading import MeshReader, PhotoFacts, checked, read_photos
 from forgebench.evaluator.render.atlas import Atlas, pack
 from forgebench.evaluator.render.cameras import window_size
 from forgebench.formats.image.photos import Photo, read_rendered
 from forgebench.formats.mesh.model import Mesh
-from forgebench.formats.mesh.read import read_shape
 from forgebench.formats.mesh.splats import Splats, read_splats
 from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
 from forgebench.metrics.declaration import Metric
@@ -130,7 +129,7 @@ class ObjectInputs:
     def staged(self, job: ScoreJob) -> Future[Staged]:
         """Stage the job's predicted mesh, with its textures only if the job draws it."""
         source, transform = job.prediction.source, job.prediction.transform
-        read = read_for_drawing if is_drawn(job) else read_shape
+        read = MeshReader(job.protocol.materials, is_drawn(job))
         if source == job.gt and transform is None:
             return self._start(self._decoders.staged_gt, source, read, job.protocol.frame)
         gt = self.staged_gt(job) if job.gt and job.protocol.frame != "stored" else None
@@ -138,7 +137,7 @@ class ObjectInputs:
 
     def staged_gt(self, job: ScoreJob) -> Future[Staged]:
         """Stage the job's GT, with its textures only if the job draws it."""
-        read = read_for_drawing if uses_gt_render(job) else read_shape
+        read = MeshReader(job.protocol.materials, uses_gt_render(job))
         return self._start(self._decoders.staged_gt, job.gt, read, job.protocol.frame)
 
     def frame(self, job: ScoreJob) -> Frame:
@@ -173,6 +172,8 @@ class ObjectInputs:
         futures: list[Future] = [self.staged_gt(job)] if job.gt else []
         if job.prediction.kind == "mesh":
             futures.append(self.staged(job))
+            if job.geometry and "vol_iou" in job.protocol.metrics:
+                futures += [self._start(_close_holes, staged) for staged in futures]
         elif job.prediction.kind == "splats":
             futures.append(self.splats(job.prediction.source))
         return futures
@@ -211,6 +212,11 @@ class ObjectInputs:
 def _camera(view: View) -> Camera:
     assert view.camera, f"view {view.tag} came without its camera"
     return view.camera
+
+
+def _close_holes(staged: Future[Staged]) -> None:
+    """Find a mesh's caps in the background, so that the thread which drives the device need not."""
+    staged.result().mesh.holes.caps()
 
 
 def compares_with_gt_render(view: View, protocol: Protocol) -> bool:

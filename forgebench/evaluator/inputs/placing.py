@@ -5,9 +5,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
+from forgebench.evaluator.inputs.reading import MeshReader
 from forgebench.formats.image.photos import Photo, read_photo
 from forgebench.formats.mesh.model import Mesh
-from forgebench.formats.mesh.read import read_mesh, read_shape
 from forgebench.formats.mesh.splats import Splats, is_splat_ply, read_splats
 from forgebench.jobs import PlaceJob, Source
 from forgebench.protocols.placements import FITS
@@ -27,10 +27,10 @@ def read_for_placing(job: PlaceJob, decode: Callable[[Source, Callable[[str], An
         return PlacingInputs()
     shots = {view.tag: view.photo for view in job.views if view.photo and view.camera}
     by_colour = fits or (bool(shots) and job.protocol.align_tiebreak == "colour")
-    reader = read_splats if is_splat_ply(job.mesh.path) else read_mesh if by_colour else read_shape
+    reader = read_splats if is_splat_ply(job.mesh.path) else MeshReader(job.protocol.materials, by_colour)
     decoding = decode(job.mesh, reader)
     if fits and isinstance(mesh := decoding.result(), Mesh) and not any(part.has_colour for part in mesh.parts):
         by_colour, shots = False, {}
-    gt = decode(job.gt, read_mesh if by_colour and not shots else read_shape)
+    gt = decode(job.gt, MeshReader(job.protocol.materials, by_colour and not shots))
     photos = {tag: decode(source, read_photo) for tag, source in shots.items()}
     return PlacingInputs(decoding.result(), gt.result(), {tag: photo.result() for tag, photo in photos.items()})

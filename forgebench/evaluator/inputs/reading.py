@@ -42,12 +42,21 @@ def checked(source: Source, read: Callable[[str], T], digest: Callable[[Any], st
     return value
 
 
-def read_for_drawing(path: str) -> Mesh:
-    """Read a mesh with its textures. If only those are damaged, its geometry can still be scored."""
-    try:
-        return read_mesh(path)
-    except InputError as error:
-        return replace(read_shape(path), colour_error=str(error))
+@dataclass(frozen=True)
+class MeshReader:
+    """One way to read a mesh. Readers that are equal give the same mesh, so jobs can share it."""
+
+    materials: str
+    with_textures: bool
+
+    def __call__(self, path: str) -> Mesh:
+        """If only the colours are missing or damaged, give the geometry and the cause."""
+        if not self.with_textures:
+            return read_shape(path, self.materials)
+        try:
+            return read_mesh(path, self.materials, require_colour=False)
+        except InputError as error:
+            return replace(read_shape(path, self.materials), colour_error=str(error))
 
 
 def read_photos(sources: Sequence[Source]) -> list[tuple[Photo, PhotoFacts] | InputError]:

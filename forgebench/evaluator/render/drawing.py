@@ -106,6 +106,8 @@ class ObjectScene:
         if job.prediction.kind == "mesh":
             pred = self._inputs.staged(job).result()
             flags |= pred.flags | (frame_flags(pred.mesh, gt.mesh) if gt else {})
+        elif job.prediction.kind == "splats":
+            flags |= self._inputs.splats(job.prediction.source).result().flags
         return flags
 
     def atlases(self) -> list[ViewLayout]:

@@ -19,6 +19,8 @@ from forgebench.formats.mesh.topology import edge_ends, edge_keys
 _COARSEST, _FINEST = 1 / 64, 1 / 1024
 _ADDED_FACES = 2_000_000
 _BISECTIONS = 12
+# Halving puts vertices on the borders between texels, where alpha ties with the cutoff. This shift breaks the ties.
+_NUDGE = np.array([1e-3, 1.7e-3])
 # The columns of a cutter's vertex table. The part's own UVs and colours follow them.
 _POSITION, _MASK_UV, _ALPHA, _REST = slice(0, 3), slice(3, 5), 5, 6
 
@@ -136,7 +138,8 @@ class _Cutter:
         return make_part(self._vertices[:, _POSITION], faces, uv, part.texture, part.factor, colours)
 
     def _shows(self, vertices: np.ndarray) -> np.ndarray:
-        texels = look_up(self._mask.texels[..., None], self._mask.wrap, vertices[:, _MASK_UV])[:, 0]
+        uv = vertices[:, _MASK_UV] + _NUDGE / self._texels.size
+        texels = look_up(self._mask.texels[..., None], self._mask.wrap, uv)[:, 0]
         return texels * vertices[:, _ALPHA] >= 255 * self._mask.cutoff - 1e-9
 
     def _sort(self, faces: np.ndarray) -> None:

@@ -107,7 +107,7 @@ def _load(inputs: RegisteredObject, protocol: Protocol) -> _Loaded:
     loaded = _Loaded()
     if inputs.gt:
         try:
-            loaded.gt = read_mesh(inputs.gt.path)
+            loaded.gt = read_mesh(inputs.gt.path, protocol.materials)
         except InputError as error:
             loaded.findings.append(_file_finding(None, [inputs.gt.path], str(error)))
     for each in inputs.views:

@@ -24,7 +24,7 @@ class CanonicalGt:
 
 def canonical_gt(path: Path, extent: float, up: str = "z") -> CanonicalGt:
     """Centred, +Z up and with this largest extent. A .glb that is so already keeps its bytes."""
-    mesh = read_mesh(path)
+    mesh = read_mesh(path, "authored")
     vertices = mesh.geometry()[0].astype(np.float64)
     centre, scale = (vertices.min(0) + vertices.max(0)) / 2, extent / np.ptp(vertices, axis=0).max()
     transform = np.eye(4)
@@ -34,7 +34,7 @@ def canonical_gt(path: Path, extent: float, up: str = "z") -> CanonicalGt:
         parts = [
             replace(part, vertices=((part.vertices - centre) @ linear.T).astype(np.float32)) for part in mesh.parts
         ]
-        mesh = Mesh(tuple(parts))
+        mesh = replace(mesh, parts=tuple(parts))
     elif path.suffix.lower() == ".glb" and len(mesh_files(path)) == 1:
         return CanonicalGt(mesh, read_bytes(path), transform)
     return CanonicalGt(mesh, encode_glb(mesh), transform)

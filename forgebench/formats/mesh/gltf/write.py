@@ -17,7 +17,7 @@ _FLOAT, _UNSIGNED_INT = 5126, 5125
 
 
 def encode_glb(mesh: Mesh) -> bytes:
-    """`read_mesh` gives back parts that are drawn the same."""
+    """Encode parts that `read_mesh` gives back to be drawn the same, whether as stored or as authored."""
     writer, parts = _Writer(), list(mesh.parts)
     if any(part.has_colour for part in parts):
         # Beside coloured parts, glTF would make a bare one white.
@@ -44,18 +44,18 @@ class _Writer:
         self._images: dict[int, int] = {}  # by the identity of their pixels
 
     def primitive(self, part: Part) -> dict[str, Any]:
-        arrays = {"POSITION": part.vertices, "TEXCOORD_0": part.uv, "COLOR_0": part.colours}
+        colours = part.colours
+        if part.factor is not None:
+            # glTF's factor is linear, and ours is not. Vertex colours are read as they stand under every protocol.
+            colours = part.factor * (np.ones_like(part.vertices) if colours is None else colours)
+        arrays = {"POSITION": part.vertices, "TEXCOORD_0": part.uv, "COLOR_0": colours}
         primitive: dict[str, Any] = {
             "attributes": {name: self._floats(array) for name, array in arrays.items() if array is not None},
             "indices": self._accessor(part.faces.astype("<u4").ravel(), componentType=_UNSIGNED_INT, type="SCALAR"),
         }
-        colour: dict[str, Any] = {}
-        if part.factor is not None:
-            colour["baseColorFactor"] = [*part.factor, 1.0]
-        if part.texture is not None:
-            colour["baseColorTexture"] = {"index": self._texture(part.texture)}
-        if colour:
-            material = {"pbrMetallicRoughness": colour | {"metallicFactor": 0.0}, "doubleSided": True}
+        if part.has_colour:
+            texture = {"baseColorTexture": {"index": self._texture(part.texture)}} if part.texture else {}
+            material = {"pbrMetallicRoughness": texture | {"metallicFactor": 0.0}, "doubleSided": True}
             primitive["material"] = self._add("materials", **material)
         return primitive
 
