@@ -9,7 +9,7 @@ from forgebench.errors import InputError
 from forgebench.metrics.catalogue import find_metric
 from forgebench.metrics.declaration import Metric
 from forgebench.metrics.means import finite_mean
-from forgebench.protocols.conventions import CONVENTION_FLAGS
+from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.means import Means
@@ -60,7 +60,11 @@ def columns_of(metrics: Collection[Metric]) -> list[Column]:
 def convention_label(protocol: Protocol) -> str:
     """The name on the appearance columns. A mesh benchmark under its own rules needs none."""
     named = protocol.with_settings([f"convention={protocol.convention}"])
-    if any(getattr(protocol, flag) != getattr(named, flag) for flag in CONVENTION_FLAGS):
+    # A file may itself depart from the trainer's convention that it names.
+    departs = protocol.convention != "forge3d" and any(
+        getattr(protocol, flag) != value for flag, value in CONVENTIONS[protocol.convention].items()
+    )
+    if departs or any(getattr(protocol, flag) != getattr(named, flag) for flag in CONVENTION_FLAGS):
         return f"{protocol.convention} varied"
     return "" if protocol.convention == "forge3d" and not protocol.has_scenes else protocol.convention
 
@@ -68,7 +72,7 @@ def convention_label(protocol: Protocol) -> str:
 def cell_columns(state: CellState) -> list[Column]:
     """List the columns that can have values. A dataset may have no input views, and an orbit view has no photo."""
     protocol = state.protocol
-    has_inputs = not protocol.has_scenes and state.cell.dataset.has_photos
+    has_inputs = not protocol.has_scenes and bool(state.cell.dataset.input_tags(state.cell.setting))
     return [
         column
         for column in columns_of([protocol.metric(name) for name in protocol.metrics])

@@ -63,7 +63,7 @@ def make_plan(dataset_protocol: Protocol, request: Request) -> Plan:
     metrics = tuple(
         metric for metric in _METRICS if metric in (base.metrics if named else ["ssim"]) or metric == "psnr"
     )
-    choices = {} if base.name == "nerf" else _our_choices(base)
+    choices = {} if base.has_scenes else _our_choices(base)
     if choices and (request.start_split or request.end_split):
         raise InputError(f"{base.name} datasets have no splits; choose their views with --set nv_set=...")
     if choices and request.start is None and request.end is None:

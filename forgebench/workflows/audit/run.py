@@ -136,7 +136,7 @@ def _gap(plan: Plan, audited: dict[str, Answers], asking: _Asking) -> Gap:
         real = (worths[1][none] - worths[0][none], worths[1][every] - worths[0][every])
         axes.append(Axis("prediction", names[0], names[1], change(last, plan.start), sum(real) / 2))
     presets = [
-        PresetScore(preset, split if plan.base.name == "nerf" else None, name, values(answers, protocol))
+        PresetScore(preset, split if plan.base.has_scenes else None, name, values(answers, protocol))
         for name, answers in audited.items()
         for (preset, split), protocol in _presets(plan).items()
     ]
