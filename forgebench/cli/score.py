@@ -27,9 +27,11 @@ def score(
 
     Example: forge score pred.glb gt.glb --place fit --json
     """
+    from forgebench.evaluator.device import pick_device
     from forgebench.protocols.loading import DEFAULT
     from forgebench.workflows.score import Scorer
 
+    pick_device(gpu, cpu, say)
     result = Scorer(settings or (), protocol=protocol or DEFAULT, gpu=gpu, cpu=cpu).score(pred, gt, place, mirror)
     for code, remark in result.flags.items():
         say(f"note: {pred}: {remark}" + ("; try --place fit" if code == "other_frame" and place == "none" else ""))
