@@ -18,13 +18,6 @@ from forgebench.protocols.preset import Preset
 # Raise this for a change that moves every metric, as in the mesh readers. Each metric also has a revision of its own.
 REVISION = 1
 
-VIEW_METRICS = ("lpips", "ssim", "psnr", "clip", "coverage")
-GEOMETRY_METRICS = ("cd_l1", "f01", "f02", "f05", "normal_consistency", "vol_iou", "cd_l1_rel", "f01_rel")
-METRICS = VIEW_METRICS + GEOMETRY_METRICS
-LOWER_IS_BETTER = frozenset({"lpips", "cd_l1", "cd_l1_rel"})
-METRIC_GROUPS = {"all": METRICS, "appearance": VIEW_METRICS, "geometry": GEOMETRY_METRICS}
-
-
 _BLANK = Preset(name="default", shipped=True)
 
 
@@ -140,9 +133,14 @@ class Protocol(Options):
         return convention + self._departures(base.with_settings(convention), FLAGS)
 
     @property
-    def key(self) -> str:
-        """What score rows are keyed by: equal keys mean that a view or a geometry gets the same value."""
-        return "|".join([f"rev={REVISION}", *self._departures(Protocol(), VALUE_FLAGS)])
+    def revision(self) -> int:
+        return REVISION
+
+    @property
+    def value_flags(self) -> str:
+        """Spell the metrics and every option that changes one of them. The SQL views name a variant by this."""
+        flags = [flag for flag in FLAGS if flag not in _CHOOSING]
+        return "|".join(self._departures(Protocol(), flags))
 
     def value_options(self, metric: str) -> str:
         """Spell the options that change `metric`. With its name, revision and inputs, they identify a stored value."""
@@ -192,7 +190,6 @@ class Protocol(Options):
 # In the order of a signature.
 _CHOOSING = (*SELECTION_FLAGS, *PLACEMENT_FLAGS)
 FLAGS = (*_CHOOSING, "metrics", *(option for option in OPTIONS if option not in _CHOOSING))
-VALUE_FLAGS = tuple(flag for flag in FLAGS if flag not in SELECTION_FLAGS + PLACEMENT_FLAGS)
 
 
 @cache

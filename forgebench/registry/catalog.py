@@ -233,17 +233,14 @@ def save_run(db: Db, run: Run) -> None:
     orm.change(db, StoredRun, run.id, **run.model_dump(exclude={"id"}))
 
 
-def score_key(protocol: Protocol) -> tuple[int, str]:
-    """`Protocol.key` in two, so that an older revision's rows can be told from another protocol's."""
-    revision, _, value_flags = protocol.key.partition("|")
-    return int(revision.removeprefix("rev=")), value_flags
-
-
 def protocol_id(db: Db, protocol: Protocol, standing: bool = True) -> int:
     """Any worker takes the jobs of a standing protocol. Those of another wait for one that is given its flags."""
     described = {"definition": protocol.definition, "signature": protocol.signature}
     key = find_or_insert(db, "protocol", _protocol_row(protocol), **described, standing=standing)
     db.execute("UPDATE protocol SET standing = 1 WHERE id = ? AND standing < ?", (key, standing))
+    # A metric's revision changes the signature, while the protocol keeps its jobs and their failures.
+    query = "UPDATE protocol SET signature = :signature WHERE id = :id AND signature != :signature"
+    db.execute(query, {"id": key, "signature": protocol.signature})
     return key
 
 
@@ -257,7 +254,7 @@ def read_protocols(db: Db) -> dict[int, Protocol]:
     """Those of this revision. One with a flag that only a newer version knows is left to that version's workers."""
     protocols = {}
     query = "SELECT id, name, settings, definition FROM protocol WHERE revision = ?"
-    for row_id, name, settings, definition in db.execute(query, score_key(Protocol())[:1]).fetchall():
+    for row_id, name, settings, definition in db.execute(query, (Protocol().revision,)).fetchall():
         try:
             protocols[row_id] = Protocol.restore(name, json.loads(settings), definition)
         except InputError:
@@ -266,4 +263,4 @@ def read_protocols(db: Db) -> dict[int, Protocol]:
 
 
 def _protocol_row(protocol: Protocol) -> dict[str, Any]:
-    return {"name": protocol.name, "settings": json.dumps(protocol.settings), "revision": score_key(protocol)[0]}
+    return {"name": protocol.name, "settings": json.dumps(protocol.settings), "revision": protocol.revision}

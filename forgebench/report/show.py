@@ -27,15 +27,22 @@ def object_states(
 def describe_object(registry: Registry, state: CellState, name: str) -> dict[str, Any]:
     cell = state.cell
     names = {"dataset": cell.dataset.name, "setting": cell.setting, "method": cell.method, "object": name}
-    scores = view_results(registry, state, [name]).get(name)
+    scores = view_results(registry, _with_values(state, name), [name]).get(name)
     record = object_record(registry, state, name) | {"views": object_views(registry, state, name)}
     return names | {"signature": state.protocol.signature, "scores": scores} | record
+
+
+def _with_values(state: CellState, name: str) -> CellState:
+    """Leave out the metrics that the object lacks, so that one failure does not hide its other numbers."""
+    each = state.objects[name]
+    held = [metric for metric in each.owed if metric not in (each.lacking or ())]
+    return state.showing(held) if each.lacking and held else state
 
 
 def print_object(state: CellState, record: Mapping[str, Any]) -> None:
     print_lines(f"{record['object']} in {state.cell.words}: {state_text(record)}", "")
     scores = record["scores"] or {}
-    metrics, convention = state.protocol.view_metrics, convention_label(state.protocol)
+    metrics, convention = _with_values(state, record["object"]).protocol.view_metrics, convention_label(state.protocol)
     declared = {name: state.protocol.metric(name) for name in state.protocol.metrics}
     if views := [
         [f"{part.upper()} {tag}", *(declared[key].spell(values[key]) if key in values else "n/a" for key in metrics)]

@@ -3,17 +3,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forgebench.errors import InputError
+from forgebench.metrics.catalogue import STANDARD
 from forgebench.protocols.conventions import CONVENTIONS
 from forgebench.protocols.loading import SHIPPED
 from forgebench.protocols.options import CHOICES
-from forgebench.protocols.protocol import METRICS, Protocol
+from forgebench.protocols.protocol import Protocol
 
 SETTINGS = st.lists(
     st.one_of(
         st.sampled_from([f"{flag}={choice}" for flag, choices in CHOICES.items() for choice in choices]),
         st.sampled_from([f"convention={name}" for name in CONVENTIONS]),
         st.sampled_from(["antialias=off", "clamp=false", "psnr_cap=60", "psnr_cap=none", "min_vis=0.35", "min_px=9"]),
-        st.sets(st.sampled_from(METRICS), min_size=1).map(lambda chosen: "metrics=" + ",".join(sorted(chosen))),
+        st.sets(st.sampled_from(STANDARD), min_size=1).map(lambda chosen: "metrics=" + ",".join(sorted(chosen))),
     )
 )
 
@@ -27,9 +28,12 @@ def test_a_signature_asks_for_the_same_protocol_again(name, settings):
 
 def test_only_flags_that_change_a_value_change_the_key():
     base = Protocol.named("fb150")
-    assert base.with_settings(["min_vis=0.5", "nv_set=all", "antialias=on", "align_tiebreak=colour"]).key == base.key
+    assert (
+        base.with_settings(["min_vis=0.5", "nv_set=all", "antialias=on", "align_tiebreak=colour"]).value_flags
+        == base.value_flags
+    )
     changed = ["antialias=off", "ref=gtrender", "metrics=-clip", "engine=reference", "convention=brush"]
-    assert len({base.key, *(base.with_settings([setting]).key for setting in changed)}) == 6
+    assert len({base.value_flags, *(base.with_settings([setting]).value_flags for setting in changed)}) == 6
 
 
 def test_a_flag_refines_a_convention_in_either_order():

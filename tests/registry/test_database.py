@@ -29,6 +29,7 @@ from tests.support.registry_kit import (
     make_meshes,
     query,
     registry_fixture,  # noqa: F401
+    set_revisions,
     start_worker,
     state_of,
 )
@@ -73,6 +74,7 @@ def test_the_migrations_build_the_declared_tables(registry):
 @pytest.mark.parametrize("revision", [path.stem for path in sorted(OLD_REGISTRIES.glob("0???.db"))])
 def test_a_real_registry_of_every_schema_still_opens(revision, tmp_path, monkeypatch):
     monkeypatch.setattr("forgebench.protocols.protocol.REVISION", 1)
+    set_revisions(monkeypatch)
     with open_registry(shutil.copy(OLD_REGISTRIES / f"{revision}.db", tmp_path), "write") as old:
         counts = {state.cell.words: state.count for state in cell_states(old)}
         assert counts == {

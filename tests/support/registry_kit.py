@@ -4,6 +4,7 @@ import hashlib
 import json
 import tempfile
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image
 
 from forgebench.jobs import F_CURVE_THRESHOLDS, Placed, PlaceJob, Provenance, Scores
+from forgebench.metrics.catalogue import find_metric
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.ingest.datasets import add_dataset
 from forgebench.registry.ingest.runs import add_meshes
@@ -103,6 +105,14 @@ def fake_outcome(job):
         return Scores(views)
     geometry = {metric: fake_value(*shared, metric, options[metric]) for metric in protocol.geometry_metrics}
     return Scores(views, geometry, tuple(min(1.0, 10 * threshold) for threshold in F_CURVE_THRESHOLDS))
+
+
+def set_revisions(monkeypatch, **revisions):
+    """Give the named metrics these revisions, and every other one its first."""
+    monkeypatch.setattr(
+        "forgebench.protocols.protocol.find_metric",
+        lambda name: replace(find_metric(name), revision=revisions.get(name, 1)),
+    )
 
 
 def start_worker(registry, settings=(), **options):

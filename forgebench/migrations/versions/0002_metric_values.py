@@ -88,10 +88,15 @@ VIEWS = {
               AND placed.object_id = score.object_id AND parent_sha256 = prediction_sha256
               AND placed.name = predictions.placement ORDER BY id DESC LIMIT 1))""",
     "scores": f"""
-        SELECT score_id, {_NAMES}, prediction_sha256, gt_sha256, transform, max(remarks) AS flags
-        FROM current_scores JOIN variant_metric USING (cell_id) JOIN result USING (score_id)
-        WHERE NOT retired AND metric_id IN (SELECT value FROM json_each(metric_ids))
-        GROUP BY {_NAMES}""",
+        SELECT score_id, {_NAMES}, prediction_sha256, gt_sha256, transform,
+               (SELECT nullif(json_group_object(key, value), '{{}}') FROM (
+                    SELECT key, value FROM result, json_each(remarks)
+                    WHERE result.score_id = held.score_id AND instr(result_ids, ',' || result.id || ',')
+                    GROUP BY key)) AS flags
+        FROM (SELECT current_scores.*, revision, value_flags, ',' || group_concat(result.id) || ',' AS result_ids
+              FROM current_scores JOIN variant_metric USING (cell_id) JOIN result USING (score_id)
+              WHERE NOT retired AND metric_id IN (SELECT value FROM json_each(metric_ids))
+              GROUP BY {_NAMES}) AS held""",
     "metric_values": """
         SELECT dataset, setting, method, object, exclusion, variant_metric.revision, value_flags,
                metric.name AS metric, metric_revision, heading, better, tag, kind, visibility, mask_px, value
@@ -106,6 +111,12 @@ VIEWS = {
     "geometry_results": f"""
         SELECT {_NAMES}, {_side_by_side(GEOMETRY_METRICS)}
         FROM metric_values WHERE tag IS NULL GROUP BY {_NAMES}""",
+    "attempts": """
+        SELECT dataset, setting, method, object.name AS object, signature, step, outcome, cause, host, pid,
+               datetime(started, 'unixepoch') AS started, datetime(finished, 'unixepoch') AS finished,
+               record AS provenance
+        FROM attempt JOIN cells USING (cell_id) JOIN object ON object.id = object_id
+        LEFT JOIN provenance ON provenance.id = provenance_id""",
 }
 
 
@@ -120,6 +131,7 @@ def upgrade() -> None:
     _move_values(db, old_scores)
     op.drop_table("view_score")
     op.drop_table("geometry_score")
+    _sign_attempts()
     _respell_metric_lists(db)
     _set_trimmed_placements_aside(db)
     _keep_protocols_as_data(db)
@@ -292,10 +304,10 @@ def _move_score(
     """Move one old score's values. `taken` has the views of each metric that an earlier one has settled."""
     groups: dict[tuple[int, bool, tuple[int, ...]], list[str]] = defaultdict(list)
     for table, view_id, names in (("view_score", "view_id", VIEW_METRICS), ("geometry_score", "0", GEOMETRY_METRICS)):
-        lists = ", ".join(f"json_group_array({view_id}) FILTER (WHERE {name} IS NOT NULL)" for name in names)
+        lists = ", ".join(f"group_concat(CASE WHEN {name} IS NOT NULL THEN {view_id} END)" for name in names)
         query = f"SELECT attempt_id, {lists} FROM {table} WHERE score_id = ? GROUP BY attempt_id"
         for attempt_id, *found in db.execute(query, (old.id,)).fetchall():
-            parsed = {text: set(json.loads(text)) for text in set(found)}
+            parsed = {text: set(json.loads(f"[{text or ''}]")) for text in set(found)}
             for name, text in zip(names, found, strict=True):
                 if views := parsed[text]:
                     standing = set() if old.retired else views - taken[metric_ids[name]]
@@ -324,6 +336,11 @@ def _move_score(
                 db.execute(
                     f"INSERT INTO result_value SELECT ?, ?, 0, {name} FROM geometry_score WHERE score_id = ?", values
                 )
+
+
+def _sign_attempts() -> None:
+    op.add_column("attempt", sa.Column("signature", sa.String()))
+    op.execute("UPDATE attempt SET signature = (SELECT signature FROM protocol WHERE id = protocol_id)")
 
 
 def _respell_metric_lists(db: sqlite3.Connection) -> None:

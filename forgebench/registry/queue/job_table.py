@@ -149,9 +149,10 @@ def drop_generation(db: Db, cell_id: int) -> None:
 def _record_attempt(db: Db, job_id: int, verdict: Verdict, cause: str | None, provenance_id: int | None = None) -> int:
     cursor = db.execute(
         """INSERT INTO attempt (token, cell_id, object_id, protocol_id, step, host, pid, started,
-                                provenance_id, outcome, cause, finished)
-           SELECT token, cell_id, object_id, protocol_id, step, host, pid, claimed, ?, ?, ?, ?
-           FROM job JOIN worker ON worker.id = worker_id WHERE job.id = ?""",
+                                provenance_id, outcome, cause, finished, signature)
+           SELECT token, cell_id, object_id, protocol_id, step, host, pid, claimed, ?, ?, ?, ?, signature
+           FROM job JOIN worker ON worker.id = worker_id LEFT JOIN protocol ON protocol.id = protocol_id
+           WHERE job.id = ?""",
         (provenance_id, verdict, cause, time.time(), job_id),
     )
     return cursor.lastrowid or 0

@@ -129,7 +129,7 @@ def _attempts(db: Db, scope: tuple[int, str]) -> dict[int, list[dict[str, Any]]]
     keys = ("step", "outcome", "cause", "protocol", "host", "pid", "started", "finished", "provenance")
     rows = db.execute(
         f"""SELECT object_id, step, outcome, cause, signature, host, pid, started, finished, record FROM attempt
-            LEFT JOIN protocol ON protocol.id = protocol_id LEFT JOIN provenance ON provenance.id = provenance_id
+            LEFT JOIN provenance ON provenance.id = provenance_id
             WHERE cell_id = ? AND object_id {IN_LIST} ORDER BY finished""",
         scope,
     )

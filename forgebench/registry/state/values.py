@@ -11,7 +11,6 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import score_key
 from forgebench.registry.db.connection import IN_LIST, Db, as_list, find_or_insert, insert
 from forgebench.registry.state.owed import NO_VIEW
 
@@ -31,7 +30,7 @@ class ProtocolKeys:
     """A protocol's metrics, and the rows of the `metric` table that stand for them."""
 
     def __init__(self, db: Db, protocol: Protocol) -> None:
-        self.revision, self._value_flags = score_key(protocol)
+        self.revision, self._value_flags = protocol.revision, protocol.value_flags
         self.metrics = {name: protocol.metric(name) for name in protocol.metrics}
         self.keys = {
             name: MetricKey(name, protocol.value_options(name), self.revision, metric.revision)

@@ -158,7 +158,10 @@ class _Reader:
                 row.means[key] = number
         tags = {(self.known.columns[key].part, frozenset(views)) for key, views in row.views.items()}
         row.broken |= len(tags) > len(dict(tags))  # a view lacks a metric that the others of its part have
-        row.means = {key: finite_mean(views.values()).value for key, views in row.views.items()} | row.means
+        for key, views in row.views.items():
+            # The file's own mean stands, unless one infinite view has made it infinite.
+            if key not in row.means or math.isinf(row.means[key]):
+                row.means[key] = finite_mean(views.values()).value
         return row
 
     def _meaning_of(self, keys: tuple[str, ...]) -> tuple[str, str, Column | None]:

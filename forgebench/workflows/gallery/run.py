@@ -204,7 +204,9 @@ class _Painter:
 
 
 def _plan(job: ScoreJob) -> ObjectPictures:
-    reference, reference_tiles = _reference(job.protocol.key, job.gt, job.views)
+    reference, reference_tiles = _reference(
+        f"rev={job.protocol.revision}|{job.protocol.value_flags}", job.gt, job.views
+    )
     own = _digest(reference, job.prediction)
     geometry = [Thumbnail(f"{own}-geometry.webp", index, 2) for index in range(2)] if job.geometry else []
     return ObjectPictures(reference_tiles, _tiles(own, list(reference_tiles)), geometry)

@@ -57,6 +57,7 @@ class StoredAttempt(SQLModel, table=True):
     cell_id: int = Field(foreign_key="cell.id")
     object_id: int = Field(foreign_key="object.id")
     protocol_id: int | None = Field(foreign_key="protocol.id")
+    signature: str | None  # the protocol's at the time
     provenance_id: int | None = Field(foreign_key="provenance.id")
     step: str
     outcome: str  # a Verdict

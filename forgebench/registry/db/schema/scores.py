@@ -1,7 +1,11 @@
 """The tables of results: placements, scores, merge conflicts and imported numbers."""
 
+from typing import Any
+
 from sqlalchemy import Index, UniqueConstraint
 from sqlmodel import Field, SQLModel
+
+from forgebench.registry.db.orm import JsonText
 
 
 class StoredPlacement(SQLModel, table=True):
@@ -16,8 +20,8 @@ class StoredPlacement(SQLModel, table=True):
     name: str
     parent_sha256: str
     transform: str  # JSON
-    fit: str  # JSON
-    flags: str | None  # JSON
+    fit: dict[str, float] = Field(sa_type=JsonText)
+    flags: dict[str, str] | None = Field(sa_type=JsonText)
     attempt_id: int = Field(foreign_key="attempt.id")
 
 
@@ -62,10 +66,10 @@ class StoredResult(SQLModel, table=True):
     score_id: int = Field(foreign_key="score.id", index=True)
     attempt_id: int = Field(foreign_key="attempt.id")
     retired: bool  # replaced by `forge rescore` or a merge
-    metric_ids: str  # JSON
-    view_ids: str  # JSON
-    remarks: str | None  # JSON
-    f_curve: str | None  # JSON
+    metric_ids: list[int] = Field(sa_type=JsonText)
+    view_ids: list[int] = Field(sa_type=JsonText)
+    remarks: dict[str, str] | None = Field(sa_type=JsonText)
+    f_curve: list[float] | None = Field(sa_type=JsonText)
 
 
 class StoredValue(SQLModel, table=True):
@@ -107,7 +111,7 @@ class StoredImported(SQLModel, table=True):
     setting: str = Field(primary_key=True)
     method: str = Field(primary_key=True)
     evaluator: str = Field(primary_key=True)
-    results: str  # JSON
-    sources: str  # JSON
-    conflicts: str  # JSON
+    results: dict[str, Any] = Field(sa_type=JsonText)
+    sources: list[str] = Field(sa_type=JsonText)
+    conflicts: list[str] = Field(sa_type=JsonText)
     created: float
