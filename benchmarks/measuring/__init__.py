@@ -1,0 +1,1 @@
+"""What gpu.py and speed.py share: running commands against a deadline, timing them, and judging their results."""
