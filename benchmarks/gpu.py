@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from measuring.parts import Parts, Skipped
@@ -83,8 +84,10 @@ def main() -> None:
             say("REHEARSAL on the CPU at tiny sizes: no figure below is a measurement.")
         try:
             say(shell.python("-c", DESCRIBE_MACHINE, shell.device).strip())
-        except CommandFailed as error:
-            sys.exit(f"{str(error).splitlines()[-1].strip()}\nSee `forge doctor`. With no GPU, use --rehearse.")
+        except CommandFailed:
+            with suppress(CommandFailed):
+                shell.python("-m", "forgebench", "doctor", *shell.device_flags, "--set", "metrics=psnr", echo=True)
+            sys.exit("Nothing was measured. With no GPU, use --rehearse.")
         try:
             started = run_part("start", parts.start) == "passed"
             passed = run(parts, args.parts or list(parts.in_order()), args.seconds)

@@ -37,7 +37,14 @@ def add_dataset(shell: Shell, work: Path, data: Path, kind: str, overrides: Sequ
 
 
 def add_copies(
-    shell: Shell, work: Path, data: Path, kind: str, copies: int, methods: int, overrides: Sequence[str]
+    shell: Shell,
+    work: Path,
+    data: Path,
+    kind: str,
+    copies: int,
+    methods: int,
+    overrides: Sequence[str],
+    place: str = "none",
 ) -> None:
     """Register each object under several names. Every mesh has its own bytes, so that none reuses another's work."""
     names = sorted(path.stem for path in (data / "pred/close").glob("*.glb"))
@@ -55,7 +62,7 @@ def add_copies(
         (work / "heldout_index.json").write_text(json.dumps({copy: index[name] for copy, name in originals.items()}))
     add_dataset(shell, work, work, kind, overrides)
     for method in range(methods):
-        shell.forge(work, "add", "meshes", kind, "4v", f"m{method}", f"m{method}", "--place", "none")
+        shell.forge(work, "add", "meshes", kind, "4v", f"m{method}", f"m{method}", "--place", place)
 
 
 def time_claim(shell: Shell, work: Path) -> Timing:

@@ -132,6 +132,11 @@ class Parts:
             say(f"  evaluate.py's start-up: {reference.start_up_seconds(self.shell):.1f} s")
 
     def placement(self) -> None:
+        for place in ("align", "fit"):
+            work, data = self._folder(place), self._dataset("omni")
+            claims.add_copies(self.shell, work, data, "omni", 1 if self.rehearsal else 4, 1, ["metrics=cd_l1"], place)
+            summary = self.shell.forge(work, "claim", *self.shell.device_flags).strip()
+            say(f"  forge claim, {place} and Chamfer distance, warm-up included: {summary}")
         words = ["--scans", self.shared / "scans", "--trials", 1 if self.rehearsal else 11]
         self.shell.python(BENCHMARKS / "placement.py", *words, "--device", self.shell.device, echo=True)
 

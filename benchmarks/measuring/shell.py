@@ -69,7 +69,7 @@ class Shell:
             raise CommandFailed("\n    ".join([f"{cause}: {' '.join(map(str, words))}", *last_lines]))
         # A run that fell back to slower code would otherwise be timed without a word.
         for line in errors.splitlines():
-            if "Using plain torch" in line or "one by one" in line:
+            if "which is slower" in line or "one by one" in line:
                 say(f"  warning: {line}")
         return output
 

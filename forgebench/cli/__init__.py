@@ -12,6 +12,7 @@ from forgebench.errors import ForgeError
 # In the order of `forge --help`, which puts groups such as `add` last. Each module registers its commands on `app`.
 _COMMAND_MODULES = (
     "demo",
+    "doctor",
     "add",
     "status",
     "claim",

@@ -12,6 +12,7 @@ from forgebench.evaluator import kernels
 from forgebench.evaluator.appearance import pixel_metrics
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Prediction
+from tests.conftest import unavailable
 
 pytest.importorskip("triton")
 import triton
@@ -26,6 +27,8 @@ SPLAT_WAITS = 12
 
 @pytest.fixture(scope="module")
 def gpu(shared):
+    if not (torch.cuda.is_available() or hasattr(torch._C, "_ensureCUDADeviceGuardSet")):
+        unavailable("this torch is too old to fake CUDA tensors on a machine with no driver")
     with FakeGpu() as gpu:
         yield gpu
 

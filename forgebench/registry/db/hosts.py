@@ -49,11 +49,22 @@ def _pid_space() -> str:
         return ""
 
 
-def locks_reach_other_hosts(path: Path) -> bool:
+class Mount(NamedTuple):
+    fstype: str
+    opts: str
+
+
+def mount_of(path: Path) -> Mount | None:
     mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
     if not mounts:
-        return True
+        return None
     mount = max(reversed(mounts), key=lambda mount: len(mount.mountpoint))  # the last mount on a folder hides the rest
+    return Mount(mount.fstype, mount.opts)
+
+
+def locks_reach_other_hosts(path: Path) -> bool:
+    if (mount := mount_of(path)) is None:
+        return True
     options = set(mount.opts.split(","))
     if mount.fstype == "lustre":
         return "flock" in options

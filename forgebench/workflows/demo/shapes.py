@@ -69,7 +69,7 @@ def _pattern(name: str, u: Grid, v: Grid) -> NDArray[np.uint8]:
     return (mix * np.array([*light, 255]) + (1 - mix) * np.array([*dark, 255])).round().astype(np.uint8)
 
 
-def _dented(name: str, depth: float) -> Mesh:
+def dented(name: str, depth: float) -> Mesh:
     (part,) = shape(name).parts
     vertices = part.vertices + depth * np.sin(9 * part.vertices[:, [1, 2, 0]])
     return Mesh((replace(part, vertices=vertices.astype(np.float32)),))
@@ -86,7 +86,7 @@ def _coarse_and_turned(name: str) -> Mesh:
 
 # Each method's placement, and its mesh of an object.
 STAND_INS: dict[str, tuple[str, Callable[[str], Mesh]]] = {
-    "dented": ("none", lambda name: _dented(name, 0.008)),
+    "dented": ("none", lambda name: dented(name, 0.008)),
     "coarse": ("align", _coarse_and_turned),
-    "unfinished": ("none", lambda name: _dented(name, 0.02)),
+    "unfinished": ("none", lambda name: dented(name, 0.02)),
 }

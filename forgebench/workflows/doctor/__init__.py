@@ -1,0 +1,1 @@
+"""`forge doctor`: whether this machine can score, and what to mend if it cannot."""
