@@ -15,6 +15,7 @@ from tests.support.shapes import DEVICE, camera
 
 STORED = Protocol.named("fb150", ["metrics=psnr,coverage,cd_l1,f05"])
 IN_BOX = STORED.with_settings(["frame=gt_box"])
+FAR = (4.5e5, 5.4e6, 310)  # map coordinates, where float32 has steps of 0.5
 TURN = trimesh.transformations.rotation_matrix(0.4, (1, 2, 3))
 
 
@@ -48,7 +49,7 @@ def scored(folder, protocol, scale, offset, suffix):
 
 @pytest.mark.parametrize(
     ("scale", "offset", "suffix"),
-    [(850, (100, -300, 40), ".obj"), (1e-4, (0, 0, 2e-4), ".glb")],
+    [(850, (100, -300, 40), ".obj"), (1e-4, (0, 0, 2e-4), ".glb"), (0.3, FAR, ".obj"), (0.3, FAR, ".glb")],
 )
 def test_the_gt_s_box_undoes_any_size_and_offset(tmp_path, monkeypatch, scale, offset, suffix):
     monkeypatch.setattr(surfaces, "SURFACE_POINTS", 4000)

@@ -36,7 +36,7 @@ class Part:
     since antialiasing finds a triangle's neighbours by vertex index.
     """
 
-    vertices: NDArray[np.float32]  # (V, 3)
+    vertices: NDArray[np.floating]  # (V, 3) float32, or float64 in a mesh that is far from the origin for its size
     faces: NDArray[np.int32]  # (F, 3)
     uv: NDArray[np.float32] | None = None  # (V, 2) wherever there is a texture; v = 0 is the top row
     texture: Texture | None = None
@@ -60,7 +60,7 @@ class Mesh:
     # Why the colour cannot be known, with the file's name. The shape is sound, but no render of it may be scored.
     colour_error: str | None = None
 
-    def geometry(self) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    def geometry(self) -> tuple[NDArray[np.floating], NDArray[np.int32]]:
         """All parts' (V, 3) vertices and (F, 3) faces, joined in order."""
         starts = np.cumsum([0] + [len(part.vertices) for part in self.parts[:-1]], dtype=np.int32)
         faces = [part.faces + start for part, start in zip(self.parts, starts, strict=True)]

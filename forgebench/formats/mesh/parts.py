@@ -14,6 +14,7 @@ from forgebench.formats.image.decode import open_image, rgba_pixels
 from forgebench.formats.mesh.model import AlphaMask, Mesh, Part, Texture
 
 _GREY_TOLERANCE = 1e-6
+_FAR = 100  # times its own size
 OPAQUE_TEXELS = np.full((1, 1), 255, np.uint8)
 
 
@@ -77,16 +78,16 @@ def make_part(
         raise missing_uvs()
     kept, faces = used_vertices(faces, len(vertices))
 
-    def per_vertex(values: np.ndarray, what: str) -> NDArray[np.float32]:
+    def per_vertex(values: np.ndarray, what: str, convert: Callable[..., NDArray] = finite_floats) -> NDArray:
         if len(values) != len(vertices):
             raise InputError(f"malformed: {len(values):,} {what} for {len(vertices):,} vertices; export it again")
-        return finite_floats(values if kept is None else values[kept], what)
+        return convert(values if kept is None else values[kept], what)
 
     rgb = (
         None if factor is None else finite_floats(np.array(factor, np.float64), "material colours").clip(0, 1).tolist()
     )
     return Part(
-        vertices=per_vertex(vertices, "vertex positions"),
+        vertices=per_vertex(vertices, "vertex positions", finite_positions),
         faces=np.array(faces, np.int32, order="C"),
         uv=None if texture is None or uv is None else per_vertex(uv, "UVs"),
         texture=texture,
@@ -135,11 +136,27 @@ def finite_floats(values: np.ndarray, what: str) -> NDArray[np.float32]:
     return floats
 
 
+def finite_positions(values: np.ndarray, what: str) -> NDArray[np.floating]:
+    """Keep doubles as they are, until `assemble` can tell whether the mesh needs them."""
+    floats = finite_floats(values, what)
+    return np.array(values, np.float64, order="C") if values.dtype.itemsize == 8 else floats
+
+
+def _rounded(parts: Sequence[Part]) -> list[Part]:
+    """Round the vertices to float32, unless the mesh lies so far from the origin that this would blur it."""
+    if all(part.vertices.dtype == np.float32 for part in parts):
+        return list(parts)
+    sample = np.concatenate([part.vertices[:: 1 + len(part.vertices) // 1000] for part in parts])
+    is_far = np.abs(sample).max(initial=0) > _FAR * np.ptp(sample, axis=0).max() if len(sample) else False
+    return [replace(part, vertices=part.vertices.astype("f8" if is_far else "f4", copy=False)) for part in parts]
+
+
 def assemble(parts: Sequence[Part], sha256: str) -> Mesh:
     """Refuse a mesh with no surface, and apply the protocol's colour rules."""
     if not parts:
         raise InputError("has no triangles; points, lines and empty scenes cannot be scored as a mesh")
     limits.within_limit(sum(len(part.faces) for part in parts), limits.FACES, "faces")
+    parts = _rounded(parts)
     if (reach := max(np.abs(part.vertices).max(initial=0) for part in parts)) > limits.COORDINATE:
         raise InputError(f"too large: a coordinate is {reach:.3g}, and the limit is {limits.COORDINATE:g}; mend it")
     if not any(map(_has_area, parts)):

@@ -40,7 +40,7 @@ def _ascii_vertices(data: bytes) -> np.ndarray:
     facets, ends = lines.starting(b"facet"), lines.starting(b"endsolid")
     if not len(ends) or (len(facets) and ends[-1] < facets[-1]):
         raise InputError("truncated: it does not end with `endsolid`; is it still being written or copied?")
-    vertex = lines.statements(b"vertex", np.float32)
+    vertex = lines.statements(b"vertex", np.float64)
     per_facet = np.diff(np.searchsorted(vertex.lines, facets), append=len(vertex.lines))
     if (vertex.counts != 3).any() or (per_facet != 3).any() or len(vertex.lines) != 3 * len(facets):
         raise InputError("malformed: each facet needs three `vertex x y z` lines; export it again")

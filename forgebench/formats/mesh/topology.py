@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 def position_keys(vertices: np.ndarray) -> NDArray[np.uint64]:
     """Hash each position to 64 well-mixed bits. A sum of keys then names a face, whatever its corners' order."""
     keys = np.zeros(len(vertices), np.uint64)
-    for axis in np.add(vertices.T, 0, dtype=np.float32).view(np.uint32):  # Adding zero turns −0 into 0.
+    size = max(vertices.dtype.itemsize, 4)
+    for axis in np.add(vertices.T, 0, dtype=f"f{size}").view(f"u{size}"):  # Adding zero turns −0 into 0.
         keys += axis
         keys += np.uint64(0x9E3779B97F4A7C15)
         # These steps are SplitMix64's finaliser.

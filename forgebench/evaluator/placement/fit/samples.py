@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from forgebench.errors import InputError
 from forgebench.evaluator.geometry.sampling import pick_faces, points_on
 from forgebench.evaluator.inputs.device_mesh import stage_mesh
+from forgebench.evaluator.inputs.frames import Frame
 from forgebench.evaluator.render.shading import surface_colour
 from forgebench.evaluator.render.splats.project import DC_WEIGHT
 from forgebench.formats.mesh.model import Mesh
@@ -30,13 +31,18 @@ class Samples:
     @staticmethod
     def of_mesh(mesh: Mesh, coloured: bool = True) -> "Samples":
         """Sample the surface evenly, with its colours if it has any and they are wanted."""
-        staged = stage_mesh(mesh, "cpu")
+        # Staging rounds to float32, so a mesh that needs doubles is sampled near the origin and then moved back.
+        first = mesh.parts[0].vertices[0]
+        origin = first if first.dtype == np.float64 else np.zeros(3)
+        staged = stage_mesh(mesh, "cpu", Frame(tuple(origin.tolist())).after(None))
         faces, weights = pick_faces(staged.vertices, staged.faces, SAMPLES)
         points, normals = points_on(staged.vertices, faces, weights)
         colours = None
         if coloured and any(part.has_colour for part in mesh.parts):
             colours = surface_colour(staged, faces.T, weights[..., 0].T.float()).numpy()
-        return Samples(points.T.double().contiguous().numpy(), normals.T.contiguous().numpy(), colours)
+        return Samples(
+            points.T.double().contiguous().numpy() + origin[:, None], normals.T.contiguous().numpy(), colours
+        )
 
     @staticmethod
     def of_splats(splats: Splats) -> "Samples":

@@ -20,7 +20,7 @@ from forgebench.formats.mesh.model import AlphaMask, Part
 from forgebench.formats.mesh.parts import (
     OPAQUE_TEXELS,
     TextureImages,
-    finite_floats,
+    finite_positions,
     make_part,
     missing_uvs,
     unit_colours,
@@ -205,7 +205,9 @@ def _placed(part: Part, matrices: np.ndarray) -> Part:
     if len(matrices) == 1 and (matrices[0] == np.eye(4)).all():
         return part
     linear = matrices[:, :3, :3]
-    vertices = finite_floats(part.vertices @ linear.transpose(0, 2, 1) + matrices[:, None, :3, 3], "vertex positions")
+    vertices = finite_positions(
+        part.vertices @ linear.transpose(0, 2, 1) + matrices[:, None, :3, 3], "vertex positions"
+    )
     mirrored = np.linalg.det(linear) < 0
     if len(matrices) == 1:
         return replace(part, vertices=vertices[0], faces=part.faces.take([0, 2, 1], 1) if mirrored[0] else part.faces)
