@@ -6,8 +6,8 @@ from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 
+from forgebench.formats.csv_rows import without_formula_guard
 from forgebench.formats.files import read_json
-from forgebench.report.output.markup import without_formula_guard
 
 
 def is_own_summary(path: Path) -> bool:

@@ -111,6 +111,19 @@ def test_zeros_in_place_of_scores_are_not_read(read, status):
     assert means(read(f"obj,status,cd\na,ok,0.5\nb,{status},0\n")) == {"a": {"cd_l1": 0.5}}
 
 
+@pytest.mark.parametrize(
+    ("whole", "cuts"), [("25.6134", ["2", "25.", "25.6", "25.613"]), ("2.56134e+01", ["2.56134", "2.56134e+0"])]
+)
+def test_a_last_line_cut_within_a_number_is_not_read(read, whole, cuts):
+    start = f"obj,nv_psnr\na,{whole}\nb,"
+    for cut in cuts:
+        results = read(start + cut)
+        assert list(results.rows) == ["a"]
+        assert "end the file with a line break" in results.incomplete[0]
+    assert means(read(start + whole))["b"] == {"nv_psnr": 25.6134}
+    assert means(read(start + "2\n"))["b"] == {"nv_psnr": 2}
+
+
 def test_a_mapping_names_the_rest(read):
     text = "mesh,lpips,cd,cd_l1\na,0.1,0.5,0.2\n"
     results = read(text, mapping=["mesh=object", "LPIPS=nv_lpips", "cd="])

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from forgebench.errors import InputError
-from forgebench.report.output.markup import csv_text, markdown_text, without_formula_guard
+from forgebench.formats.csv_rows import without_formula_guard
+from forgebench.report.output.markup import csv_text, markdown_text
 from forgebench.report.table.blocks import update_block
 
 awkward = st.text("ab1é_*`[]()<>&|\\~$!#=+-@;,\"'", min_size=1)

@@ -291,8 +291,9 @@ def test_written_glb_keeps_every_kind_of_colour(tmp_path):
     parts = (Part(vertices, faces, uv, texture, (0.5, 0.25, 1.0), colours), Part(vertices + 1, faces))
     (tmp_path / "a.glb").write_bytes(encode_glb(Mesh(parts)))
     textured, bare = read_mesh(tmp_path / "a.glb").parts
-    for name in ("vertices", "faces", "uv", "factor", "colours"):
+    for name in ("vertices", "faces", "uv"):
         np.testing.assert_array_equal(getattr(textured, name), getattr(parts[0], name))
     np.testing.assert_array_equal(textured.texture.pixels[..., :3], texture.pixels[..., :3])
-    assert (textured.texture.wrap, bare.factor) == (texture.wrap, (0.5, 0.5, 0.5))
+    np.testing.assert_allclose(textured.colours, colours * (0.5, 0.25, 1.0))
+    assert (textured.texture.wrap, textured.factor, bare.colours.tolist()) == (texture.wrap, None, [[0.5] * 3] * 3)
     assert len(trimesh.load_mesh(tmp_path / "a.glb", process=False).faces) == 2

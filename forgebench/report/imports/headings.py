@@ -6,9 +6,9 @@ from contextlib import suppress
 from itertools import product
 
 from forgebench.errors import InputError
+from forgebench.formats.csv_rows import bare
 from forgebench.metrics.catalogue import shipped_metrics
 from forgebench.protocols.protocol import Protocol
-from forgebench.report.imports.csv_rows import bare
 from forgebench.report.table.columns import Column, columns_of
 
 OBJECT = "object"

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.formats.csv_rows import OBJECT_HEADINGS, bare, object_column, read_csv
 from forgebench.formats.files import canonical, read_json
 from forgebench.metrics.means import finite_mean
-from forgebench.report.imports.csv_rows import OBJECT_HEADINGS, bare, object_column, read_csv
 from forgebench.report.imports.headings import OBJECT, Headings, spelling_of
 from forgebench.report.table.columns import Column
 
@@ -109,6 +109,9 @@ class _Reader:
                 # A worker killed in mid-line leaves too few fields, or too many once another line is appended.
                 if len(fields) < width or any(fields[width:]):
                     yield ImportedRow(name, f"{path}, line {line}", broken=True)
+                elif csv_file.seems_cut(line) and self._meaning((csv_file.header[width - 1],))[2]:
+                    remedy = f"it stops at {fields[-1]}; if that number is whole, end the file with a line break"
+                    yield ImportedRow(name, f"{path}, line {line}: {remedy}", broken=True)
                 else:
                     yield self._row(name, f"{path}, line {line}", pairs)
 

@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from forgebench.formats.csv_rows import FORMULA_STARTS
+
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 # An underscore between letters or digits is never emphasis, and names are full of those.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -22,7 +24,6 @@ _LATEX_SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }  # fmt: skip
 _PDFLATEX_SYMBOLS = "ßøØæÆœŒłŁ×°±²³µ·–—‘’“”…†"
 _PDFLATEX_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def markdown_text(text: str) -> str:
@@ -55,11 +56,7 @@ def csv_text(records: Sequence[Mapping[str, Any]]) -> str:
 def _csv_field(field: str | float | None) -> str | float | None:
     if not isinstance(field, str):
         return field
-    return ("'" if field.startswith(_FORMULA_STARTS) else "") + field.replace("\r", " ")
-
-
-def without_formula_guard(field: str) -> str:
-    return field[1:] if field.startswith("'") and field[1:].startswith(_FORMULA_STARTS) else field
+    return ("'" if field.startswith(FORMULA_STARTS) else "") + field.replace("\r", " ")
 
 
 def json_text(data: Any) -> str:

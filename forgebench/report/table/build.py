@@ -13,7 +13,6 @@ from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.means import Means, means
 from forgebench.registry.state.results import object_means
-from forgebench.report.imports.csv_rows import read_groups
 from forgebench.report.output.text import command
 from forgebench.report.table.columns import (
     Column,
@@ -23,6 +22,7 @@ from forgebench.report.table.columns import (
     convention_label,
     headline_columns,
 )
+from forgebench.report.table.groups import read_groups
 
 _FEW_OBJECTS = 20
 

@@ -1,50 +1,13 @@
-"""CSV files with a row for each object, as scripts and spreadsheets save them."""
+"""The groups of objects that `--by` reads from a CSV file."""
 
-import csv
-import io
-import re
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 
 from forgebench.errors import InputError
-from forgebench.formats.files import canonical, read_text
-from forgebench.report.output.markup import without_formula_guard
+from forgebench.formats.csv_rows import bare, object_column, read_csv
+from forgebench.formats.files import canonical
 
-OBJECT_HEADINGS = ("object", "obj", "objectname", "objname", "objectid", "objid", "name", "scene", "uid", "id")
 UNLISTED = "(unlisted)"
-
-
-@dataclass(frozen=True)
-class CsvFile:
-    header: list[str]
-    rows: list[tuple[int, list[str]]]  # line number, fields
-
-
-def bare(heading: str) -> str:
-    """A heading without case, spaces or punctuation."""
-    return re.sub(r"[\W_]", "", heading.lower())
-
-
-def read_csv(path: Path, is_header: Callable[[list[str]], bool]) -> CsvFile | None:
-    """The rows under the first one that `is_header` accepts. The delimiter is the one that makes it a header."""
-    text = read_text(path)
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [without_formula_guard(field.strip()) for field in row]) for row in reader]
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: {error}; check its quotes") from None
-        for index, (_, header) in enumerate(rows):
-            if is_header(header):
-                # Shards joined with `cat` repeat the header.
-                return CsvFile(header, [row for row in rows[index + 1 :] if any(row[1]) and row[1] != header])
-    return None
-
-
-def object_column(header: list[str], names: Iterable[str] = OBJECT_HEADINGS) -> int | None:
-    headings = [bare(heading) for heading in header]
-    return next((headings.index(name) for name in names if name in headings), None)
 
 
 def read_groups(spec: str, objects: Collection[str]) -> tuple[str, dict[str, list[str]]]:
