@@ -129,6 +129,8 @@ def test_obj_opacity(tmp_path, statements, visible):
         ({"baseColorFactor": [0, 0, 0, 1]}, {"emissiveFactor": [1, 1, 1], "emissiveTexture": {"index": 0}}, RED),
         ({"baseColorTexture": {"index": 1}}, {"emissiveFactor": [1, 1, 1], "emissiveTexture": {"index": 0}}, RED),
         ({"baseColorTexture": {"index": 0}}, {"emissiveFactor": [1, 1, 1], "emissiveTexture": {"index": 0}}, RED),
+        # Half the light of sRGB (200, 40, 30).
+        ({"baseColorFactor": [0] * 4}, {"emissiveFactor": [0.5] * 3, "emissiveTexture": {"index": 0}}, (146, 26, 19)),
         # 0.2159 is the linear value of sRGB 128.
         ({"baseColorFactor": [0, 0, 0, 1]}, {"emissiveFactor": [0.2159, 0, 1]}, (128, 0, 255)),
         ({"baseColorFactor": [0.2159, 0, 1, 1]}, {"emissiveFactor": [1, 1, 1]}, (128, 0, 255)),

@@ -20,6 +20,18 @@ def srgb(linear: ArrayLike) -> np.ndarray:
     return np.where(values <= 0.0031308, 12.92 * values, 1.055 * values ** (1 / 2.4) - 0.055)
 
 
+def scaled_in_linear_light(texture: Texture, factor: np.ndarray) -> Texture:
+    """Multiply an sRGB texture by a linear (3,) factor."""
+    if (factor == 1).all():
+        return texture
+    levels = np.arange(256) / 255
+    linear = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
+    pixels = texture.pixels.copy()
+    for channel, table in enumerate(np.rint(255 * srgb(np.outer(factor, linear))).astype(np.uint8)):
+        pixels[..., channel] = table[pixels[..., channel]]
+    return replace(texture, pixels=pixels)
+
+
 def is_black(factor: Sequence[float] | None, texture: Texture | None) -> bool:
     """Test whether a base colour is black throughout, as it is where a material keeps its colour in emission."""
     if factor is not None and max(factor) <= _BLACK:

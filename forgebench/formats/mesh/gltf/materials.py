@@ -1,13 +1,13 @@
 """The colour and the alpha mask of a glTF material. Only the images that these need are decoded."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 import numpy as np
 
 from forgebench.errors import InputError
-from forgebench.formats.mesh.colours import is_black, srgb
+from forgebench.formats.mesh.colours import is_black, scaled_in_linear_light, srgb
 from forgebench.formats.mesh.context import ReadContext
 from forgebench.formats.mesh.gltf.data import Document, Json, extension, unsupported_extension
 from forgebench.formats.mesh.model import Texture, Wrap
@@ -67,10 +67,14 @@ def read_material(document: Document, index: int | None, context: ReadContext) -
     # Factors are linear, while textures and the images that are scored are sRGB.
     factor = None if rgba is None else srgb(rgba[:3]).tolist()
     strength = (extension(material, "KHR_materials_emissive_strength") or {}).get("emissiveStrength", 1)
-    emission = srgb(np.multiply(material.get("emissiveFactor", (0, 0, 0)), strength)).tolist()
-    if any(emission) and not context.images.blank and is_black(factor, base.texture if base else None):
+    emission = np.multiply(material.get("emissiveFactor", (0, 0, 0)), strength)
+    if emission.any() and not context.images.blank and is_black(factor, base.texture if base else None):
         glow = _mapped(document, material.get("emissiveTexture"), context.images)
-        return GltfMaterial(emission, glow, transparency, is_emissive=True)
+        if glow is None:
+            return GltfMaterial(srgb(emission).tolist(), None, transparency, is_emissive=True)
+        # The factor goes into the texture, since beside it a grey one would be taken for an exporter's default.
+        glow = replace(glow, texture=scaled_in_linear_light(glow.texture, emission))
+        return GltfMaterial(None, glow, transparency, is_emissive=True)
     return GltfMaterial(factor, base, transparency)
 
 
