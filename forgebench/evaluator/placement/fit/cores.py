@@ -11,13 +11,13 @@ from forgebench.evaluator.placement.fit.samples import Samples
 
 Mask = NDArray[np.bool_]
 
-MOST_CORES = 3
 _FAR = 4.0  # median distances from the middle
 _CELLS = 40
 _SMALL_PIECE = 0.2  # of the largest piece
 _PLANE_TRIALS, _PLANE_VOTERS = 64, 2048
 _PLANE_THICKNESS = 0.04  # radii
-_SLAB_THICKNESS = 0.2
+_SLAB_THICKNESS = 0.4
+_PARALLEL = 0.9  # a cosine
 _SMALLEST_PLANE = 0.1  # of the points
 _FEWEST_POINTS = 100
 
@@ -36,7 +36,7 @@ class Core:
     def resembles(self, other: "Core") -> bool:
         """Tell whether ICP would bridge the difference, so that one search serves for both."""
         moved = np.linalg.norm(self.centre - other.centre) / other.radius
-        return bool(moved < 0.2 and 0.92 < self.radius / other.radius < 1.2)
+        return bool(moved < 0.2 and 0.92 < self.radius / other.radius < 1.1)
 
 
 def whole(samples: Samples) -> Core:
@@ -48,21 +48,17 @@ def whole(samples: Samples) -> Core:
 
 
 def cores(samples: Samples) -> list[Core]:
-    """List the whole, its main pieces, and what stands on its largest plane, where those differ."""
-    points, found = samples.points, [whole(samples)]
-    main = _main_pieces(points, found[0].members, _SMALL_PIECE)
-    standing = found[0].members & ~_largest_plane(samples, Core.of(points, main))
-    guesses = [main]
-    if standing.sum() >= _FEWEST_POINTS:
-        guesses.append(_main_pieces(points, _near(points, standing), _SMALL_PIECE))
-    guesses.append(_main_pieces(points, guesses[-1], 1))
-    for index, members in enumerate(guesses):
-        core = Core.of(points, members)
+    """List the whole, its main pieces and its largest, and the same of what stands on its ground, where they differ."""
+    points, everything = samples.points, whole(samples)
+    guesses = _pieces(points, everything.members)
+    standing = everything.members & ~_ground(samples, Core.of(points, guesses[0]))
+    if _FEWEST_POINTS <= standing.sum() < everything.members.sum():
+        guesses += _pieces(points, _near(points, standing))
+    found: list[Core] = []
+    for core in [*(Core.of(points, members) for members in guesses), everything]:
         if core.radius > 0 and not any(core.resembles(other) for other in found):
             found.append(core)
-        elif index == 0 and core.radius > 0:
-            found[0] = core
-    return found[-MOST_CORES:]
+    return found
 
 
 def _near(points: NDArray[np.float64], members: Mask) -> Mask:
@@ -71,8 +67,8 @@ def _near(points: NDArray[np.float64], members: Mask) -> Mask:
     return members & (squares <= _FAR**2 * np.median(squares[members][:4096]))
 
 
-def _main_pieces(points: NDArray[np.float64], members: Mask, least: float) -> Mask:
-    """Keep the connected pieces that hold at least `least` times the largest one's points."""
+def _pieces(points: NDArray[np.float64], members: Mask) -> list[Mask]:
+    """Mark the connected pieces that are not small, and then the largest alone."""
     chosen = points.compress(members, 1)
     low, side = chosen.min(1, keepdims=True), np.ptp(chosen, axis=1).max()
     cells = tuple(((chosen - low) * ((_CELLS - 1) / (side or 1))).astype(np.intp))
@@ -80,32 +76,26 @@ def _main_pieces(points: NDArray[np.float64], members: Mask, least: float) -> Ma
     occupied[cells] = True
     pieces = ndimage.label(occupied, np.ones((3, 3, 3)))[0][cells]
     sizes = np.bincount(pieces)
-    kept = members.copy()
-    kept[members] = sizes[pieces] >= least * sizes.max()
-    return kept
+    shares = np.zeros(len(members))
+    shares[members] = sizes[pieces] / sizes.max()
+    return [shares >= _SMALL_PIECE, shares == 1]
 
 
-def _largest_plane(samples: Samples, core: Core) -> Mask:
-    """Mark the plane that holds the most points, unless it is small, and its other face if it is a slab."""
+def _ground(samples: Samples, core: Core) -> Mask:
+    """Mark the plane that holds the most points, unless it is small. If it is a face of a slab, mark the whole slab."""
     points, normals = np.float32((samples.points - core.centre[:, None]) / core.radius), samples.normals
     voters = np.flatnonzero(core.members)[:_PLANE_VOTERS]
-
-    def on_planes(through: NDArray, across: NDArray, among: NDArray | slice) -> Mask:
-        heights = across.T @ points[:, among] - (across * through).sum(0)[:, None]
-        return (np.abs(heights) < _PLANE_THICKNESS) & (np.abs(across.T @ normals[:, among]) > 0.9)
-
-    marked = np.zeros(len(core.members), bool)
-    trials = voters[:_PLANE_TRIALS]
-    for _ in range(2):
-        votes = on_planes(points[:, trials], normals[:, trials], voters) & ~marked[voters]
-        best = voters[votes[votes.sum(1).argmax()]]
-        if len(best) < max(3, _SMALLEST_PLANE * len(voters)):
-            break
-        through = points[:, best].mean(1, keepdims=True)
-        across = np.linalg.eigh(np.cov(points[:, best]))[1][:, :1].astype(np.float32)
-        marked |= on_planes(through, across, slice(None))[0]
-        close = np.abs(across.T @ (points[:, voters] - through))[0] < _SLAB_THICKNESS
-        trials = voters[close & (np.abs(across.T @ normals[:, voters])[0] > 0.9) & ~marked[voters]][:_PLANE_TRIALS]
-        if not len(trials):
-            break
-    return marked
+    voting, across = points[:, voters], normals[:, voters]
+    heights = across[:, :_PLANE_TRIALS].T @ voting - (across * voting).sum(0)[:_PLANE_TRIALS, None]
+    votes = (np.abs(heights) < _PLANE_THICKNESS) & (np.abs(across[:, :_PLANE_TRIALS].T @ across) > _PARALLEL)
+    plane = voting[:, votes[votes.sum(1).argmax()]]
+    if plane.shape[1] < max(3, _SMALLEST_PLANE * len(voters)):
+        return np.zeros_like(core.members)
+    up = np.linalg.eigh(np.cov(plane))[1][:, 0].astype(np.float32)
+    heights, parallel = up @ points - up @ plane.mean(1), np.abs(up @ normals) > _PARALLEL
+    marked = parallel & (np.abs(heights) < _PLANE_THICKNESS)
+    others = heights[voters][(parallel & ~marked & (np.abs(heights) < _SLAB_THICKNESS))[voters]]
+    depth = np.median(others) if len(others) else 0
+    if (np.abs(others - depth) < _PLANE_THICKNESS).sum() < 0.6 * plane.shape[1]:
+        return marked
+    return np.abs(heights - depth / 2) < abs(depth) / 2 + _PLANE_THICKNESS

@@ -20,9 +20,9 @@ from forgebench.jobs import Placed, PlaceJob
 from forgebench.protocols.placements import MIRRORED_FIT
 
 # A pose is as good as the best if its merit is within this share of it.
-_AMBIGUOUS = 0.03
+_AMBIGUOUS = 0.02
 _POOR_OVERLAP = 0.25
-_FAR_BETTER_OVERLAP, _FAR_BETTER_CORRELATION = 0.1, 0.3
+_FAR_BETTER_OVERLAP, _FAR_BETTER_CORRELATION = 0.1, 0.2
 
 
 class _Row(NamedTuple):

@@ -12,14 +12,14 @@ from forgebench.evaluator.placement.poses import Poses, axes_of, cube_rotations,
 from forgebench.evaluator.placement.shapes import Shape
 
 POINTS, CORE_POINTS, PROBES = 16_384, 4096, 2048
-_RANDOM_ROTATIONS = 300
+_RANDOM_ROTATIONS = 500
 _SPINS = 36
 _KEPT_SHARE = 2 / 3
 # A correlation of 1 is worth this much overlap.
 COLOUR_WORTH = 0.15
 # A pose with this share of the best overlap ties with it.
 _TIE = 0.8
-_SCALES = (0.5, 1.6)
+_SCALES = (0.4, 2.5)
 
 
 class Stage(NamedTuple):
@@ -32,6 +32,7 @@ class Stage(NamedTuple):
 
 _SCOUT = Stage((0.15, 0.1, 0.07, 0.05), 48, None)
 _APPROACH = Stage((0.06, 0.05, 0.04, 0.03, 0.03, 0.02), 128, None)
+_RETURN = Stage((0.03,) * 4, 192, CORE_POINTS)
 _SETTLE = Stage((0.03, 0.02, 0.02, 0.015, 0.015), 256, CORE_POINTS)
 _POLISH = Stage((0.015, 0.015, 0.012, 0.01, 0.01, 0.01), 1536, POINTS)
 
@@ -100,9 +101,9 @@ class Fitter:
     def rough(self) -> Rated:
         """Narrow hundreds of starts down to a few different poses, on the grids."""
         poses = self._refined(self._starts(), _SCOUT)
-        poses = self._distinct(self.rate(poses, 96, None, 0.05), 64)
+        poses = self._distinct(self.rate(poses, 96, None, 0.05), 96)
         poses = self._refined(poses, _APPROACH)
-        poses = self._distinct(self.rate(poses, 384, None, 0.025), 8)
+        poses = self._distinct(self.rate(poses, 384, None, 0.025), 12)
         return self.rate(poses, 1024, CORE_POINTS, 0.02)
 
     def finalists(self, starts: Poses, turned: int = 6) -> Rated:
@@ -120,7 +121,9 @@ class Fitter:
         return both.best(len(both.overlap))
 
     def polished(self, finalists: Rated) -> Rated:
-        poses = self._refined(self._distinct(finalists, 2), _POLISH)
+        """Refine the two best finalists, and the best that a nudge of the first leads to."""
+        nudged = self._settled(self._refined(self._nudged(finalists.poses.take(slice(1))), _RETURN)).best()
+        poses = self._refined(Poses.joined(self._distinct(finalists, 2), nudged.poses), _POLISH)
         best = self.rate(poses, PROBES, POINTS, 0.012).best()
         return best if self._colours is None else self._turned_to_colours(best)
 
@@ -152,6 +155,14 @@ class Fitter:
             Poses(on_whole, on_whole.new_ones(len(on_whole)), on_whole.new_zeros(len(on_whole), 3)),
             Poses(on_parts, *(each.repeat_interleave(len(cube), 0) for each in (sizes, centres))),
         )
+
+    def _nudged(self, pose: Poses) -> Poses:
+        """Move and resize one pose a little. ICP can stop with a thin part on the wrong face of its twin."""
+        axes = axes_of(self.gt.points[:, :CORE_POINTS]).T
+        ways = torch.cat([axes, -axes])
+        moves = torch.cat([0.04 * ways, 0.04 * ways, 0.12 * ways])
+        growth = torch.cat([ways.new_full((len(ways),), each) for each in (1.04, 0.96, 0.82)])
+        return Poses(pose.rotation.expand(len(moves), 3, 3), pose.scale * growth, pose.shift * growth[:, None] + moves)
 
     def _refined(self, poses: Poses, stage: Stage) -> Poses:
         for reach in stage.reaches:
