@@ -80,7 +80,8 @@ def test_a_failed_download_says_what_to_do_and_keeps_stdout_clean(monkeypatch, c
         raise OSError("no route")
 
     monkeypatch.delenv("FORGE_WEIGHTS", raising=False)
-    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", unreachable)
+    monkeypatch.setattr("forgebench.evaluator.hubs.TorchHubFile.cached", lambda _: None)
+    monkeypatch.setattr("forgebench.evaluator.hubs.TorchHubFile.download", unreachable)
     with pytest.raises(WeightsUnavailable, match=r"no route.*FORGE_WEIGHTS.*metrics=-lpips"):
         Networks("cpu").digests(Protocol.named("fb150", ["metrics=lpips"]))
     assert not capsys.readouterr().out
