@@ -116,7 +116,7 @@ def read_results(db: Db, result_ids: Collection[int]) -> dict[int, Result]:
 
 def held_values(db: Db, score_id: int) -> dict[int, set[int]]:
     """Map each metric's id to the views for which the score has a value that is not retired."""
-    held = defaultdict(set)
+    held: dict[int, set[int]] = defaultdict(set)
     query = "SELECT metric_ids, view_ids FROM result WHERE score_id = ? AND NOT retired"
     for metric_ids, view_ids in db.execute(query, (score_id,)):
         for metric_id in id_set(metric_ids):
