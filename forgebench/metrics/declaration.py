@@ -61,7 +61,6 @@ class Metric:
     network: Pretrained | None = None  # a worker loads it before it claims anything, and records its digests
     aliases: tuple[str, ...] = ()  # what other groups' result files call it
     function_sha256: str | None = None  # of a user's metric
-    computable: bool = True  # false for a user's metric that is known only by its stored values
 
     @property
     def per_view(self) -> bool:
@@ -70,6 +69,11 @@ class Metric:
     @property
     def lower_is_better(self) -> bool:
         return self.better is Better.LOWER
+
+    @property
+    def version(self) -> str:
+        """What a signature says of the metric's code."""
+        return self.function_sha256[:12] if self.function_sha256 else str(self.revision)
 
     @property
     def number_format(self) -> str:

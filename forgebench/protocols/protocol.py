@@ -9,6 +9,7 @@ from typing import Any
 from forgebench.errors import InputError
 from forgebench.metrics.catalogue import STANDARD, find_metric, in_order
 from forgebench.metrics.declaration import Input, Metric
+from forgebench.metrics.user import UserMetric, declare
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
 from forgebench.protocols.loading import SHIPPED, kept_preset, load_preset
 from forgebench.protocols.options import OPTIONS, PLACEMENT_FLAGS, SELECTION_FLAGS, Options, choose, parse_option, spell
@@ -17,6 +18,8 @@ from forgebench.protocols.preset import Preset
 
 # Raise this for a change that moves every metric, as in the mesh readers. Each metric also has a revision of its own.
 REVISION = 1
+# In a value's options, the hash of a user's function follows this.
+FUNCTION_MARK = "#"
 
 _BLANK = Preset(name="default", shipped=True)
 
@@ -28,6 +31,7 @@ class Protocol(Options):
     preset: Preset = _BLANK
     convention: str = "forge3d"
     metrics: tuple[str, ...] = STANDARD
+    user_metrics: tuple[UserMetric, ...] = ()  # further metrics that `metrics` may name
 
     @staticmethod
     def named(name: str | os.PathLike[str], settings: Iterable[str] = ()) -> "Protocol":
@@ -35,11 +39,14 @@ class Protocol(Options):
         return _as_defined(load_preset(name)).with_settings(settings)
 
     @staticmethod
-    def restore(name: str, settings: Iterable[str], definition: str | None) -> "Protocol":
+    def restore(
+        name: str, settings: Iterable[str], definition: str | None, user_metrics: tuple[UserMetric, ...] = ()
+    ) -> "Protocol":
         """Rebuild a protocol from what a registry keeps of it. No user's file is read."""
         if definition is None and name not in SHIPPED:
             raise InputError(f"this registry's protocol {name!r} is unknown here; upgrade forgebench")
-        return _as_defined(kept_preset(definition) if definition else load_preset(name)).with_settings(settings)
+        base = _as_defined(kept_preset(definition) if definition else load_preset(name))
+        return replace(base, user_metrics=user_metrics).with_settings(settings)
 
     @property
     def name(self) -> str:
@@ -61,29 +68,28 @@ class Protocol(Options):
         if isinstance(settings, str) and settings:
             raise InputError(f"settings must be a list, such as [{settings!r}]")
         changes: dict[str, Any] = {}
-        metric_words: list[str] = []
+        settings = list(settings)
         for setting in settings:
             key, equals, text = (part.strip() for part in setting.partition("="))
             if not equals or key not in ("convention", *FLAGS):
                 raise InputError(f"--set {setting}: expected KEY=VALUE with a KEY from convention, {', '.join(FLAGS)}")
-            if key == "metrics":
-                metric_words += text.lower().replace(",", " ").split() or [""]
-            elif key == "convention":
+            if key == "convention":
                 changes[key] = choose(key, text, {name: name for name in CONVENTIONS})
-            else:
+            elif key != "metrics":
                 changes[key] = parse_option(key, text)
-        if metric_words:
-            changes["metrics"] = self._choose_metrics(metric_words)
+        if words := metric_words(settings):
+            changes["metrics"] = self._choose_metrics(words)
         base = self._under(changes.pop("convention")) if "convention" in changes else self
         return replace(base, **changes)
 
     def metric(self, name: str) -> Metric:
-        return find_metric(name)
+        own = next((metric for metric in self.user_metrics if metric.name == name), None)
+        return declare(own) if own else find_metric(name)
 
-    def metric_group(self, word: str) -> tuple[str, ...] | None:
+    def metric_group(self, word: str, also: Iterable[str] = ()) -> tuple[str, ...] | None:
         """List the metrics that `all`, `appearance` or `geometry` stands for. Any other word gives None."""
         own = self.preset.metrics
-        names = STANDARD if set(own) <= set(STANDARD) else own
+        names = in_order([*(STANDARD if set(own) <= set(STANDARD) else own), *also])
         if word in ("appearance", "geometry"):
             return tuple(name for name in names if self.metric(name).per_view == (word == "appearance"))
         return names if word == "all" else None
@@ -94,10 +100,11 @@ class Protocol(Options):
         for word in words:
             name = word.lstrip("-+")
             try:
-                named = self.metric_group(name)
+                named = self.metric_group(name, chosen if word.startswith("-") else ())
                 named = (self.metric(name).name,) if named is None else named
             except InputError as error:
-                raise InputError(f"--set metrics: {error}, all, appearance, geometry") from None
+                others = ["all", "appearance", "geometry", *(metric.name for metric in self.user_metrics)]
+                raise InputError(f"--set metrics: {error}; or one of {', '.join(others)}") from None
             chosen = chosen.difference(named) if word.startswith("-") else chosen.union(named)
         if not chosen:
             raise InputError(
@@ -144,7 +151,9 @@ class Protocol(Options):
 
     def value_options(self, metric: str) -> str:
         """Spell the options that change `metric`. With its name, revision and inputs, they identify a stored value."""
-        return "|".join(sorted(self._departures(Protocol(), self.metric(metric).options)))
+        declared = self.metric(metric)
+        options = "|".join(sorted(self._departures(Protocol(), declared.options)))
+        return options + (f"{FUNCTION_MARK}{declared.function_sha256}" if declared.function_sha256 else "")
 
     @property
     def signature(self) -> str:
@@ -152,8 +161,8 @@ class Protocol(Options):
 
     def signature_of(self, shown: Iterable[str]) -> str:
         """Write the line under a table of the metrics `shown`: all that is needed to ask for the same numbers again."""
-        revised = [metric for metric in map(self.metric, in_order(shown)) if metric.revision > 1]
-        revision = ",".join([str(REVISION), *(f"{metric.name}:{metric.revision}" for metric in revised)])
+        revised = [metric for metric in map(self.metric, in_order(shown)) if metric.version != "1"]
+        revision = ",".join([str(REVISION), *(f"{metric.name}:{metric.version}" for metric in revised)])
         departures = [setting for setting in self.settings if not setting.startswith("convention=")]
         return " ".join([self.name, f"rev={revision}", f"convention={self.convention}", *departures])
 
@@ -196,3 +205,9 @@ FLAGS = (*_CHOOSING, "metrics", *(option for option in OPTIONS if option not in 
 def _as_defined(preset: Preset) -> Protocol:
     options = {option: parse_option(option, text) for option, text in preset.options.items()}
     return Protocol(preset, preset.convention, preset.metrics, **CONVENTIONS[preset.convention] | options)
+
+
+def metric_words(settings: Iterable[str]) -> list[str]:
+    """Gather the words of every `metrics=` setting."""
+    lists = [text for key, _, text in (setting.partition("=") for setting in settings) if key.strip() == "metrics"]
+    return [word for text in lists for word in text.lower().replace(",", " ").split() or [""]]

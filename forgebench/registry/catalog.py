@@ -10,11 +10,13 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, func, select, text
 
 from forgebench.errors import InputError
+from forgebench.metrics.user import UserMetric
 from forgebench.protocols.placements import in_words
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db import orm
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, find_or_insert
 from forgebench.registry.db.schema.catalogue import Run, StoredCell, StoredDataset, StoredMethod, StoredRun
+from forgebench.registry.user_metrics import read_user_metrics
 
 # Every claim reads its cells, so these statements are built once.
 _DATASETS = select(StoredDataset).order_by(col(StoredDataset.id))
@@ -196,8 +198,9 @@ def object_ids(db: Db, dataset: Dataset, names: Sequence[str] | None = None) -> 
 
 
 def read_datasets(db: Db) -> list[Dataset]:
+    user_metrics = read_user_metrics(db)
     with orm.session(db) as session:
-        return [_dataset(row) for row in session.exec(_DATASETS)]
+        return [_dataset(row, user_metrics) for row in session.exec(_DATASETS)]
 
 
 def save_dataset(db: Db, name: str, protocol: Protocol, sources: dict[str, str]) -> Dataset:
@@ -211,8 +214,10 @@ def save_dataset(db: Db, name: str, protocol: Protocol, sources: dict[str, str])
     return Dataset(orm.save(db, StoredDataset, {"name": name}, **values), name, protocol, sources)
 
 
-def _dataset(row: StoredDataset) -> Dataset:
-    return Dataset(row.id, row.name, Protocol.restore(row.protocol, row.settings, row.definition), row.sources)
+def _dataset(row: StoredDataset, user_metrics: tuple[UserMetric, ...]) -> Dataset:
+    return Dataset(
+        row.id, row.name, Protocol.restore(row.protocol, row.settings, row.definition, user_metrics), row.sources
+    )
 
 
 def read_cells(db: Db, ids: Iterable[int] | None = None) -> list[Cell]:
@@ -252,11 +257,11 @@ def known_protocol_id(db: Db, protocol: Protocol) -> int | None:
 
 def read_protocols(db: Db) -> dict[int, Protocol]:
     """Those of this revision. One with a flag that only a newer version knows is left to that version's workers."""
-    protocols = {}
+    protocols, user_metrics = {}, read_user_metrics(db)
     query = "SELECT id, name, settings, definition FROM protocol WHERE revision = ?"
     for row_id, name, settings, definition in db.execute(query, (Protocol().revision,)).fetchall():
         try:
-            protocols[row_id] = Protocol.restore(name, json.loads(settings), definition)
+            protocols[row_id] = Protocol.restore(name, json.loads(settings), definition, user_metrics)
         except InputError:
             continue
     return protocols

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from forgebench.generators.definitions import (
     study_keys,
     when_names,
 )
+from forgebench.metrics.user import UserMetric
 from forgebench.protocols.loading import SHIPPED, is_file_name, load_preset
 from forgebench.protocols.placements import with_mirror
 from forgebench.protocols.protocol import Protocol
@@ -26,7 +27,9 @@ from forgebench.registry.catalog import Cell, list_cells, list_datasets
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest import runs
 from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
+from forgebench.registry.user_metrics import save_user_metric
 
+_TOP_KEYS = {"datasets": (dict,), "methods": (dict,), "metrics": (dict,), "cells": (list,)}
 _DATASET_PATHS = ("exp", "objects", "heldout_root", "heldout_index", "exclude")
 _DATASET_KEYS = {**dict.fromkeys([*_DATASET_PATHS, "gt", "protocol"], (str,)), "set": (list, dict)}
 _CELL_KEYS = {
@@ -54,6 +57,7 @@ class Study:
     datasets: dict[str, dict[str, Any]]  # `add_dataset`'s options
     methods: dict[str, dict[str, Any] | None]  # in row order; None for one that only a cell names
     cells: list[StudyCell]
+    metrics: tuple[UserMetric, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,10 +75,11 @@ def read_study(path: Path) -> Study:
             data = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"is not valid TOML ({error})") from None
-        _check_keys(data, {"datasets": (dict,), "methods": (dict,), "cells": (list,)}, "the top level", tables=True)
+        _check_keys(data, _TOP_KEYS, "the top level", tables=True)
         if not any(data.values()):
             raise InputError("declares nothing; expected [datasets.NAME], [methods.NAME] and [[cells]] tables")
-        datasets = {name: _dataset(table, base, name) for name, table in data.get("datasets", {}).items()}
+        metrics = tuple(UserMetric.from_table(name, table, base) for name, table in data.get("metrics", {}).items())
+        datasets = {name: _dataset(table, base, name, metrics) for name, table in data.get("datasets", {}).items()}
         methods: dict[str, dict[str, Any] | None] = {
             name: check_table(table, base, f"[methods.{name}]") for name, table in data.get("methods", {}).items()
         }
@@ -84,13 +89,13 @@ def read_study(path: Path) -> Study:
                 if cells.setdefault(key := (cell.dataset, cell.setting, cell.method), cell) is not cell:
                     raise InputError(f"[[cells]] number {number}: {' '.join(key)} is declared twice; keep one")
                 methods.setdefault(cell.method, None)
-    return Study(datasets, methods, list(cells.values()))
+    return Study(datasets, methods, list(cells.values()), metrics)
 
 
 def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
     """Whatever the file leaves out stays registered."""
     study = study if isinstance(study, Study) else read_study(study)
-    datasets = [add_dataset(registry, name, **options, remember=False) for name, options in study.datasets.items()]
+    datasets = _add_datasets(registry, study)
     for position, (name, config) in enumerate(study.methods.items()):
         runs.describe_method(registry, name, (config or {}).get("label", method_label(name)), position, config)
     # Every cell is declared first, so that one bad folder cannot leave another method out of a table.
@@ -104,6 +109,23 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
         for name in sorted((when_names(each.cell.method_config) | when_names(each.cell.config)) - known):
             each.notes.append(f"{each.cell.words}: when.{name} names no dataset, protocol or setting, so it is unused")
     return AddedStudy(datasets, added)
+
+
+def _add_datasets(registry: Registry, study: Study) -> list[AddedDataset]:
+    """Add the datasets. A study's metrics go to every dataset that it names, or to all if it names none."""
+    with registry.writing() as db:
+        for metric in study.metrics:
+            save_user_metric(db, metric)
+    own = [metric.name for metric in study.metrics]
+    added = [
+        add_dataset(registry, name, **options, remember=False, own_metrics=own)
+        for name, options in study.datasets.items()
+    ]
+    named = {*study.datasets, *(cell.dataset for cell in study.cells)}
+    for dataset in list_datasets(registry) if own else ():
+        if dataset.name not in study.datasets and (dataset.name in named or not named):
+            added.append(add_dataset(registry, dataset.name, own_metrics=own))
+    return added
 
 
 def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshes:
@@ -132,7 +154,7 @@ def _names(cell: StudyCell) -> tuple[str, str, str]:
     return cell.dataset, cell.setting, cell.method
 
 
-def _dataset(table: dict[str, Any], base: Path, name: str) -> dict[str, Any]:
+def _dataset(table: dict[str, Any], base: Path, name: str, metrics: tuple[UserMetric, ...]) -> dict[str, Any]:
     where = f"[datasets.{name}]"
     table = {key.replace("-", "_"): value for key, value in table.items()}
     _check_keys(table, _DATASET_KEYS, where)
@@ -148,7 +170,7 @@ def _dataset(table: dict[str, Any], base: Path, name: str) -> dict[str, Any]:
         protocol = table.get("protocol")
         if protocol:
             protocol = Protocol.named(base / Path(protocol).expanduser() if is_file_name(protocol) else protocol)
-        (protocol or Protocol()).with_settings(flags)
+        replace(protocol or Protocol(), user_metrics=metrics).with_settings(flags)
     return options | {"protocol": protocol, "settings": flags}
 
 

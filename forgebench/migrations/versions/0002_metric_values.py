@@ -135,6 +135,7 @@ def upgrade() -> None:
     _respell_metric_lists(db)
     _set_trimmed_placements_aside(db)
     _keep_protocols_as_data(db)
+    _create_user_metrics()
     for name, query in VIEWS.items():
         op.execute(f"CREATE VIEW {name} AS {query}")
 
@@ -150,6 +151,20 @@ def _keep_protocols_as_data(db: sqlite3.Connection) -> None:
 
         db.create_function("orbit_camera", 1, rig_cameras(Rig()).get)
         db.execute("UPDATE object_view SET camera = orbit_camera(tag) WHERE kind = 'orbit'")
+
+
+def _create_user_metrics() -> None:
+    op.create_table(
+        "user_metric",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("name", sa.String(), nullable=False, unique=True),
+        sa.Column("computed_on", sa.String(), nullable=False),
+        sa.Column("better", sa.String(), nullable=False),
+        sa.Column("function", sa.String(), nullable=False),
+        sa.Column("sha256", sa.String(), nullable=False),
+        sa.Column("path", sa.String()),
+        sa.Column("updated", sa.Float(), nullable=False),
+    )
 
 
 def _create_tables() -> None:

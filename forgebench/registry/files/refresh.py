@@ -20,6 +20,7 @@ from forgebench.registry.ingest.views import read_views, store_views, stored_vie
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.views import view_kinds
+from forgebench.registry.user_metrics import edited_metrics, save_user_metric
 
 _PHOTOGRAPHED = ("input", "saved", "heldout", "train", "val", "test")
 
@@ -30,6 +31,17 @@ def notice_changes(registry: Registry, dataset: Dataset, cells: Sequence[Cell], 
         files = _watched(dataset, cells, protocol).files(db)
     if changed := changed_paths(files):
         _register(registry, dataset, changed, trust_stamps=True)
+
+
+def notice_edited_metrics(registry: Registry) -> None:
+    """Register anew the functions of users' metrics that were edited, which makes their values stale."""
+    with registry.reading() as db:
+        edited = edited_metrics(db)
+    if edited:
+        with registry.writing() as db:
+            for metric in edited_metrics(db):
+                save_user_metric(db, metric)
+            plan(db, read_cells(db))
 
 
 def notice_side_files(registry: Registry, dataset: Dataset) -> None:

@@ -23,7 +23,12 @@ from forgebench.registry.db.connection import Db, Registry
 from forgebench.registry.files.stamps import FileRecord, examine, known_files, store_files
 from forgebench.registry.ingest.artifacts import follow_gt
 from forgebench.registry.ingest.exclusions import exclude_objects
-from forgebench.registry.ingest.protocol_choice import check_change, choose_protocol, refuse_misfit_gts
+from forgebench.registry.ingest.protocol_choice import (
+    check_change,
+    choose_protocol,
+    refuse_misfit_gts,
+    with_own_metrics,
+)
 from forgebench.registry.ingest.runs import check_name
 from forgebench.registry.ingest.views import (
     ViewRecord,
@@ -37,6 +42,7 @@ from forgebench.registry.ingest.views import (
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.views import DatasetSummary, ObjectRow, lack_of_novel_views, select_views, summarise
+from forgebench.registry.user_metrics import read_user_metrics
 
 
 @dataclass(frozen=True)
@@ -66,20 +72,23 @@ def add_dataset(
     heldout_index: Path | None = None,
     exclude: Path | None = None,
     remember: bool = True,
+    own_metrics: Sequence[str] = (),
 ) -> AddedDataset:
     """Register the dataset in `exp`, or with no `exp` the GT meshes alone.
 
     With `remember`, options and flags that are left out keep the values that an earlier call gave them.
+    `own_metrics` names a study's metrics, which are scored beside those that `settings` choose.
     """
     check_name("dataset", name)
     with registry.reading() as db:
         old = next((dataset for dataset in read_datasets(db) if dataset.name == name), None)
         before = select_views(db, old, old.protocol).values() if old else ()
-        stored = stored_views(db, old.id) if old else {}
+        stored, user_metrics = stored_views(db, old.id) if old else {}, read_user_metrics(db)
         cells = [cell for cell in read_cells(db) if old and cell.dataset.id == old.id]
     paths = {"exp": exp, "objects": objects, "heldout_root": heldout_root, "heldout_index": heldout_index}
     sources = _sources(paths, gt, old, remember)
-    chosen = choose_protocol(name, sources.get("exp"), protocol, old, remember).with_settings(settings)
+    chosen = choose_protocol(name, sources.get("exp"), protocol, old, remember, user_metrics)
+    chosen = with_own_metrics(chosen.with_settings(settings), own_metrics, settings)
     found = _find_scenes(sources) if chosen.has_scenes else _find_objects(sources, chosen, [row.name for row in before])
     retired = _retired(stored.values(), found, chosen)
     notes = found.notes + check_change(Dataset(0, name, chosen, sources), cells)

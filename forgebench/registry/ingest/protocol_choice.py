@@ -2,20 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from forgebench.errors import InputError
 from forgebench.formats.mesh.read import read_shape
+from forgebench.metrics.user import UserMetric
 from forgebench.protocols.gt_frame import expected_extent, gt_misfit
 from forgebench.protocols.loading import DEFAULTS, SHIPPED
-from forgebench.protocols.protocol import Protocol
+from forgebench.protocols.protocol import Protocol, metric_words
 from forgebench.registry.catalog import Cell, Dataset
 
 _GTS_SAMPLED = 5
 
 
 def choose_protocol(
-    name: str, exp: str | None, asked: str | Protocol | None, old: Dataset | None, remember: bool
+    name: str,
+    exp: str | None,
+    asked: str | Protocol | None,
+    old: Dataset | None,
+    remember: bool,
+    user_metrics: tuple[UserMetric, ...],
 ) -> Protocol:
     """Take the one asked for, else the dataset's present one, else the one it is named after, else its layout's."""
     from forgebench.formats.dataset.nerf import scene_folders
@@ -28,6 +35,7 @@ def choose_protocol(
         chosen = Protocol.named(name)
     else:
         chosen = Protocol.named(DEFAULTS["scenes" if exp and scene_folders(Path(exp)) else "objects"])
+    chosen = replace(chosen, user_metrics=user_metrics)
     if old and old.protocol.has_scenes != chosen.has_scenes:
         raise InputError(f"{name} is registered under {old.protocol.name}, in another layout; choose a new name")
     if (
@@ -37,6 +45,13 @@ def choose_protocol(
     ):
         return chosen.with_settings(old.protocol.settings)
     return chosen
+
+
+def with_own_metrics(protocol: Protocol, names: Iterable[str], settings: Iterable[str]) -> Protocol:
+    """Add a study's own metrics, except those that `settings` subtract. Scenes have no surfaces to compare."""
+    subtracted = {word[1:] for word in metric_words(settings) if word.startswith("-")}
+    added = [name for name in names if protocol.metric(name).per_view or not protocol.has_scenes]
+    return protocol.with_settings([f"metrics=+{name}" for name in added if name not in subtracted])
 
 
 def check_change(new: Dataset, cells: Iterable[Cell]) -> list[str]:

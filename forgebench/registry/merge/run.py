@@ -14,6 +14,7 @@ from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.cells import current_cells
 from forgebench.registry.state.history import cell_conflicts
 from forgebench.registry.state.values import MetricKey
+from forgebench.registry.user_metrics import merge_user_metrics
 
 _OBJECTS_AT_ONCE = 500  # bounds the memory that their views take
 
@@ -40,6 +41,7 @@ def merge_registry(ours: Registry, theirs: Registry) -> Merged:
             link.match("metric", row, *MetricKey._fields)
         for row in rows_of(source, "method"):
             link.match("method", row, "name")
+        link.notes += merge_user_metrics(db, source, link.name)
         for dataset in read_datasets(source):
             _merge_dataset(link, dataset)
         merges = [_merge_cell(link, cell) for cell in read_cells(source)]
@@ -60,7 +62,7 @@ def _merge_dataset(link: RegistryPair, theirs: Dataset) -> None:
     ours = next((dataset for dataset in read_datasets(link.db) if dataset.name == theirs.name), theirs)
     if ours.has_scenes != theirs.has_scenes:
         raise InputError(f"{theirs.name} is another kind of dataset in {link.name}, so nothing was merged")
-    if ours.protocol != theirs.protocol:
+    if ours.protocol.signature != theirs.protocol.signature:
         link.notes.append(
             f"{theirs.name} is `{ours.protocol.signature}` here and `{theirs.protocol.signature}` in {link.name}; "
             "rows of different protocols are kept apart"

@@ -9,10 +9,11 @@ from itertools import product
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, excluded_note, list_cells, read_cells
 from forgebench.registry.db.connection import Registry
-from forgebench.registry.files.refresh import notice_changes
+from forgebench.registry.files.refresh import notice_changes, notice_edited_metrics
 from forgebench.registry.queue.recovery import live_workers
 from forgebench.registry.state.gate import Gate, ObjectState
 from forgebench.registry.state.views import DatasetSummary, summarise
+from forgebench.registry.user_metrics import read_user_metrics
 
 STATES = ("scored", "missing", "pending", "running", "failed", "stale")
 
@@ -144,7 +145,10 @@ def current_cells(
 ) -> list[Cell]:
     """The named cells, once any changed files behind them have been registered."""
     registry.catch_up()
-    Protocol().with_settings(settings)  # a mistyped flag is an error even where there is no cell
+    notice_edited_metrics(registry)
+    with registry.reading() as db:
+        # A mistyped flag is an error even where there is no cell.
+        Protocol(user_metrics=read_user_metrics(db)).with_settings(settings)
     cells = list_cells(registry, dataset, setting, method)
     for group in by_dataset(cells):
         notice_changes(registry, group[0].dataset, group, group[0].dataset.variant(settings))

@@ -90,6 +90,12 @@ class Gate:
         self.db, self.protocol, self.whole = db, protocol, object_ids is None
         self.objects = select_views(db, cell.dataset, protocol, object_ids)
         self.keys = ProtocolKeys(db, protocol)
+        # A job that failed in a user's function is due again once that is edited, or its file is named.
+        self._functions = [
+            (each.on, each.function, each.sha256, each.path)
+            for each in protocol.user_metrics
+            if each.name in protocol.metrics
+        ]
         self._scores_views = bool(protocol.view_metrics)
         self._problem = lack_of_novel_views(cell.dataset, protocol, self.objects.values())
         if self._problem and not self.whole:
@@ -221,7 +227,7 @@ class Gate:
         # The paths let a job that failed for want of a file run again once the data is re-pointed. The revisions
         # let a revised metric be scored again while another's failure stands.
         views = [view.digest for view in state.views]
-        state.inputs = digest(*content, artifact.path, row.gt_path, *views, *standing.revised)
+        state.inputs = digest(*content, artifact.path, row.gt_path, *views, *standing.revised, *self._functions)
 
     def _mark_stale(self, run: Run, state: ObjectState, scores: list[ScoreRow], replaced: set[int]) -> None:
         """Tell what has lost its score from what never had one, as in a new run, or with more views or metrics."""

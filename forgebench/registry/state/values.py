@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from forgebench.protocols.protocol import Protocol
+from forgebench.protocols.protocol import FUNCTION_MARK, Protocol
 from forgebench.registry.db.connection import IN_LIST, Db, as_list, find_or_insert, insert
 from forgebench.registry.state.owed import NO_VIEW
 
@@ -24,6 +24,11 @@ class MetricKey(NamedTuple):
     options: str
     revision: int
     metric_revision: int
+
+
+def _without_function(key: MetricKey) -> str:
+    """Leave out the hash of a user's function, since an edit to it counts as a new revision."""
+    return key.options.partition(FUNCTION_MARK)[0]
 
 
 class ProtocolKeys:
@@ -40,7 +45,7 @@ class ProtocolKeys:
         self.any_revision: dict[int, MetricKey] = {}  # those keys, and the same under other revisions
         for metric_id, *columns in db.execute(f"SELECT id, {', '.join(MetricKey._fields)} FROM metric"):
             stored = MetricKey(*columns)
-            if (key := self.keys.get(stored.name)) and key.options == stored.options:
+            if (key := self.keys.get(stored.name)) and _without_function(key) == _without_function(stored):
                 self.any_revision[metric_id] = stored
                 if key == stored:
                     self.ids[key.name] = metric_id

@@ -10,7 +10,7 @@ from forgebench.metrics.catalogue import find_metric
 from forgebench.metrics.declaration import Metric
 from forgebench.metrics.means import finite_mean
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
-from forgebench.protocols.protocol import Protocol
+from forgebench.protocols.protocol import Protocol, metric_words
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.means import Means
 
@@ -89,10 +89,7 @@ def column_values(per_object: Mapping[str, Means], names: Iterable[str], column:
 def headline_columns(state: CellState, settings: Iterable[str] = ()) -> list[Column]:
     """Choose the default table's columns: the protocol's own, and any metric that the user has added or named."""
     available, protocol, preset = cell_columns(state), state.protocol, state.protocol.preset
-    lists = [setting.partition("=") for setting in (*protocol.settings, *settings)]
-    named = {
-        _canonical(word.lstrip("+")) for key, _, text in lists if key.strip() == "metrics" for word in _words(text)
-    }
+    named = {_canonical(word.lstrip("+")) for word in metric_words([*protocol.settings, *settings])}
     shown = {*map(_canonical, preset.columns), *named, *set(protocol.metrics).difference(preset.metrics)}
     chosen = [column for column in available if shown & {column.key, column.metric}]
     return chosen if chosen and preset.columns else available
@@ -101,7 +98,7 @@ def headline_columns(state: CellState, settings: Iterable[str] = ()) -> list[Col
 def choose_columns(available: Collection[Column], wanted: str) -> list[Column]:
     """Find the columns that `--metrics` names, in its order."""
     chosen: list[Column] = []
-    for word in map(_canonical, _words(wanted) or [""]):
+    for word in map(_canonical, wanted.lower().replace(",", " ").split() or [""]):
         named = [
             column
             for column in available
@@ -113,10 +110,6 @@ def choose_columns(available: Collection[Column], wanted: str) -> list[Column]:
             raise InputError(f"--metrics: {word!r} is not scored here; choose a metric, iv, nv, all, or one of {keys}")
         chosen += named
     return list(dict.fromkeys(chosen))
-
-
-def _words(text: str) -> list[str]:
-    return text.lower().replace(",", " ").split()
 
 
 def _canonical(word: str) -> str:

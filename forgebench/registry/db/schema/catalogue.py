@@ -161,3 +161,17 @@ class StoredProtocol(SQLModel, table=True):
     definition: str | None  # as in `dataset`
     signature: str
     standing: bool  # any worker takes its jobs, without being given its flags
+
+
+class StoredUserMetric(SQLModel, table=True):
+    """A metric that a study file defined. A dataset scores it if its settings name it."""
+
+    __tablename__ = "user_metric"
+    id: int = Field(primary_key=True)
+    name: str = Field(unique=True)
+    computed_on: str  # images or surfaces
+    better: str  # lower or higher
+    function: str
+    sha256: str  # of the function's file, when it was last seen
+    path: str | None  # NULL for a row that came by a merge, so that its code never runs
+    updated: float
