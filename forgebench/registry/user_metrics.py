@@ -34,8 +34,8 @@ def edited_metrics(db: Db) -> list[UserMetric]:
     edited = []
     for metric in read_user_metrics(db):
         with suppress(InputError, OSError):
-            path = Path(metric.path or "")
-            if path.is_file() and (sha256 := sha256_file(path)) != metric.sha256:
+            path = Path(metric.path) if metric.path else None
+            if path and path.is_file() and (sha256 := sha256_file(path)) != metric.sha256:
                 edited.append(replace(metric, sha256=sha256))
     return edited
 

@@ -151,3 +151,15 @@ def test_a_mapping_names_the_rest(read):
 def test_ambiguous_files_are_refused_with_the_cause(read, content, mapping, message):
     with pytest.raises(InputError, match=message):
         read(content, mapping=mapping)
+
+
+@pytest.mark.parametrize(
+    ("heading", "key"),
+    [
+        ("F@0.10", "f@0.1"), ("F-score 0.1", "f@0.1"), ("F@0.01", "f01"), ("f01", "f01"), ("F@1", "f@1"),
+        ("F1", None), ("F@1%", None), ("F@0.1%", None), ("F@0.15", None), ("F@1.5", None), ("F@15", "f@15"),
+    ],
+)  # fmt: skip
+def test_a_heading_reads_only_as_its_own_threshold(heading, key):
+    column = Headings(Protocol.named("fb150", ["metrics=+f@0.1,+f@1,+f@15"])).column(heading)
+    assert (column and column.key) == key

@@ -34,7 +34,8 @@ class Headings:
 
     def __init__(self, protocol: Protocol, pairs: Sequence[str] = ()) -> None:
         self._protocol = protocol
-        metrics = dict.fromkeys([*shipped_metrics().values(), *map(protocol.metric, protocol.metrics)])
+        own = [*protocol.metrics, *(metric.name for metric in protocol.user_metrics)]
+        metrics = dict.fromkeys([*shipped_metrics().values(), *map(protocol.metric, own)])
         self.columns = {column.key: column for column in columns_of(metrics)}
         self.mapping = dict(map(self._parse, pairs))  # their spelling → a column's key, OBJECT, or "" to leave it out
         # A name comes last, so that a user's metric wins over a shipped one's alias.

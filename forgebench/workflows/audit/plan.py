@@ -4,13 +4,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from forgebench.errors import InputError
+from forgebench.metrics.catalogue import shipped_metrics
+from forgebench.metrics.declaration import IMAGE_OPTIONS
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
 from forgebench.protocols.options import CHOICES
 from forgebench.protocols.protocol import Protocol
 
 AXES = ("split", "antialias", *CONVENTION_FLAGS)
-# The conventions that an audit varies are those of splat trainers, which all report these three.
-_METRICS = ("psnr", "ssim", "lpips")
+# The metrics that have an option of their own among those that conventions set.
+_METRICS = tuple(
+    metric.name
+    for metric in reversed(shipped_metrics().values())
+    if set(metric.options).difference(IMAGE_OPTIONS).intersection(CONVENTION_FLAGS)
+)
 
 
 @dataclass(frozen=True)
