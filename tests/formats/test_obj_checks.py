@@ -22,8 +22,9 @@ def obj_text(vertices, faces):
     return "".join(f"v {x} {y} {z}\n" for x, y, z in vertices) + "".join(f"f {a} {b} {c}\n" for a, b, c in faces + 1)
 
 
-def test_exports_that_overwrote_one_material_have_no_colour_to_score(tmp_path):
-    paths = export(tmp_path / "cup_1.obj"), export(tmp_path / "cup_2.obj", 2)
+@pytest.mark.parametrize("scale", [1, 2])
+def test_exports_that_overwrote_one_material_have_no_colour_to_score(tmp_path, scale):
+    paths = export(tmp_path / "cup_1.obj"), export(tmp_path / "cup_2.obj", scale)
     for path, other in (paths, paths[::-1]):
         assert f"shares material.mtl with {other.name}" in read_mesh(path, require_colour=False).colour_error
         with pytest.raises(InputError, match=r"add the line `# forgebench: shared` to material\.mtl"):
@@ -31,6 +32,14 @@ def test_exports_that_overwrote_one_material_have_no_colour_to_score(tmp_path):
     with (tmp_path / "material.mtl").open("a") as library:
         library.write("\n# forgebench: shared\n")
     assert all(read_mesh(path).parts[0].texture for path in paths)
+
+
+def test_a_shared_library_of_any_name(tmp_path):
+    (tmp_path / "out.mtl").write_text("newmtl paint\nKd 1 0 0\n")
+    for scale in (1, 2):
+        (tmp_path / f"{scale}.obj").write_text("mtllib out.mtl\n" + obj_text(BALL.vertices * scale, BALL.faces))
+    with pytest.raises(InputError, match=r"shares out\.mtl with 2\.obj"):
+        read_mesh(tmp_path / "1.obj")
 
 
 def test_libraries_of_their_own_that_name_one_overwritten_image(tmp_path):
@@ -44,7 +53,8 @@ def test_libraries_of_their_own_that_name_one_overwritten_image(tmp_path):
 
 @pytest.mark.parametrize(("other", "scale"), [("copy.obj", 1), ("textured_simple.obj", 2)])
 def test_versions_of_one_mesh_may_share_a_material(tmp_path, other, scale):
-    export(tmp_path / other, scale)
+    with export(tmp_path / other, scale).open("a") as file:
+        file.write("# saved again\n")
     assert read_mesh(export(tmp_path / "textured.obj")).parts[0].texture
 
 

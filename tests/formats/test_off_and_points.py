@@ -109,6 +109,7 @@ def test_a_ply_with_no_faces_and_no_splats_is_a_point_cloud(shared, tmp_path):
         ("1 2\n4 5\n", "2 columns"),
         ("1 2 3\n1 2 3\n", "no extent"),
         ("", "no extent"),
+        ("1,2,3\n#N/A,5,6\n7,8,9\n", "#N/A stands"),
         ("C 1 2 3\n", "stands where a number should"),
     ],
 )

@@ -24,7 +24,8 @@ POINT_SUFFIXES = (".ply", ".npy", ".xyz")
 _NORMAL_NAMES = ("nx ny nz", "normal_x normal_y normal_z")
 _WIDEST_ROW = 10
 _HEADER = re.compile(rb"\A(?:[^\r\n]*[\r\n]+){0,4}?([^\r\n]*\bx\W+y\W+z\b[^\r\n]*)", re.IGNORECASE)
-_DATA_LINE = re.compile(rb"(?:\A|[\r\n])[ \t]*([-+.\d][^\r\n#]*)")
+_SPREADSHEET_ERROR = re.compile(rb"#(?:DIV/0!|N/A|VALUE!|REF!|NUM!|NAME\?)")  # It would pass for a comment.
+_DATA_LINE = re.compile(rb'(?:\A|[\r\n])[ \t"]*([-+.\d][^\r\n#]*)')
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +102,9 @@ def _text_columns(data: bytes) -> Columns:
         data, names = data[header.end() :], [heading.strip('"') for heading in headings]
     if (line := _DATA_LINE.search(data)) and re.search(rb";|\d[ \t]+[-+.\d]", line[1]):
         data = data.replace(b",", b".")  # Something else separates the numbers, so a comma is their decimal mark.
-    rows = number_rows(data.translate(bytes.maketrans(b",;", b"  ")))
+    if error := _SPREADSHEET_ERROR.search(data):
+        raise InputError(f"malformed: {error[0].decode()} stands where a number should")
+    rows = number_rows(data.translate(bytes.maketrans(b',;"', b"   ")))
     counts, values = rows.counts, rows.values
     if len(counts) and counts[0] == 1:
         if values[0] != len(counts) - 1:

@@ -17,7 +17,7 @@ from forgebench.formats.mesh.topology import edge_keys, position_keys
 WHOLE, SHARED = "# forgebench: whole", "# forgebench: shared"
 _FEW_UNUSED = 16
 _WRITE_BUFFER_BYTES = _HEAD_BYTES = 4096
-# Exporters give these names to the side files of every mesh, whatever the mesh is called.
+# Exporters give these names to the images of every mesh, whatever the mesh is called.
 _FIXED_NAME = re.compile(r"(materials?|mesh|model|texture|albedo|baked_texture)([_.]?\d+|_kd|_map)?", re.IGNORECASE)
 _VERTEX = re.compile(rb"^[ \t]*v[ \t]+(\S+)[ \t]+(\S+)[ \t]+(\S+)\s", re.MULTILINE)
 
@@ -50,21 +50,28 @@ def _is_open(vertices: np.ndarray, faces: np.ndarray) -> bool:
 
 
 def overwritten_material(data: bytes, side_files: SideFiles, libraries: Collection[Path]) -> str | None:
-    """Give the cause if another mesh in the folder uses one of this mesh's side files under an exporter's name."""
+    """Give the cause if another mesh in the folder uses the same library, or the same image of a fixed name."""
     mesh, head = side_files.mesh, data[:_HEAD_BYTES]
-    suspects = [path for path in side_files.listed(BytesIO(head)) if _FIXED_NAME.fullmatch(path.stem)]
-    suspects = [path for path in suspects if not path.with_suffix(".obj").exists()]
+    suspects = [
+        path
+        for path in side_files.listed(BytesIO(head))
+        if (path in libraries or _FIXED_NAME.fullmatch(path.stem))
+        # A file that is named after a mesh was written for that mesh alone.
+        and path.stem != mesh.name
+        and not path.with_suffix(mesh.suffix).exists()
+    ]
     if not suspects or any(SHARED.encode() in side_files.read(library) for library in libraries):
         return None
-    own_vertices = _first_vertices(head)
+    own_vertices = _VERTEX.findall(head)
     for other in list_files(mesh.parent, (".obj",)):
         if _is_version_of(other.stem, mesh.stem):
             continue
         with suppress(InputError, OSError):
             with open_file(other) as stream:
                 other_head = stream.read(_HEAD_BYTES)
-            # A copy of the same mesh may share its material.
-            if _first_vertices(other_head) in (own_vertices, []):
+            # The same mesh, saved another way, may share its material. Equal files may be one shape in two colours.
+            pairs = zip(own_vertices, _VERTEX.findall(other_head), strict=False)
+            if all(own == theirs for own, theirs in pairs) and other.stat().st_size != len(data):
                 continue
             if shared := [path for path in SideFiles(other).listed(BytesIO(other_head)) if path in suspects]:
                 return (
@@ -79,7 +86,3 @@ def _is_version_of(name: str, other: str) -> bool:
     """Recognise two files of one object, such as YCB's `textured.obj` and `textured_simple.obj`."""
     short, long = sorted((name, other), key=len)
     return bool(re.fullmatch(rf"{re.escape(short)}([-_. ]\D+)?", long))
-
-
-def _first_vertices(head: bytes) -> list[tuple[bytes, ...]]:
-    return _VERTEX.findall(head)[:_FEW_UNUSED]
