@@ -16,7 +16,7 @@ _SPELLING_SEARCHES = 20
 
 
 @dataclass(frozen=True)
-class Matches:
+class MatchedFiles:
     """Textures, .mtl, .bin, .json and hidden files appear nowhere here."""
 
     files: dict[str, Path]  # objects with exactly one file
@@ -25,7 +25,7 @@ class Matches:
     unsupported: tuple[Path, ...]  # 3D files in formats that are not read, for objects that have no other file
 
 
-def match_predictions(folder: Path, names: Sequence[str]) -> Matches:
+def match_predictions(folder: Path, names: Sequence[str]) -> MatchedFiles:
     """`<obj>.glb` and the like, with a suffix in any case and accents in either Unicode form. Paths are absolute."""
     objects = {canonical(name): name for name in names}
     listing = list_files(folder.expanduser().absolute(), MESH_SUFFIXES + UNREAD_3D_SUFFIXES)
@@ -37,7 +37,7 @@ def match_predictions(folder: Path, names: Sequence[str]) -> Matches:
             (strays if name is None else found[name]).append(path)
     near = near_matches([path.stem for path in strays], names)
     others = [path for path in listing if path.suffix.lower() in UNREAD_3D_SUFFIXES]
-    return Matches(
+    return MatchedFiles(
         files={name: found[name][0] for name in names if len(found.get(name, ())) == 1},
         duplicates={name: tuple(paths) for name, paths in found.items() if len(paths) > 1},
         unmatched={path: near.get(path.stem) for path in strays},

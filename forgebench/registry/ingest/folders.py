@@ -35,7 +35,7 @@ class Supplied:
 
 
 @dataclass
-class Contents:
+class FolderContents:
     supplied: dict[str, Supplied] = field(default_factory=dict)
     refusals: list[str] = field(default_factory=list)  # of objects left out, since it is unclear what is meant
     notes: list[str] = field(default_factory=list)
@@ -55,14 +55,16 @@ def scene_photos(db: Db, dataset: Dataset) -> Photos:
     return photos
 
 
-def read_folder(folder: Path, names: Sequence[str], photos: Photos, split: str | None, alpha: str | None) -> Contents:
+def read_folder(
+    folder: Path, names: Sequence[str], photos: Photos, split: str | None, alpha: str | None
+) -> FolderContents:
     """`<obj>.glb` and the like; for scenes, also a folder of images each. A lone scene needs no name."""
     if folder.is_file():
         if len(names) > 1 or not photos:
             raise InputError(f"{folder}: is a file; give the folder that holds one mesh for each object")
-        return Contents({names[0]: Supplied.mesh(folder)})
+        return FolderContents({names[0]: Supplied.mesh(folder)})
     matches = match_predictions(folder, names)
-    contents = Contents({name: Supplied.mesh(path) for name, path in matches.files.items()})
+    contents = FolderContents({name: Supplied.mesh(path) for name, path in matches.files.items()})
     for name, paths in matches.duplicates.items():
         both = " and ".join(path.name for path in paths)
         contents.refusals.append(f"{folder}: {both} are both for object {name}; remove one")
@@ -80,7 +82,7 @@ def read_folder(folder: Path, names: Sequence[str], photos: Photos, split: str |
             contents.supplied[name] = Supplied(images=images)
     strays = list(matches.unmatched)
     if len(names) == len(photos) == len(strays) == 1 and not contents.supplied and not contents.refusals:
-        return Contents({names[0]: Supplied.mesh(strays[0])})
+        return FolderContents({names[0]: Supplied.mesh(strays[0])})
     if strays:
         hinted = [path.name + (f" (did you mean {near}?)" if near else "") for path, near in matches.unmatched.items()]
         contents.notes.append(f"in {folder}, these match no object: {listing(hinted, 20)}")

@@ -35,7 +35,7 @@ from forgebench.registry.ingest.artifacts import (
     shared_side_files,
     store_artifacts,
 )
-from forgebench.registry.ingest.folders import Contents, Supplied, read_folder, scene_photos
+from forgebench.registry.ingest.folders import FolderContents, Supplied, read_folder, scene_photos
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 
@@ -235,11 +235,11 @@ def _check_run(dataset: Dataset, run: Run) -> None:
         raise InputError("--pred-is-gt scores the GT where it lies; leave out --place and --placed-by")
 
 
-def _read_run(registry: Registry, dataset: Dataset, run: Run) -> Contents:
+def _read_run(registry: Registry, dataset: Dataset, run: Run) -> FolderContents:
     """A top-up fills gaps, and never replaces what an earlier folder supplies."""
     with registry.reading() as db:
         names, photos = list(object_ids(db, dataset)), scene_photos(db, dataset)
-    contents = Contents()
+    contents = FolderContents()
     for folder in map(Path, run.folders):
         if not folder.exists():
             contents.notes.append(f"{folder} does not exist; any scores of its files stay valid")
