@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from forgebench.errors import InputError
-from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.render.mesh import render_views
+from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.mesh import alpha
 from forgebench.formats.mesh.gltf.write import encode_glb
 from forgebench.formats.mesh.read import mesh_files, read_mesh, read_shape

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from forgebench.formats.dataset.rig import look_at as look_at
 from forgebench.jobs import Camera
 
 NEAR = 0.01  # there is no far plane

@@ -17,6 +17,7 @@ from forgebench.registry.catalog import (
     object_ids,
     read_cells,
     read_datasets,
+    read_protocols,
     save_dataset,
 )
 from forgebench.registry.db.connection import Db, Registry
@@ -243,9 +244,12 @@ def _exclusions(path: Path, names: Collection[str], notes: list[str]) -> dict[st
 
 def _replan(db: Db, dataset: Dataset, old: Dataset | None) -> None:
     cells = [cell for cell in read_cells(db) if cell.dataset.id == dataset.id]
+    dropped = [known_protocol_id(db, old.protocol)] if old and old.protocol != dataset.protocol else []
+    # No table can ask for a variant of an earlier preset, and its views may be gone.
+    dropped += [key for key, variant in read_protocols(db).items() if variant.preset != dataset.protocol.preset]
     for cell in cells:
-        if old and old.protocol != dataset.protocol:
-            job_table.drop_scoring(db, cell.id, known_protocol_id(db, old.protocol))
+        for key in dropped:
+            job_table.drop_scoring(db, cell.id, key)
         if cell.is_ceiling:
             follow_gt(db, cell)
     plan(db, cells)

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 from forgebench.errors import ForgeError, InputError
 from forgebench.evaluator import kernels
 from forgebench.evaluator.device import describe_device, is_gpu, pick_device
-from forgebench.evaluator.render.cameras import look_at
 from forgebench.evaluator.scoring import Evaluator
+from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.mesh.gltf.write import encode_glb
 from forgebench.jobs import Camera, Failed, Prediction, ScoreJob, Scores, Source, View
 from forgebench.protocols.protocol import Protocol
