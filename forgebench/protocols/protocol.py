@@ -13,7 +13,6 @@ from forgebench.metrics.user import UserMetric, declare
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
 from forgebench.protocols.loading import SHIPPED, kept_preset, load_preset
 from forgebench.protocols.options import OPTIONS, PLACEMENT_FLAGS, SELECTION_FLAGS, Options, choose, parse_option, spell
-from forgebench.protocols.placements import PLACEMENTS as PLACEMENTS
 from forgebench.protocols.preset import Preset
 
 # Raise this for a change that moves every metric, as in the mesh readers. Each metric also has a revision of its own.

@@ -146,6 +146,13 @@ def test_a_transform_carries_shapes_and_view_dependent_colour(draw):
     assert_follows_the_rules(image, scene, TILTED)
 
 
+def test_a_mirroring_transform_gives_the_mirror_image(draw):
+    """A mirror that holds the camera's axis flips the picture, with each splat's shape and view-dependent colour."""
+    scene, camera = random_scene(60, seed=7), camera_at((0.7, -1.9, 0.4), 3, principal=(22.5, 15.1))
+    mirror = camera.c2w @ np.diag([-1, 1, 1, 1]) @ np.linalg.inv(camera.c2w)
+    assert_follows_the_rules(draw(scene, camera, transform=mirror)[:, ::-1], scene, camera)
+
+
 def test_huge_splats_are_never_queued_all_at_once(draw, monkeypatch):
     monkeypatch.setitem(render._PAIRS_A_SLAB, DEVICE, 3000)
     queued, queue_by_tile = [], render._queue_by_tile

@@ -11,8 +11,8 @@ from forgebench.evaluator.pending_scores import read_back
 from forgebench.evaluator.placement.align.run import align
 from forgebench.evaluator.placement.cammap import camera_map
 from forgebench.evaluator.placement.fit.run import fit
-from forgebench.evaluator.placement.fit.samples import Samples
 from forgebench.evaluator.placement.pending import PendingPlacement, as_matrix
+from forgebench.evaluator.placement.samples import Samples
 from forgebench.formats.files import naming
 from forgebench.formats.mesh.model import Mesh
 from forgebench.jobs import Failed, Placed, PlaceJob
@@ -30,13 +30,12 @@ def start_placing(job: PlaceJob, inputs: PlacingInputs, device: torch.device) ->
     if gt is None or shape is None:
         raise InputError(f"--place {job.placement} needs a GT mesh; give one with `forge add dataset --gt`")
     views = [(view.camera, photos[view.tag]) for view in job.views if view.camera and view.tag in photos]
+    if job.placement == "align":
+        assert isinstance(shape, Mesh) and isinstance(gt, Mesh)
+        return align(job, shape, gt, views, device)
+    ours, theirs = (Samples.of_mesh(each) if isinstance(each, Mesh) else each for each in (shape, gt))
     with naming(job.mesh.path):
-        if job.placement == "align":
-            if not isinstance(shape, Mesh):
-                raise InputError("holds splats, which have no box for align to scale by; use --place fit")
-            return align(job, shape, gt, views, device)
-        ours = Samples.of_mesh(shape) if isinstance(shape, Mesh) else Samples.of_splats(shape)
-        return fit(job, ours, Samples.of_mesh(gt, coloured=ours.colours is not None and not views), views, device)
+        return fit(job, ours, theirs, views, device)
 
 
 def place(job: PlaceJob, inputs: PlacingInputs, device: str | torch.device) -> Placed:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.protocols.protocol import PLACEMENTS
+from forgebench.protocols.placements import PLACEMENTS
 from forgebench.registry.catalog import (
     Cell,
     Dataset,

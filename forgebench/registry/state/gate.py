@@ -191,6 +191,8 @@ class Gate:
             )
         else:
             tiebreak, cams = (self.protocol.align_tiebreak, None) if name == "align" else ("", artifact.cams_sha256)
+            if name == "align" and self.protocol.materials != "stored":
+                tiebreak += f" materials={self.protocol.materials}"  # they decide which faces there are
             state.placement_key = digest(
                 name, tiebreak, self.keys.revision, artifact.sha256, row.gt_sha256, cams, views
             )

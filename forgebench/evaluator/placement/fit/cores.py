@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from forgebench.errors import InputError
-from forgebench.evaluator.placement.fit.samples import Samples
+from forgebench.evaluator.placement.samples import Samples
 
 Mask = NDArray[np.bool_]
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forgebench.evaluator.placement.fit.cores import Core, cores, whole
-from forgebench.evaluator.placement.fit.samples import Samples
 from forgebench.evaluator.placement.fit.search import POINTS, PROBES
 from forgebench.evaluator.placement.poses import frame_matrix
+from forgebench.evaluator.placement.samples import Samples
 
 _MOST_BYSTANDERS = 3072
 _BYSTANDER_RADII = 2.5

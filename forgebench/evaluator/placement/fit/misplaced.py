@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from forgebench.evaluator.placement.fit.frames import frame_cores, frame_gt
-from forgebench.evaluator.placement.fit.samples import Samples
 from forgebench.evaluator.placement.fit.search import CORE_POINTS, Fitter, shape_of
 from forgebench.evaluator.placement.poses import Poses
+from forgebench.evaluator.placement.samples import Samples
 
 # Wide enough that an output in the right frame, but a few percent off in size or position, still overlaps its GT.
 _REACH = 0.05

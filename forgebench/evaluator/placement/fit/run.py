@@ -10,10 +10,10 @@ from forgebench.evaluator.device import upload
 from forgebench.evaluator.graphs import replayed
 from forgebench.evaluator.placement.colours import COMPARED_POINTS
 from forgebench.evaluator.placement.fit.frames import frame_cores, frame_gt
-from forgebench.evaluator.placement.fit.samples import Samples
 from forgebench.evaluator.placement.fit.search import COLOUR_WORTH, PROBES, search
 from forgebench.evaluator.placement.pending import PendingPlacement, as_matrix
 from forgebench.evaluator.placement.poses import APART, degrees_between, matrix_of
+from forgebench.evaluator.placement.samples import Samples
 from forgebench.evaluator.placement.shapes import Shape
 from forgebench.evaluator.placement.view_tiebreak import InputViews, painted_by_photos
 from forgebench.jobs import Placed, PlaceJob

@@ -18,6 +18,9 @@ from forgebench.formats.mesh.splats import Splats
 SAMPLES = 40_960
 _NEIGHBOURS = 12
 _LARGEST_CLOUD = 16_384
+_LARGEST_SPLAT = 8  # median areas
+# A point whose neighbours are this many times further off than usual is haze, and not on a surface.
+_ISOLATED = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ class Samples:
         faces, weights = pick_faces(staged.vertices, staged.faces, SAMPLES)
         points, normals = points_on(staged.vertices, faces, weights)
         colours = None
-        if coloured and any(part.has_colour for part in mesh.parts):
+        if coloured and shows_colour(mesh):
             colours = surface_colour(staged, faces.T, weights[..., 0].T.float()).numpy()
         return Samples(
             points.T.double().contiguous().numpy() + origin[:, None], normals.T.contiguous().numpy(), colours
@@ -49,7 +52,7 @@ class Samples:
         """Sample the centres by how much each splat shows. A few huge ones, as in a backdrop, count as ordinary."""
         _, middle, longest = np.sort(splats.scales.astype(np.float64), axis=0)
         areas = middle * longest
-        weights = splats.opacities * np.minimum(areas, np.quantile(areas, 0.9))
+        weights = splats.opacities * np.minimum(areas, _LARGEST_SPLAT * np.median(areas))
         return Samples.of_cloud(splats.centres, (0.5 + DC_WEIGHT * splats.harmonics[0]).clip(0, 1), weights)
 
     @staticmethod
@@ -57,12 +60,18 @@ class Samples:
         """Sample (3, N) points, with (3, N) colours and (N,) weights. Each normal comes from the nearest few points."""
         table = np.cumsum(np.ones(points.shape[1]) if weights is None else weights, dtype=np.float64)
         draws = np.random.RandomState(0).random_sample(_LARGEST_CLOUD) * table[-1]
-        chosen = np.resize(np.searchsorted(table[:-1], draws, side="right"), SAMPLES)
-        distinct, copies = np.unique(chosen, return_inverse=True)
+        distinct, drawn = np.unique(np.searchsorted(table[:-1], draws, side="right"), return_inverse=True)
         cloud = points[:, distinct].T.astype(np.float64)
         if len(cloud) < _NEIGHBOURS:
             raise InputError(f"shows {len(cloud)} points, and a fit needs at least {_NEIGHBOURS}; use --place none")
-        patches = cloud[KDTree(cloud).query(cloud, _NEIGHBOURS)[1]]
-        patches -= patches.mean(1, keepdims=True)
-        normals = np.linalg.eigh(patches.transpose(0, 2, 1) @ patches)[1][copies, :, 0].T.astype(np.float32)
-        return Samples(cloud[copies].T.copy(), normals, None if colours is None else np.float32(colours[:, chosen]))
+        distances, neighbours = KDTree(cloud).query(cloud, _NEIGHBOURS)
+        patches = cloud[neighbours] - cloud[neighbours].mean(1, keepdims=True)
+        normals = np.linalg.eigh(patches.transpose(0, 2, 1) @ patches)[1][..., 0].astype(np.float32)
+        on_surface = distances[:, -1] <= _ISOLATED * np.median(distances[:, -1])
+        drawn = np.resize(drawn[on_surface[drawn]], SAMPLES)
+        painted = None if colours is None else colours[:, distinct[drawn]].astype(np.float32)
+        return Samples(cloud[drawn].T.copy(), normals[drawn].T.copy(), painted)
+
+
+def shows_colour(mesh: Mesh) -> bool:
+    return mesh.colour_error is None and any(part.has_colour for part in mesh.parts)
