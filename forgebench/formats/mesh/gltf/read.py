@@ -189,8 +189,8 @@ def _read_primitive(document: Document, node: Json, world: np.ndarray, item: Jso
 
 
 def _mask(primitive: _Primitive, transparency: Transparency, vertex_count: int, images: TextureImages) -> AlphaMask:
-    alpha, cutoff, mapped = primitive.alpha(), transparency.cutoff, transparency.map
-    alpha = (np.ones(vertex_count) if alpha is None else alpha) * transparency.factor
+    by_vertex, cutoff, mapped = primitive.alpha(), transparency.cutoff, transparency.map
+    alpha: np.ndarray = (np.ones(vertex_count) if by_vertex is None else by_vertex) * transparency.factor
     if cutoff is None:
         # Nothing is blended, so any alpha above zero is opaque, right up to a corner whose alpha is zero.
         alpha, cutoff = (alpha > 0).astype(np.float32), _JUST_ABOVE_ZERO if mapped is None else 0.5

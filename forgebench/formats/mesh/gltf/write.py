@@ -44,10 +44,10 @@ class _Writer:
         self._images: dict[int, int] = {}  # by the identity of their pixels
 
     def primitive(self, part: Part) -> dict[str, Any]:
-        colours = part.colours
+        colours: np.ndarray | None = part.colours
         if part.factor is not None:
             # glTF's factor is linear, and ours is not. Vertex colours are read as they stand under every protocol.
-            colours = part.factor * (np.ones_like(part.vertices) if colours is None else colours)
+            colours = np.multiply(part.factor, np.ones_like(part.vertices) if colours is None else colours)
         arrays = {"POSITION": part.vertices, "TEXCOORD_0": part.uv, "COLOR_0": colours}
         primitive: dict[str, Any] = {
             "attributes": {name: self._floats(array) for name, array in arrays.items() if array is not None},
