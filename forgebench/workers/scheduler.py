@@ -14,6 +14,7 @@ from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.queue.commands import queue_counts
 from forgebench.registry.queue.leases import Claim
+from forgebench.registry.queue.states import Verdict
 from forgebench.workers.handle import BatchLeases, SlowBatch, WorkerHandle
 from forgebench.workers.worker import Link, WorkerDied
 
@@ -56,7 +57,7 @@ class Scheduler:
         self._stopped: set[str] = set()
         self._leases = ExitStack()
         self._answers: SimpleQueue[None] = SimpleQueue()
-        self._tally: Counter[str] = Counter()
+        self._verdicts: Counter[Verdict | None] = Counter()
         self._left = self._other_workers = 0
         self._polled_at = -math.inf
         self._first_claim_at: float | None = None
@@ -94,7 +95,13 @@ class Scheduler:
             default=None,
         )
         return Progress(
-            self._tally["scored"], self._tally["placed"], self._tally["failed"], self._left, workers, seconds, slow
+            self._verdicts[Verdict.SCORED],
+            self._verdicts[Verdict.PLACED],
+            self._verdicts[Verdict.FAILED],
+            self._left,
+            workers,
+            seconds,
+            slow,
         )
 
     def close(self) -> None:
@@ -177,8 +184,8 @@ class Scheduler:
 
     def _record(self, claims: Iterable[Claim]) -> None:
         for claim in claims:
-            self._tally[claim.verdict or "returned"] += 1
-            if claim.verdict in ("scored", "failed"):
+            self._verdicts[claim.verdict] += 1
+            if claim.verdict in (Verdict.SCORED, Verdict.FAILED):
                 self._left = max(0, self._left - 1)
-            if claim.verdict == "failed":
+            if claim.verdict is Verdict.FAILED:
                 self._say(f"failed: {claim.cell.words} {claim.object_name}: {claim.cause}")

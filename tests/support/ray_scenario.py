@@ -39,7 +39,7 @@ def confine(home):
     Node.start_api_server = lambda *args, **kwargs: None
 
 
-def gated_evaluator(doomed_node, doomed_is_busy, device):
+def gated_evaluator(head_node, doomed_is_busy, device):
     """The real evaluator. The doomed node scores one batch and hangs in its second; the other node waits for that."""
     import ray
 
@@ -52,10 +52,10 @@ def gated_evaluator(doomed_node, doomed_is_busy, device):
 
     def gated(batch):
         batches.append(batch)
-        if ray.get_runtime_context().get_node_id() == doomed_node and len(batches) == 2:
+        if ray.get_runtime_context().get_node_id() != head_node and len(batches) == 2:
             doomed_is_busy.touch()
             time.sleep(600)
-        while ray.get_runtime_context().get_node_id() != doomed_node and not doomed_is_busy.exists():
+        while ray.get_runtime_context().get_node_id() == head_node and not doomed_is_busy.exists():
             time.sleep(0.05)
         return run(batch)
 
@@ -72,12 +72,13 @@ def score(folder):
 
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
     try:
-        doomed, busy, notes = cluster.add_node(num_cpus=1), folder / "busy", []
+        busy, notes = folder / "busy", []
 
         ray_actors._WAIT_NOTE_SECONDS, others, join = 0.5, [], ray.init
 
         def join_a_busy_cluster(*args, **kwargs):
             join(*args, **kwargs)
+            cluster.add_node(num_cpus=1)  # only now, or the scheduler might attach itself to the doomed node
             others.append(ray.util.placement_group([{"CPU": 1}] * 2))
             ray.get(others[0].ready())
 
@@ -86,10 +87,10 @@ def score(folder):
         def kill_the_node(progress):
             if others and any("waiting for Ray" in note for note in notes):
                 ray.util.remove_placement_group(others.pop())
-            if busy.exists() and progress.scored and doomed in cluster.worker_nodes:
-                cluster.remove_node(doomed, allow_graceful=False)
+            if busy.exists() and progress.scored and cluster.worker_nodes:
+                cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
 
-        evaluator = partial(gated_evaluator, doomed.node_id, busy)
+        evaluator = partial(gated_evaluator, cluster.head_node.node_id, busy)
         done = claim(
             folder / "ray.db",
             ray=cluster.address,
