@@ -92,6 +92,13 @@ def test_metrics_choose_columns_in_order(forge, tmp_path):
     assert "nv_lpips" in forge("table", "d", "4v", "--metrics", "fid", code=2).err
 
 
+def test_the_default_table_shows_a_metric_that_was_added_by_name(forge, tmp_path):
+    make_study(tmp_path, ["good"])
+    header = forge("table", "d", "4v", "--md", "--set", "metrics=+f@0.30,+clip", code=1).out.splitlines()[0]
+    assert "| NV PSNR ↑ | NV CLIP ↑ | CD-L1 ↓ | F@0.01 ↑ | NC ↑ | F@0.3 ↑ |" in header
+    assert "| n | F@0.02 ↑ | pl" in forge("table", "d", "4v", "--md", "--metrics", "f@0.020").out
+
+
 def test_groups_drop_no_object_and_keep_the_gate(forge, tmp_path):
     make_study(tmp_path, ["good", "half"])
     (tmp_path / "kinds.csv").write_bytes(b"\xef\xbb\xbfObject;kind;room\r\ncup_1;cup;x\r\ncup_1_b;Cup;y\r\n")

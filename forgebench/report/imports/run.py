@@ -52,7 +52,7 @@ def import_results(
 def _stored(row: ImportedRow, columns: Mapping[str, Column]) -> dict[str, dict]:
     tags = {columns[key].part: sorted(views) for key, views in row.views.items()}
     infinite = {key: count for key, views in row.views.items() if (count := finite_mean(views.values()).n_left_out)}
-    extras = {"tags": tags, "n_infinite": by_part(infinite, [columns[key] for key in infinite])}
+    extras: dict[str, dict] = {"tags": tags, "n_infinite": by_part(infinite, [columns[key] for key in infinite])}
     return by_part(row.means, [columns[key] for key in row.means]) | extras
 
 
