@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from PIL import Image
 
 from forgebench.evaluator.geometry import surfaces
 from forgebench.evaluator.render import drawing
@@ -17,7 +16,7 @@ from forgebench.metrics import catalogue
 from forgebench.metrics.declaration import IMAGE_OPTIONS, Better, Input, Metric
 from forgebench.protocols.protocol import Protocol
 from tests.evaluator.test_scoring import job as job
-from tests.evaluator.test_scoring import write_photo
+from tests.evaluator.test_scoring import write_damaged_ball, write_photo
 from tests.support.shapes import DEVICE
 
 
@@ -88,13 +87,7 @@ def test_a_bad_photo_fails_only_the_metrics_that_it_touches(job, tmp_path, photo
 
 
 def test_forge_score_gives_the_geometry_of_a_mesh_whose_texture_is_damaged(forge, job, tmp_path):
-    ball, noise = trimesh.creation.icosphere(2, 0.45), np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
-    material = trimesh.visual.material.PBRMaterial(baseColorTexture=Image.fromarray(noise))
-    ball.visual = trimesh.visual.TextureVisuals(ball.vertices[:, :2], material=material)
-    data = bytearray(ball.export(file_type="glb"))
-    start = data.index(b"IDAT") + 4
-    data[start : start + 64] = bytes(64)
-    (tmp_path / "damaged.glb").write_bytes(data)
+    write_damaged_ball(tmp_path / "damaged.glb")
     result = forge("score", tmp_path / "damaged.glb", job.gt.path, "--set", "metrics=psnr,ssim,f@0.10", code=1)
     assert result.out.splitlines()[0].split() == ["f@0.1", "1.0000"]
     assert "no ssim, psnr: " in result.err
@@ -103,7 +96,7 @@ def test_forge_score_gives_the_geometry_of_a_mesh_whose_texture_is_damaged(forge
 
 def test_f_at_any_distance_steps_at_the_gap_between_two_planes(job, tmp_path):
     for name, height in (("low", 0), ("high", 0.3)):
-        corners = [(0, 0, height), (1, 0, height), (1, 1, height), (0, 1, height)]
+        corners = [(-0.5, -0.5, height), (0.5, -0.5, height), (0.5, 0.5, height), (-0.5, 0.5, height)]
         trimesh.Trimesh(corners, [(0, 1, 2), (0, 2, 3)]).export(tmp_path / f"{name}.ply")
     low, high = (Source(str(tmp_path / f"{name}.ply")) for name in ("low", "high"))
     (scores,) = evaluate(asking(job, "f@0.29,f@0.31", prediction=Prediction(high), gt=low, views=(View("orbit00"),)))

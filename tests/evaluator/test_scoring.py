@@ -39,6 +39,16 @@ def write_ball(path, radius=0.45, centre=(0, 0, 0)):
     return Source(str(path), sha256_file(path))
 
 
+def write_damaged_ball(path):
+    ball, noise = trimesh.creation.icosphere(2, 0.45), np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    material = trimesh.visual.material.PBRMaterial(baseColorTexture=Image.fromarray(noise))
+    ball.visual = trimesh.visual.TextureVisuals(ball.vertices[:, :2], material=material)
+    data = bytearray(ball.export(file_type="glb"))
+    start = data.index(b"IDAT") + 4
+    data[start : start + 64] = bytes(64)
+    path.write_bytes(data)
+
+
 def write_photo(path, size=(40, 48), alpha=255, mode="RGBA"):
     y, x = np.indices(size) / np.reshape(size, (2, 1, 1))
     disc = np.hypot(x - 0.5, y - 0.5) < 0.35
@@ -83,13 +93,7 @@ def test_a_gt_s_texture_is_drawn_whatever_else_shares_its_batch(evaluator, job, 
 
 
 def test_a_gt_s_damaged_texture_fails_only_the_jobs_that_draw_it(evaluator, job, tmp_path):
-    ball, noise = trimesh.creation.icosphere(2, 0.45), np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
-    material = trimesh.visual.material.PBRMaterial(baseColorTexture=Image.fromarray(noise))
-    ball.visual = trimesh.visual.TextureVisuals(ball.vertices[:, :2], material=material)
-    data = bytearray(ball.export(file_type="glb"))
-    start = data.index(b"IDAT") + 4
-    data[start : start + 64] = bytes(64)
-    (tmp_path / "damaged.glb").write_bytes(data)
+    write_damaged_ball(tmp_path / "damaged.glb")
     shape_only = replace(job, gt=Source(str(tmp_path / "damaged.glb")))
     ceiling, orbit = (
         replace(shape_only, prediction=Prediction(shape_only.gt)),
