@@ -16,7 +16,7 @@ def look_at(eye: ArrayLike, target: ArrayLike = (0, 0, 0), up_at_pole: ArrayLike
     """Build a camera-to-world matrix with +Z up in the image, or `up_at_pole` if it looks straight up or down."""
     forward = np.subtract(target, eye, dtype=float)
     forward /= np.linalg.norm(forward)
-    right = np.cross(forward, (0, 0, 1) if np.hypot(*forward[:2]) > 1e-9 else up_at_pole)
+    right = np.cross(forward, (0, 0, 1) if np.hypot(*forward[:2]) > 1e-9 else np.asarray(up_at_pole))
     right /= np.linalg.norm(right)
     c2w = np.eye(4)
     c2w[:3] = np.column_stack([right, np.cross(forward, right), forward, eye])

@@ -80,7 +80,10 @@ def select_views(
             WHERE {scope} ORDER BY name""",
         (value,),
     )
-    objects = {row[0]: ObjectRow(*row, settings=protocol.preset.settings) for row in rows}
+    objects = {
+        key: ObjectRow(key, name, exclusion, path, sha256, settings=protocol.preset.settings)
+        for key, name, exclusion, path, sha256 in rows
+    }
     # An unreadable photo has no mask size. It stays selected, to fail its object, and never drops out in silence.
     views = db.execute(
         f"""SELECT object_id, kind = 'input', object_view.id, tag, digest, photo_id IS NOT NULL,

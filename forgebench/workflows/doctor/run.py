@@ -6,6 +6,7 @@ from pathlib import Path
 
 from forgebench.errors import InputError
 from forgebench.evaluator.cards import allowed_gpus, installed_cards
+from forgebench.protocols.loading import DEFAULT
 from forgebench.protocols.protocol import Protocol
 from forgebench.workflows.doctor.diagnosis import Diagnosis, Health
 from forgebench.workflows.doctor.registry import check_registry
@@ -15,7 +16,7 @@ def diagnose(db: Path, overrides: Sequence[str] = (), gpu: int | None = None, cp
     """Yield each diagnosis as it is made, so that a check which hangs or crashes shows by its place in the list."""
     if cpu and gpu is not None:
         raise InputError("--gpu and --cpu exclude each other; give one of them")
-    protocol = Protocol.named("toys300", overrides)
+    protocol = Protocol.named(DEFAULT, overrides)
     yield check_registry(db)
     yield _check_driver()
     yield (torch_build := _check_torch())
