@@ -79,6 +79,9 @@ class WorkerHandle:
         self._job_seconds = job_seconds
         self._sated = False
         self.device: Device | None
+        self._protocols_loading = self._batches_ordered = self._batches_claimed = 0
+        self._waited = self._looked_at = 0.0  # for the oldest call that is unanswered
+        self._limit: float | None = None
         self._finished: list[tuple[Claim, Outcome]] = []
         self._failed_starts = self._deaths = self._halvings = 0
         self._has_worked = False
@@ -210,8 +213,7 @@ class WorkerHandle:
         self.device = None
         self._protocols: set[Protocol] = set()
         self._calls: deque[_Call] = deque()
-        self._waited, self._looked_at = 0.0, time.monotonic()  # for the oldest call
-        self._limit: float | None = None
+        self._waited, self._looked_at, self._limit = 0.0, time.monotonic(), None
         self._batches: deque[list[Claim]] = deque()
         self._protocols_loading = self._batches_ordered = self._batches_claimed = 0
         self._call("start")

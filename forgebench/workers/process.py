@@ -31,11 +31,13 @@ class ProcessLink:
 
     def close(self) -> None:
         decoders = []  # one that is stuck in a file would never notice that its worker has gone
-        with suppress(psutil.Error):
-            decoders = psutil.Process(self._child.pid).children(recursive=True) if self._child.poll() is None else []
-        for process in (self._child, *decoders):
+        if self._child.poll() is None:
             with suppress(psutil.Error):
-                process.kill()
+                decoders = psutil.Process(self._child.pid).children(recursive=True)
+        self._child.kill()
+        for decoder in decoders:
+            with suppress(psutil.Error):
+                decoder.kill()
         # The scheduler does not wait for this, since a child that is stuck in the GPU driver dies slowly.
         self._receiver.submit(self._clean_up)
         self._receiver.shutdown(wait=False)

@@ -117,7 +117,8 @@ class _RayLink:
     ) -> None:
         self._name, self._say = name, say
         weights = (folder := os.environ.get("FORGE_WEIGHTS")) and str(Path(folder).resolve())
-        self._actor: Any = ray.remote(_Actor).options(**options).remote(device, make_evaluator, weights)
+        actor_class: Any = ray.remote(_Actor)
+        self._actor = actor_class.options(**options).remote(device, make_evaluator, weights)
         wanted = f"{options['num_cpus']} CPU(s)" + " and a GPU" * options["num_gpus"]
         note = f"{name} is waiting for Ray to give it {wanted}; `ray status` shows whether other jobs hold them"
         self._waiting = threading.Timer(_WAIT_NOTE_SECONDS, say, [note])
