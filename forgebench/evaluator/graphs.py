@@ -1,6 +1,7 @@
 """Replaying a function's thousands of small GPU operations as one CUDA graph, which the host launches once."""
 
 import logging
+import threading
 from collections.abc import Callable, Hashable
 from functools import cache
 from typing import TypeAlias
@@ -14,6 +15,8 @@ Tensors: TypeAlias = tuple[Tensor, ...]
 Replay: TypeAlias = Callable[[], Tensors]
 
 _MOST_GRAPHS = 24
+# A graph has one set of inputs and results, which evaluators in two threads must not share.
+_IN_USE = threading.Lock()
 
 
 def replayed(function: Callable[..., Tensors], *inputs: Tensor | None) -> Tensors:
@@ -27,10 +30,14 @@ def replayed(function: Callable[..., Tensors], *inputs: Tensor | None) -> Tensor
         return function(*inputs)
     graphs = _graphs(device)
     key = (function, *(None if each is None else (each.shape, each.dtype) for each in inputs))
-    if key not in graphs and len(graphs) < _MOST_GRAPHS:
-        graphs[key] = _Graph(function, inputs)
-        return function(*inputs)
-    return graphs.get(key, function)(*inputs)
+    # What is made in a caller's inference mode could not be written to by a later call outside it.
+    with _IN_USE, torch.inference_mode(False), torch.no_grad():
+        if key in graphs:
+            return graphs[key](*inputs)
+        results = function(*inputs)
+        if len(graphs) < _MOST_GRAPHS:
+            graphs[key] = _Graph(function, inputs)
+        return results
 
 
 @cache

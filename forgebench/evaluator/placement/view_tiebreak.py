@@ -54,7 +54,8 @@ class SmallViews(NamedTuple):
             eyes.append(np.linalg.inv(to_camera)[:3, 3])
         small = torch.stack([adaptive_avg_pool2d(image.permute(2, 0, 1), side) for image in images])
         rgba = pad(small, (1, 1, 1, 1)).flatten(2).mT.contiguous()
-        return SmallViews(*(upload(np.array(each, np.float32), rgba.device) for each in (projections, eyes)), rgba)
+        projection, eye = (upload(np.array(each, np.float32), rgba.device) for each in (projections, eyes))
+        return SmallViews(projection, eye, rgba)
 
     @staticmethod
     def photographed(views: InputViews, to_world: NDArray[np.float64], side: int, device: torch.device) -> "SmallViews":

@@ -83,7 +83,7 @@ def _pieces(points: NDArray[np.float64], members: Mask) -> list[Mask]:
 
 def _ground(samples: Samples, core: Core) -> Mask:
     """Mark the plane that holds the most points, unless it is small. If it is a face of a slab, mark the whole slab."""
-    points, normals = np.float32((samples.points - core.centre[:, None]) / core.radius), samples.normals
+    points, normals = ((samples.points - core.centre[:, None]) / core.radius).astype(np.float32), samples.normals
     voters = np.flatnonzero(core.members)[:_PLANE_VOTERS]
     voting, across = points[:, voters], normals[:, voters]
     heights = across[:, :_PLANE_TRIALS].T @ voting - (across * voting).sum(0)[:_PLANE_TRIALS, None]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forgebench.evaluator.placement.fit.cores import Core, cores, whole
-from forgebench.evaluator.placement.fit.search import POINTS, PROBES
+from forgebench.evaluator.placement.fit.search import POINTS, PROBES, X_ROWS
 from forgebench.evaluator.placement.poses import frame_matrix
 from forgebench.evaluator.placement.samples import Samples
 
@@ -27,11 +27,14 @@ class Framed:
         near = np.square(points).sum(0) < (_BYSTANDER_RADII * core.radius / unit) ** 2
         bystanders = np.flatnonzero(near & ~core.members)[:_MOST_BYSTANDERS]
         chosen = np.append(np.resize(np.flatnonzero(core.members), PROBES + POINTS - len(bystanders)), bystanders)
-        colours = [] if samples.colours is None else [samples.colours, np.ones((1, points.shape[1]), np.float32)]
-        table = np.concatenate([rows.take(chosen, 1) for rows in (points, samples.normals, *colours)], dtype=np.float32)
+        colours: list[NDArray] = (
+            [] if samples.colours is None else [samples.colours, np.ones((1, points.shape[1]), np.float32)]
+        )
+        rows: list[NDArray] = [points, samples.normals, *colours]
+        table = np.concatenate([each.take(chosen, 1) for each in rows], dtype=np.float32)
         to_file = frame_matrix(core.centre, unit)
         if mirror:
-            table[0:4:3] *= -1
+            table[X_ROWS] *= -1
             to_file[0, 0] *= -1
         return Framed(to_file, table, core.radius / unit)
 

@@ -11,10 +11,12 @@ from forgebench.evaluator.placement.icp import Matches, improve, match
 from forgebench.evaluator.placement.poses import Poses, axes_of, cube_rotations, rotation_about, spins, spread_rotations
 from forgebench.evaluator.placement.shapes import Shape
 
+# A shape's first CORE_POINTS all belong to its core.
 POINTS, CORE_POINTS, PROBES = 16_384, 4096, 2048
 _RANDOM_ROTATIONS = 500
+X_ROWS = slice(0, 4, 3)  # of a table: the position's and the normal's
 _SPINS = 36
-_KEPT_SHARE = 2 / 3
+_KEPT_SHARE = 2 / 3  # of the GT, in the starts that allow for a missing part
 # A correlation of 1 is worth this much overlap.
 COLOUR_WORTH = 0.15
 # A pose with this share of the best overlap ties with it.
@@ -32,7 +34,8 @@ class Stage(NamedTuple):
 
 _SCOUT = Stage((0.15, 0.1, 0.07, 0.05), 48, None)
 _APPROACH = Stage((0.06, 0.05, 0.04, 0.03, 0.03, 0.02), 128, None)
-_RETURN = Stage((0.03,) * 4, 192, CORE_POINTS)
+_AFTER_TURN = Stage((0.03, 0.02), 96, None)
+_AFTER_NUDGE = Stage((0.03,) * 4, 192, CORE_POINTS)
 _SETTLE = Stage((0.03, 0.02, 0.02, 0.015, 0.015), 256, CORE_POINTS)
 _POLISH = Stage((0.015, 0.015, 0.012, 0.01, 0.01, 0.01), 1536, POINTS)
 
@@ -53,6 +56,13 @@ class Rated(NamedTuple):
     def take(self, which: Tensor | slice) -> "Rated":
         return Rated(self.poses.take(which), self.overlap[which], self.correlation[which])
 
+    def joined(self, other: "Rated") -> "Rated":
+        overlap, correlation = (
+            torch.cat([self.overlap, other.overlap]),
+            torch.cat([self.correlation, other.correlation]),
+        )
+        return Rated(Poses.joined(self.poses, other.poses), overlap, correlation)
+
     def packed(self) -> Tensor:
         return torch.cat([self.poses.packed(), self.overlap[:, None], self.correlation[:, None]], 1)
 
@@ -67,7 +77,7 @@ class Found(NamedTuple):
 
 
 def search(cores: Tensor, gt_table: Tensor, painted: Tensor | None = None) -> Found:
-    """Fit the best of (C, 6 or 10, PROBES + POINTS) cores to the GT."""
+    """Fit the best of (C, 6 or 10, PROBES + POINTS) cores to the GT, and its mirror image for comparison."""
     gt, colours = shape_of(gt_table), None if painted is None else PaintedPoints(painted)
     fitters = [Fitter(shape_of(core), gt, colours) for core in cores]
     rough = [fitter.rough() for fitter in fitters]
@@ -79,7 +89,7 @@ def search(cores: Tensor, gt_table: Tensor, painted: Tensor | None = None) -> Fo
     winner = fitter.polished(finalists)
 
     reflected = table.clone()
-    reflected[0:4:3] *= -1
+    reflected[X_ROWS].neg_()
     mirror = Fitter(shape_of(reflected), gt, colours)
     mirrored = mirror.finalists(mirror.rough().best(3).poses, 2).take(slice(1))
     return Found(
@@ -112,17 +122,13 @@ class Fitter:
         points = self.gt.points[:, :CORE_POINTS]
         axes = axes_of(points)
         turns = torch.cat([spins(self._free_axes(), _SPINS), axes @ cube_rotations(axes.device)[1:] @ axes.T])
-        others = settled.best().poses.turned(turns, self._origin)
-        others = self._refined(others, Stage((0.03, 0.02), 96, None))
-        others = self._settled(self._distinct(self.rate(others, 512, None, 0.025), turned))
-        both = Rated(
-            Poses.joined(settled.poses, others.poses), *map(torch.cat, zip(settled[1:], others[1:], strict=True))
-        )
+        poses = self._refined(settled.best().poses.turned(turns, self._origin), _AFTER_TURN)
+        both = settled.joined(self._settled(self._distinct(self.rate(poses, 512, None, 0.025), turned)))
         return both.best(len(both.overlap))
 
     def polished(self, finalists: Rated) -> Rated:
         """Refine the two best finalists, and the best that a nudge of the first leads to."""
-        nudged = self._settled(self._refined(self._nudged(finalists.poses.take(slice(1))), _RETURN)).best()
+        nudged = self._settled(self._refined(self._nudged(finalists.poses.take(slice(1))), _AFTER_NUDGE)).best()
         poses = self._refined(Poses.joined(self._distinct(finalists, 2), nudged.poses), _POLISH)
         best = self.rate(poses, PROBES, POINTS, 0.012).best()
         return best if self._colours is None else self._turned_to_colours(best)
@@ -193,11 +199,13 @@ class Fitter:
 
 
 def _diagonals(axes: Tensor) -> Tensor:
+    """List one of each pair of opposite corners of the cube whose axes are these rows."""
     a, b, c = axes
     return torch.stack([c + a + b, c + a - b, c - a + b, c - a - b])
 
 
 def _closeness(matches: Matches, reach: float) -> Tensor:
+    """Rate each match from 0 to 1. It falls to a half at `reach`."""
     return matches.agreement / (matches.squared_error / reach**2 + 1)
 
 
