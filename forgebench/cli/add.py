@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from forgebench.cli.cells import Tags
 from forgebench.cli.common import Db, Settings, app, open_db, say
 from forgebench.errors import InputError
 
@@ -76,25 +77,29 @@ def meshes(
     alpha: Annotated[
         str | None, typer.Option(metavar="straight|premultiplied", help="Of rendered images.  [default: straight]")
     ] = None,
+    tags: Tags = None,
     settings: Settings = None,
     db: Db = None,
 ) -> None:
     """Register one method's meshes, splats or rendered images, and queue their scoring.
 
-    A different DIR replaces the cell's whole set.
+    A different DIR replaces the cell's whole set. With --tag seed=0,1,2, each seed is a cell and fills {seed} in DIR.
 
     Example: forge add meshes fb150 4v cupid runs/cupid --place align
     """
     from forgebench.protocols.placements import with_mirror
-    from forgebench.workflows.add import add_meshes
+    from forgebench.workflows.add import add_meshes, tagged_folders
 
     if pred_is_gt == (folder is not None):
         raise InputError("give either a folder of meshes or --pred-is-gt; see `forge add meshes --help`")
     place = with_mirror(place) if mirror else place
     with open_db(db, "write") as registry:
         options = {"placement": place, "placed_by": placed_by, "note": note, "alpha": alpha, "top_up": top_up}
-        added = add_meshes(registry, dataset, setting, method, folder, **options, settings=settings or ())
-    _print_added([], [added], settings)
+        added = [
+            add_meshes(registry, dataset, setting, name, filled, **options, settings=settings or ())
+            for name, filled in tagged_folders(method, tags or (), folder).items()
+        ]
+    _print_added([], added, settings)
 
 
 @add.command()

@@ -35,6 +35,10 @@ Method = Annotated[str, typer.Argument(metavar="METHOD", autocompletion=complete
 AnyDataset = Annotated[str | None, typer.Argument(metavar="[DATASET]", autocompletion=complete_cell)]
 AnySetting = Annotated[str | None, typer.Argument(metavar="[SETTING]", autocompletion=complete_cell)]
 AnyMethod = Annotated[str | None, typer.Argument(metavar="[METHOD]", autocompletion=complete_cell)]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="KEY=VALUE", help="A tag of the cell, the same as METHOD:KEY=VALUE. Repeatable."),
+]
 
 
 def fail_if_unfinished(states: Sequence["CellState"], settings: Sequence[str] | None) -> None:

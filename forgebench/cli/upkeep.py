@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting, Dataset, Method, Setting
+from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting, Dataset, Method, Setting, Tags
 from forgebench.cli.common import Db, Force, Settings, app, open_db, say
 from forgebench.errors import InputError
 
@@ -99,6 +99,7 @@ def remove(
     dataset: Dataset,
     setting: Setting,
     method: Method,
+    tags: Tags = None,
     db: Db = None,
 ) -> None:
     """Take a cell out of the tables and the queue. No file or score is deleted.
@@ -107,9 +108,10 @@ def remove(
     """
     from forgebench.registry.catalog import get_cell
     from forgebench.registry.ingest.runs import remove_cell
+    from forgebench.registry.tags import with_tags
 
     with open_db(db, "write") as registry:
-        cell = get_cell(registry, dataset, setting, method)
+        cell = get_cell(registry, dataset, setting, with_tags(method, tags))
         remove_cell(registry, cell)
     print(f"removed {cell.words}; adding it again brings its scores back")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forgebench.errors import InputError
-from forgebench.generators.definitions import HUB_PREFIX, PLACEHOLDER, SHIPPED_DRIVERS, Definition
+from forgebench.generators.definitions import HUB_PREFIX, PLACEHOLDER, PLACEHOLDERS, SHIPPED_DRIVERS, Definition
 
 DRIVERS_FOLDER = Path(__file__).with_name("drivers")
 _DRIVER_ARGUMENTS = (
@@ -137,6 +137,11 @@ def require_defined(definition: Definition) -> None:
         raise _fault(definition, "needs a `driver` or `command`, unless its meshes come by `forge add meshes`")
     if lacking := [f"`{key}`" for key in definition.lacking]:
         raise _fault(definition, f"needs {' and '.join(lacking)}")
+    for name in PLACEHOLDER.findall(" ".join([*definition.command, *definition.args, *definition.env.values()])):
+        if name not in PLACEHOLDERS:
+            raise _fault(definition, f"uses {{{name}}}, but this cell has no such tag")
+    if not definition.tags.get("seed", "0").isdecimal():
+        raise _fault(definition, f"has the tag seed={definition.tags['seed']}, but a seed is a whole number")
     s2b = definition.env.get("S2B", "1")
     if not s2b.isdigit() or not 1 <= int(s2b) <= _MAX_S2B:
         raise _fault(definition, f"has S2B = {s2b}, but it must be 1 to {_MAX_S2B}: more runs out of GPU memory")

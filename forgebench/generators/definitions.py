@@ -4,7 +4,7 @@ import re
 import shlex
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import reduce
 from pathlib import Path
@@ -14,6 +14,7 @@ from forgebench.errors import InputError
 from forgebench.protocols.placements import PLACEMENTS
 from forgebench.protocols.preset import Preset
 from forgebench.registry.catalog import Cell
+from forgebench.registry.tags import TaggedName
 
 HUB_PREFIX = "hf:"
 OFF_CENTRE = "off_centre"  # a name under `when`, for any protocol whose cameras do not face the object
@@ -69,6 +70,7 @@ class Definition:
     gated: Sequence[str] = ()  # Hugging Face models that need the user's own access
     needs: Sequence[str] = ()  # keys that the study must give
     study_folder: str | None = None  # where a command runs if it has no workdir
+    tags: Mapping[str, str] = field(default_factory=dict)  # the cell's, which are filled in already
 
     @property
     def lacking(self) -> list[str]:
@@ -89,15 +91,26 @@ def resolve(method: str, dataset: str, preset: Preset, setting: str, *tables: Ma
 
 
 def definition_of(cell: Cell) -> Definition:
-    return resolve(
-        cell.method, cell.dataset.name, cell.dataset.protocol.preset, cell.setting, cell.method_config, cell.config
-    )
+    definition = resolve(cell.name.base, cell.dataset.name, cell.dataset.protocol.preset, cell.setting, *cell.configs)
+    return _with_tags(definition, cell.name)
+
+
+def _with_tags(definition: Definition, name: TaggedName) -> Definition:
+    """Fill a cell's tags into its commands and paths. A `seed` tag is also the definition's seed."""
+    seed = name.tags.get("seed", "")
+    filled: dict[str, Any] = {"tags": name.tags, "seed": int(seed) if seed.isdecimal() else definition.seed}
+    for key in ("command", "args", "checkpoints"):
+        filled[key] = [name.fill(word) for word in getattr(definition, key)]
+    for key in ("workdir", "inputs", "collect"):
+        filled[key] = (text := getattr(definition, key)) and name.fill(text)
+    env = {variable: name.fill(text) for variable, text in definition.env.items()}
+    return replace(definition, **filled, env=env) if name.tags else definition
 
 
 def study_keys(cell: Cell) -> dict[str, Any]:
     """What the study alone says of this cell, without a shipped method's or driver's defaults."""
     names = _names(cell.dataset.name, cell.dataset.protocol.preset, cell.setting)
-    return _merged([cell.method_config, cell.config], names)
+    return _merged(cell.configs, names)
 
 
 def when_names(table: Mapping[str, Any]) -> set[str]:
@@ -130,8 +143,11 @@ def method_label(method: str) -> str:
     return _shipped_table(method).get("label", method)
 
 
-def check_table(table: Mapping[str, Any], base: Path, where: str) -> dict[str, Any]:
-    """A method's or a cell's keys as JSON data, with commands split into words and paths made absolute from `base`."""
+def check_table(table: Mapping[str, Any], base: Path, where: str, tags: Collection[str] = ()) -> dict[str, Any]:
+    """Turn a method's or a cell's keys into JSON data, with commands split into words and paths made absolute.
+
+    `tags` may be used as placeholders.
+    """
     if "driver" in table and "command" in table:
         raise InputError(f"{where}: has both `driver` and `command`; keep one")
     require_known_keys(table, DEFINITION_KEYS, where)
@@ -139,7 +155,7 @@ def check_table(table: Mapping[str, Any], base: Path, where: str) -> dict[str, A
     for key, value in table.items():
         if not _fits(key, value):
             raise InputError(f"{where}: `{key}` must be {_EXPECTED[key]}, not {value!r}")
-        checked[key] = _normalise(key, value, base, where)
+        checked[key] = _normalise(key, value, base, where, tags)
     if "command" in checked:
         checked["study_folder"] = str(base.absolute())
     return checked
@@ -164,7 +180,7 @@ def _fits(key: str, value: Any) -> bool:
     return isinstance(value, bool if key == "all_gpus" else str)
 
 
-def _normalise(key: str, value: Any, base: Path, where: str) -> Any:
+def _normalise(key: str, value: Any, base: Path, where: str, tags: Collection[str]) -> Any:
     def absolute(path: str) -> str:
         # Not resolved: a virtual environment's python is a link, and only works under its own name.
         return str((base / Path(path).expanduser()).absolute())
@@ -189,11 +205,11 @@ def _normalise(key: str, value: Any, base: Path, where: str) -> Any:
             return [value] if isinstance(value, str) else value
         case "command" | "args":
             words = value if isinstance(value, list) else _split(value, f"{where}: `{key}`")
-            return [_check_template(_from_home(word), where) for word in words]
+            return [_check_template(_from_home(word), where, tags) for word in words]
         case "env":
-            return {name: _check_template(str(text), where) for name, text in value.items()}
+            return {name: _check_template(str(text), where, tags) for name, text in value.items()}
         case "when":
-            return {name: check_table(nested, base, f"{where}, when.{name}") for name, nested in value.items()}
+            return {name: check_table(nested, base, f"{where}, when.{name}", tags) for name, nested in value.items()}
     return value
 
 
@@ -211,11 +227,11 @@ def _from_home(word: str) -> str:
     return str(Path.home()) + word[1:] if word.startswith("~/") else word
 
 
-def _check_template(text: str, where: str) -> str:
+def _check_template(text: str, where: str, tags: Collection[str]) -> str:
     for name in PLACEHOLDER.findall(text):
-        if name not in PLACEHOLDERS:
+        if name not in PLACEHOLDERS and name not in tags:
             known = " ".join(f"{{{known}}}" for known in PLACEHOLDERS)
-            raise InputError(f"{where}: unknown placeholder {{{name}}}; choose from {known}")
+            raise InputError(f"{where}: unknown placeholder {{{name}}}; choose from {known}, or a cell's tag")
     return text
 
 

@@ -3,7 +3,8 @@
 import json
 import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy.orm import aliased
@@ -16,6 +17,7 @@ from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db import orm
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, find_or_insert
 from forgebench.registry.db.schema.catalogue import Run, StoredCell, StoredDataset, StoredMethod, StoredRun
+from forgebench.registry.tags import TaggedName, ambiguous, matching
 from forgebench.registry.user_metrics import read_user_metrics
 
 # Every claim reads its cells, so these statements are built once.
@@ -26,7 +28,6 @@ _CELLS = (
     select(StoredCell, StoredMethod, StoredRun)
     .join_from(StoredCell, StoredMethod)
     .outerjoin(StoredRun, col(StoredRun.id) == _LATEST_RUN)
-    .order_by(col(StoredMethod.position).is_(None), col(StoredMethod.position), col(StoredMethod.id))
     .order_by(col(StoredCell.dataset_id), col(StoredCell.id))
 )
 _LISTED_CELLS = _CELLS.where(col(StoredCell.removed).is_(None))
@@ -75,6 +76,7 @@ class Cell:
     stored: StoredCell
     stored_method: StoredMethod
     run: Run | None
+    base_method: StoredMethod | None = None  # of a tagged cell: the method without its tags
 
     @property
     def id(self) -> int:
@@ -90,15 +92,27 @@ class Cell:
 
     @property
     def method(self) -> str:
+        """The method's name, with the cell's tags if it has any."""
         return self.stored_method.name
+
+    @cached_property
+    def name(self) -> TaggedName:
+        return TaggedName.parse(self.method)
+
+    @property
+    def base_label(self) -> str:
+        """The label without the tags."""
+        return (self.base_method or self.stored_method).label or self.name.base
 
     @property
     def label(self) -> str:
-        return self.method if self.stored_method.label is None else self.stored_method.label
+        own = self.stored_method.label
+        return self.name.labelled(self.base_label) if own is None else own
 
     @property
-    def method_config(self) -> dict[str, Any]:
-        return self.stored_method.config
+    def configs(self) -> list[dict[str, Any]]:
+        """What a study says of the method, of the method with these tags, and of this cell. Later ones win."""
+        return [stored.config for stored in (self.base_method, self.stored_method, self.stored) if stored]
 
     @property
     def is_ceiling(self) -> bool:
@@ -133,33 +147,46 @@ def get_dataset(registry: Registry, name: str) -> Dataset:
 def list_cells(
     registry: Registry, dataset: str | None = None, setting: str | None = None, method: str | None = None
 ) -> list[Cell]:
-    """In row order. A name that matches nothing is an error."""
+    """List cells in row order. A name that matches nothing is an error, and a method may leave out tags."""
     with registry.reading() as db:
         cells = read_cells(db)
     if dataset is not None:
         chosen = get_dataset(registry, dataset)
         cells = [cell for cell in cells if cell.dataset.id == chosen.id]
     for field, wanted in (("setting", setting), ("method", method)):
+        if wanted is None:
+            continue
         known = [getattr(cell, field) for cell in cells]
-        if wanted is not None and wanted not in known:
+        names = matching(wanted, known) if field == "method" else [wanted]
+        cells = [cell for cell, name in zip(cells, known, strict=True) if name in names]
+        if not cells:
             raise unknown(field, wanted, known, "`forge add meshes` registers a cell", dataset)
-        cells = [cell for cell, name in zip(cells, known, strict=True) if wanted in (None, name)]
     return cells
 
 
 def get_cell(registry: Registry, dataset: str, setting: str, method: str) -> Cell:
-    return list_cells(registry, dataset, setting, method)[0]
+    cell, *others = cells = list_cells(registry, dataset, setting, method)
+    if others:
+        raise ambiguous(method, [each.method for each in cells])
+    return cell
 
 
 def find_cell(registry: Registry, dataset: str, setting: str, method: str) -> Cell:
     """The cell even if it was removed. One that was never declared has id 0, and its method's keys if there are any."""
     with registry.reading() as db:
         chosen = get_dataset(registry, dataset)
-        known = orm.find(db, StoredMethod, name=method)
+        method = stored_name(db, method)
+        known, name = orm.find(db, StoredMethod, name=method), TaggedName.parse(method)
+        base = orm.find(db, StoredMethod, name=name.base) if name.tags else None
         if known and (cell := orm.find(db, StoredCell, dataset_id=chosen.id, setting=setting, method_id=known.id)):
             return read_cells(db, [cell.id])[0]
     known = known or StoredMethod(id=0, name=method)
-    return Cell(chosen, StoredCell(id=0, dataset_id=chosen.id, setting=setting, method_id=known.id), known, None)
+    return Cell(chosen, StoredCell(id=0, dataset_id=chosen.id, setting=setting, method_id=known.id), known, None, base)
+
+
+def stored_name(db: Db, method: str) -> str:
+    """Put a name's tags in order, unless the registry holds it as it is written."""
+    return method if orm.find(db, StoredMethod, name=method) else str(TaggedName.parse(method))
 
 
 def unknown(what: str, name: str, known: Iterable[str], remedy: str, within: str | None = None) -> InputError:
@@ -225,9 +252,22 @@ def read_cells(db: Db, ids: Iterable[int] | None = None) -> list[Cell]:
     datasets = {dataset.id: dataset for dataset in read_datasets(db)}
     with orm.session(db) as session:
         rows = session.exec(_LISTED_CELLS) if ids is None else session.exec(_CELLS_BY_ID, params={"ids": as_list(ids)})
-        return [
+        cells = [
             Cell(datasets[cell.dataset_id], cell, method, run and Run.model_validate(run)) for cell, method, run in rows
         ]
+        if any(cell.name.tags for cell in cells):
+            methods = {method.name: method for method in session.exec(select(StoredMethod))}
+            cells = [
+                replace(cell, base_method=methods.get(cell.name.base)) if cell.name.tags else cell for cell in cells
+            ]
+    return sorted(cells, key=_row_order)
+
+
+def _row_order(cell: Cell) -> tuple[object, ...]:
+    """Order by the study file, then by when a method was first added, then by tags."""
+    own = cell.stored_method
+    method = cell.base_method if cell.base_method and own.position is None else own
+    return method.position is None, method.position or 0, method.id, cell.name.order
 
 
 def add_run(db: Db, cell_id: int, run: Run) -> None:

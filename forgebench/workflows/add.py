@@ -1,12 +1,26 @@
 """Registering a method's predictions, with the placement and label that its definition gives."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from forgebench.errors import InputError
 from forgebench.generators.definitions import definition_of
 from forgebench.registry.catalog import find_cell
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest import runs
+from forgebench.registry.tags import TaggedName, read_tag_options
+
+
+def tagged_folders(method: str, tags: Sequence[str], folder: Path | None) -> dict[str, Path | None]:
+    """Name a cell for each combination of the `--tag` values, and fill its tags into the folder."""
+    choices = read_tag_options(tags)
+    names = TaggedName.parse(method).each_with(choices)
+    folders = [folder and Path(name.fill(str(folder))) for name in names]
+    if len(set(folders)) < len(folders):
+        keys = " and ".join(f"{{{key}}}" for key, values in choices.items() if len(values) > 1)
+        raise InputError(f"several cells would share one folder; put {keys} in it")
+    return dict(zip(map(str, names) if choices else [method], folders, strict=True))
 
 
 def add_meshes(

@@ -27,6 +27,7 @@ from forgebench.registry.catalog import Cell, list_cells, list_datasets
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest import runs
 from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
+from forgebench.registry.tags import TaggedName
 from forgebench.registry.user_metrics import save_user_metric
 
 _TOP_KEYS = {"datasets": (dict,), "methods": (dict,), "metrics": (dict,), "cells": (list,)}
@@ -36,6 +37,7 @@ _CELL_KEYS = {
     **dict.fromkeys(["dataset", "setting", "method"], (str, list)),
     **dict.fromkeys(["meshes", "place", "placed_by", "alpha"], (str,)),
     **dict.fromkeys(["pred_is_gt", "mirror"], (bool,)),
+    "tags": (dict,),
 }
 _SHAPES = {str: "text in quotes", list: "a list of texts", dict: "a table", bool: "true or false"}
 
@@ -44,7 +46,7 @@ _SHAPES = {str: "text in quotes", list: "a list of texts", dict: "a table", bool
 class StudyCell:
     dataset: str
     setting: str
-    method: str
+    method: str  # with its tags
     meshes: Path | None
     pred_is_gt: bool
     placed_by: str | None
@@ -80,15 +82,18 @@ def read_study(path: Path) -> Study:
             raise InputError("declares nothing; expected [datasets.NAME], [methods.NAME] and [[cells]] tables")
         metrics = tuple(UserMetric.from_table(name, table, base) for name, table in data.get("metrics", {}).items())
         datasets = {name: _dataset(table, base, name, metrics) for name, table in data.get("datasets", {}).items()}
-        methods: dict[str, dict[str, Any] | None] = {
-            name: check_table(table, base, f"[methods.{name}]") for name, table in data.get("methods", {}).items()
-        }
         cells: dict[tuple[str, ...], StudyCell] = {}
         for number, table in enumerate(data.get("cells", []), 1):
             for cell in _cells(table, base, f"[[cells]] number {number}"):
                 if cells.setdefault(key := (cell.dataset, cell.setting, cell.method), cell) is not cell:
                     raise InputError(f"[[cells]] number {number}: {' '.join(key)} is declared twice; keep one")
-                methods.setdefault(cell.method, None)
+        names = [TaggedName.parse(cell.method) for cell in cells.values()]
+        tags = {key for name in names for key in name.tags}
+        methods: dict[str, dict[str, Any] | None] = {
+            name: check_table(table, base, f"[methods.{name}]", tags) for name, table in data.get("methods", {}).items()
+        }
+        for name in names:
+            methods.setdefault(name.base, None)
     return Study(datasets, methods, list(cells.values()), metrics)
 
 
@@ -97,7 +102,7 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
     study = study if isinstance(study, Study) else read_study(study)
     datasets = _add_datasets(registry, study)
     for position, (name, config) in enumerate(study.methods.items()):
-        runs.describe_method(registry, name, (config or {}).get("label", method_label(name)), position, config)
+        runs.describe_method(registry, name, method_label(TaggedName.parse(name).base), position, config)
     # Every cell is declared first, so that one bad folder cannot leave another method out of a table.
     cells = [runs.declare_cell(registry, *_names(cell), config=cell.config) for cell in study.cells]
     added = [_fill(registry, *pair) for pair in zip(study.cells, cells, strict=True)]
@@ -106,7 +111,7 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
     known |= {OFF_CENTRE, *(each.name for each in list_datasets(registry))}
     known |= {cell.setting for cell in list_cells(registry)}
     for each in added:
-        for name in sorted((when_names(each.cell.method_config) | when_names(each.cell.config)) - known):
+        for name in sorted(set().union(*map(when_names, each.cell.configs)) - known):
             each.notes.append(f"{each.cell.words}: when.{name} names no dataset, protocol or setting, so it is unused")
     return AddedStudy(datasets, added)
 
@@ -175,11 +180,18 @@ def _dataset(table: dict[str, Any], base: Path, name: str, metrics: tuple[UserMe
 
 
 def _cells(table: dict[str, Any], base: Path, where: str) -> list[StudyCell]:
-    """Lists of names multiply out, and `meshes` may hold {dataset}, {setting} and {method}."""
+    """Multiply out the lists of names and tags. `meshes` may hold {dataset}, {setting}, {method} and any tag."""
     table = {key.replace("-", "_"): value for key, value in table.items()}
     _check_keys(table, dict.fromkeys(DEFINITION_KEYS, (object,)) | _CELL_KEYS, where, ["dataset", "setting", "method"])
+    datasets, settings, methods = (_listed(table[key]) for key in ("dataset", "setting", "method"))
+    with naming(where):
+        if isinstance(table.get("seed"), list):
+            table["tags"] = {"seed": table.pop("seed"), **table.get("tags", {})}
+        choices = {key: _tag_values(key, value) for key, value in table.get("tags", {}).items()}
+        names = [name for method in methods for name in TaggedName.parse(method).each_with(choices)]
     overrides = {key: value for key, value in table.items() if key in DEFINITION_KEYS}
-    config = check_table(overrides | ({"placement": table["place"]} if "place" in table else {}), base, where)
+    overrides |= {"placement": table["place"]} if "place" in table else {}
+    config = check_table(overrides, base, where, {key for name in names for key in name.tags})
     if table.get("mirror"):
         with naming(where):
             config["placement"] = with_mirror(config.get("placement"))
@@ -187,17 +199,27 @@ def _cells(table: dict[str, Any], base: Path, where: str) -> list[StudyCell]:
         raise InputError(f"{where}: has both `meshes` and `pred_is_gt`; keep one")
     if "placed_by" in table and config.get("placement", "none") != "none":
         raise InputError(f"{where}: `placed_by` is for meshes that are placed already; drop it or `place`")
-    lists = [[table[key]] if isinstance(table[key], str) else table[key] for key in ("dataset", "setting", "method")]
     cells = []
-    for dataset, setting, method in product(*lists):
-        folder = table.get("meshes", "").replace("{dataset}", dataset).replace("{setting}", setting)
-        meshes = base / Path(folder.replace("{method}", method)).expanduser() if folder else None
+    for dataset, setting, name in product(datasets, settings, names):
+        folder = name.fill(table.get("meshes", "")).replace("{dataset}", dataset).replace("{setting}", setting)
+        meshes = base / Path(folder.replace("{method}", name.base)).expanduser() if folder else None
         rest = (table.get("pred_is_gt", False), table.get("placed_by"), table.get("alpha"), config)
-        cells.append(StudyCell(dataset, setting, method, meshes, *rest))
+        cells.append(StudyCell(dataset, setting, str(name), meshes, *rest))
     folders = [cell.meshes for cell in cells if cell.meshes]
     if len(set(folders)) < len(folders):
-        raise InputError(f"{where}: several cells share one folder; put {{dataset}}, {{setting}} or {{method}} in it")
+        keys = ", ".join(f"{{{key}}}" for key in (*choices, "dataset", "setting"))
+        raise InputError(f"{where}: several cells share one folder; put {keys} or {{method}} in it")
     return cells
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _tag_values(key: str, value: Any) -> list[str]:
+    if not all(isinstance(item, str | int | float) for item in _listed(value)):
+        raise InputError(f"the tag `{key}` must be a number, a text, or a list of them")
+    return [str(item).lower() if isinstance(item, bool) else str(item) for item in _listed(value)]
 
 
 def _check_keys(

@@ -48,8 +48,8 @@ def test_a_run_and_its_cell_compare_by_value(registry):
 def test_a_cell_that_was_never_declared_has_its_methods_keys(registry):
     describe_method(registry, "b", "B", 0, {"seed": 1})
     known, unknown = (find_cell(registry, "fb", "4v", method) for method in "bc")
-    assert (known.id, known.config, known.method_config, known.run) == (0, {}, {"seed": 1}, None)
-    assert (unknown.id, unknown.label, unknown.method_config) == (0, "c", {})
+    assert (known.id, known.config, known.stored_method.config, known.run) == (0, {}, {"seed": 1}, None)
+    assert (unknown.id, unknown.label, unknown.stored_method.config) == (0, "c", {})
 
 
 def test_no_class_name_is_defined_twice():

@@ -204,7 +204,7 @@ def test_a_study_sets_flags_labels_row_order_and_cells_and_can_be_repeated(forge
         ("gt", "GT mesh"),
         ("a", "none"),
     ]
-    assert listed[0].method_config["command"] == ["python", "run.py", "{exp}", "{out}"]
+    assert listed[0].stored_method.config["command"] == ["python", "run.py", "{exp}", "{out}"]
     (tmp_path / "paper/forge.toml").write_text(STUDY.replace("[methods.cupid]", '[methods.cupid]\nplacement = "none"'))
     forge("add", "study", "paper/forge.toml")
     assert get_cell(registry, "fb", "4v", "cupid").run.placement == "none"

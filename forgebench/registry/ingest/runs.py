@@ -19,6 +19,7 @@ from forgebench.registry.catalog import (
     object_ids,
     read_cells,
     save_run,
+    stored_name,
 )
 from forgebench.registry.db import orm
 from forgebench.registry.db.connection import Db, Registry
@@ -38,6 +39,7 @@ from forgebench.registry.ingest.artifacts import (
 from forgebench.registry.ingest.folders import FolderContents, Supplied, read_folder, scene_photos
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
+from forgebench.registry.tags import TaggedName
 
 ALPHAS = ("straight", "premultiplied")
 
@@ -59,6 +61,10 @@ def check_name(what: str, name: str) -> None:
 def declare_method(db: Db, name: str, label: str | None = None) -> int:
     """`label` is a default: it never replaces one that a study gave."""
     check_name("method", name)
+    name = stored_name(db, name)
+    if (tagged := TaggedName.parse(name)).tags:
+        declare_method(db, tagged.base, label)
+        label = None  # It is the untagged method's, followed by the tags.
     known = orm.find(db, StoredMethod, name=name)
     if known and (known.label is not None or label is None):
         return known.id
@@ -66,8 +72,9 @@ def declare_method(db: Db, name: str, label: str | None = None) -> int:
 
 
 def describe_method(registry: Registry, name: str, label: str, position: int, config: Mapping[str, Any] | None) -> None:
-    """With no `config`, the method keeps any label and keys that it has."""
-    keys = {} if config is None else {"label": label, "config": config}
+    """With no `config`, the method keeps any label and keys that it has. `label` is the default, without tags."""
+    default = None if TaggedName.parse(name).tags else label
+    keys = {} if config is None else {"label": config.get("label", default), "config": config}
     with registry.writing() as db:
         orm.change(db, StoredMethod, declare_method(db, name, label), position=position, **keys)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import product
 
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import Cell, excluded_note, list_cells, read_cells
+from forgebench.registry.catalog import Cell, excluded_note, get_cell, list_cells, read_cells
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.files.refresh import notice_changes, notice_edited_metrics
 from forgebench.registry.queue.recovery import live_workers
@@ -121,7 +121,7 @@ def _assess(registry: Registry, cells: Sequence[Cell], protocol: Protocol) -> di
 
 
 def cell_state(registry: Registry, dataset: str, setting: str, method: str, settings: Sequence[str] = ()) -> CellState:
-    return cell_states(registry, dataset, setting, method, settings)[0]
+    return cell_states(registry, dataset, setting, get_cell(registry, dataset, setting, method).method, settings)[0]
 
 
 def dataset_faults(registry: Registry, settings: Sequence[str] = ()) -> dict[str, dict[str, str]]:

@@ -115,8 +115,7 @@ def _prediction(scene: Scene, path: Path, splits: list[str], alpha: str | None) 
 
 def _cell_subjects(plan: Plan, registry: Registry, dataset: str, setting: str, methods: Sequence[str]) -> Subjects:
     """On a mesh dataset, every other method is a peer. No score is read: each view is drawn again."""
-    for method in methods:
-        get_cell(registry, dataset, setting, method)
+    methods = [get_cell(registry, dataset, setting, method).method for method in methods]
     states: dict[str, list[CellState]] = {}
     for split in plan.splits:
         # With PSNR as the metric, the gate selects views even for a dataset that scores geometry alone.

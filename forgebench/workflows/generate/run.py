@@ -24,6 +24,7 @@ from forgebench.registry.queue.generation import generation_states, queue_genera
 from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.inputs import RegisteredObject, dataset_inputs
+from forgebench.registry.tags import TaggedName, matching
 from forgebench.workers.gpus import choose_gpus
 from forgebench.workflows.generate.destination import joining_folder, new_folder, refusal, require_inputs
 from forgebench.workflows.generate.gpu_share import GpuShare
@@ -74,18 +75,26 @@ def generate(
     options = options or GenerateOptions()
     if options.anew and options.top_up:
         raise InputError("--all starts a new run and --top-up adds to the current one; choose one")
-    if dataset and setting and method:
+    if dataset and setting and method and not _leaves_out_tags(registry, dataset, setting, method):
         return [_fill(registry, _named_cell(registry, dataset, setting, method, options.anew), options)]
     if options.anew or options.top_up:
-        raise InputError("--all and --top-up apply to one cell; name it: forge generate DATASET SETTING METHOD")
+        raise InputError(
+            "--all and --top-up apply to one cell; name it, with any tags: forge generate DATASET SETTING METHOD"
+        )
     reports = []
-    for cell in list_cells(registry, dataset, setting):
+    for cell in list_cells(registry, dataset, setting, method):
         if missing := _state(registry, cell).missing:
             try:
                 reports.append(_fill(registry, cell, options))
             except InputError as error:
                 reports.append(CellReport(cell, missing=missing, problem=str(error)))
     return reports
+
+
+def _leaves_out_tags(registry: Registry, dataset: str, setting: str, method: str) -> bool:
+    """Tell whether a name stands for cells that have further tags, and not for a cell of its own."""
+    names = [cell.method for cell in list_cells(registry, dataset) if cell.setting == setting]
+    return any(TaggedName.parse(name) != TaggedName.parse(method) for name in matching(method, names))
 
 
 def _named_cell(registry: Registry, dataset: str, setting: str, method: str, anew: bool) -> Cell:
@@ -143,7 +152,7 @@ def _generator(cell: Cell, objects: list[RegisteredObject], out: Path, options: 
     definition = definition_of(cell)
     blanks: dict[str, Any] = {key: key.upper() for key in definition.lacking}
     if options.dry_run and blanks:
-        options.say(f"{cell.words}: set {' and '.join(blanks)} under [methods.{cell.method}] before a real run")
+        options.say(f"{cell.words}: set {' and '.join(blanks)} under [methods.{cell.name.base}] before a real run")
         definition = replace(definition, **blanks)
     require_defined(definition)
     require_shareable(definition, options.gpus)
