@@ -29,6 +29,7 @@ class Input(StrEnum):
 class Better(StrEnum):
     LOWER = "lower"
     HIGHER = "higher"
+    NEITHER = "neither"  # It describes a prediction, and methods are never ranked by it.
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Metric:
     revision: int = 1  # raise it with any change that moves this metric's values
     may_be_infinite: bool = False
     needs_photo: bool = False  # a view that is compared with the GT's render has no value
+    needs_normals: bool = False  # which a point cloud may lack
+    reads_gt: bool = True
     smallest_side: int = 1  # of an image, in pixels
     network: Pretrained | None = None  # a worker loads it before it claims anything, and records its digests
     aliases: tuple[str, ...] = ()  # what other groups' result files call it
@@ -69,6 +72,10 @@ class Metric:
     @property
     def lower_is_better(self) -> bool:
         return self.better is Better.LOWER
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.better is not Better.NEITHER
 
     @property
     def version(self) -> str:

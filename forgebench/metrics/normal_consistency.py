@@ -18,6 +18,7 @@ def normal_consistency(pair: "SurfacePair") -> "Tensor":
 METRICS = [
     # Ours is never negative, but an imported value may be: some evaluators keep the cosine's sign.
     Metric(
-        "normal_consistency", "NC", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, normal_consistency, low=-1, high=1
+        "normal_consistency", "NC", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, normal_consistency,
+        low=-1, high=1, needs_normals=True,
     )
-]
+]  # fmt: skip

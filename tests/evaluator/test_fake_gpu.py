@@ -46,6 +46,11 @@ def test_other_conventions_do_not_wait(gpu, tmp_path, overrides):
     gpu.run([mesh_job(tmp_path, "omni300", [*overrides, "metrics=psnr,ssim"])])
 
 
+def test_optional_geometry_metrics_do_not_wait(gpu, tmp_path):
+    metrics = "precision@0.01,recall@0.01,accuracy,completeness,hausdorff95,closedness,pieces,face_count"
+    gpu.run([mesh_job(tmp_path, overrides=[f"metrics={metrics}"], photos=0)])
+
+
 def test_predicted_images_do_not_wait(gpu, tmp_path):
     job = mesh_job(tmp_path, overrides=["metrics=psnr"])
     images = Prediction(job.gt, "images", images=tuple((view.tag, view.photo) for view in job.views))

@@ -224,3 +224,14 @@ def test_the_shell_completes_commands_and_names(forge, tmp_path, monkeypatch, ty
     monkeypatch.setenv("COMP_WORDS", f"forge {typed}")
     monkeypatch.setenv("COMP_CWORD", str(typed.count(" ") + 1))
     assert forge().out.split() == offered
+
+
+def test_a_metric_with_no_better_direction_is_never_ranked(forge, tmp_path):
+    make_study(tmp_path, ["good", "poor"])
+    chosen = ("--set", "metrics=+pieces,+closedness")
+    score_study(tmp_path, settings=chosen[1:])
+    lines = forge("table", "d", "4v", "--md", "--metrics", "pieces,closedness", *chosen).out.splitlines()
+    assert "| Pieces | Closed ↑ |" in lines[0]
+    assert "| 0.9 | **0.870** |" in lines[2] and "| 0.7 | _0.670_ |" in lines[3]
+    pieces = json.loads(forge("compare", "d", "4v", "good", "poor", "--json", *chosen).out)["metrics"]["pieces"]
+    assert (pieces["better"], pieces["wins"], pieces["losses"]) == (None, None, None)

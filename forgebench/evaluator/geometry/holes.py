@@ -9,10 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from forgebench.evaluator.geometry.health import Health, connected, health_of
 from forgebench.formats.mesh.polygons import positions_in_runs
 from forgebench.formats.mesh.topology import edge_ends, edge_keys, first_copies, position_keys
 
@@ -35,6 +34,12 @@ class Holes:
     def __init__(self, vertices: np.ndarray, faces: np.ndarray) -> None:
         self._mesh = vertices, faces
         self._caps: NDArray[np.float32] | None = None
+        self._health: Health | None = None
+
+    def health(self) -> Health:
+        if self._health is None:
+            self._health = health_of(*self._mesh)
+        return self._health
 
     def caps(self) -> NDArray[np.float32]:
         """Return (C, 3, 3) triangles that close them all, within the mesh's box. A closed mesh has none."""
@@ -78,8 +83,7 @@ def _pieces(points: np.ndarray, edges: np.ndarray, rim: np.ndarray, crack: float
     near = KDTree(points[on_rim]).query(points[on_rim], k=[2, 3, 4], distance_upper_bound=crack)[1]
     rows, columns = np.nonzero(near < len(on_rim))
     links = np.concatenate([edges, on_rim[np.stack([rows, near[rows, columns]], axis=1)]])
-    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), shape=(len(points), len(points)))
-    return connected_components(graph, directed=False)[1]
+    return connected(links, len(points))
 
 
 def _spreads(points: np.ndarray, pieces: np.ndarray) -> np.ndarray:

@@ -174,6 +174,8 @@ class ObjectInputs:
             futures.append(self.staged(job))
             if job.geometry and "vol_iou" in job.protocol.metrics:
                 futures += [self._start(_close_holes, staged) for staged in futures]
+            if job.geometry and {"closedness", "pieces"}.intersection(job.protocol.metrics):
+                futures.append(self._start(_weld, self.staged(job)))
         elif job.prediction.kind == "splats":
             futures.append(self.splats(job.prediction.source))
         return futures
@@ -217,6 +219,10 @@ def _camera(view: View) -> Camera:
 def _close_holes(staged: Future[Staged]) -> None:
     """Find a mesh's caps in the background, so that the thread which drives the device need not."""
     staged.result().mesh.holes.caps()
+
+
+def _weld(staged: Future[Staged]) -> None:
+    staged.result().mesh.holes.health()
 
 
 def compares_with_gt_render(view: View, protocol: Protocol) -> bool:

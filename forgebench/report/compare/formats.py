@@ -24,7 +24,7 @@ _GUESSES = {
 def print_comparison(result: Comparison) -> None:
     print_lines(f"A = {result.a.name}, B = {result.b.name}; n = {_count(result)}", "")
     convention = convention_label(result.context.protocol)
-    titles = {column: f"{column.title(convention)} {column.arrow}" for column in result.differences}
+    titles = {column: column.headed(convention) for column in result.differences}
     if result.differences:
         headings = ["metric", "n", "A", "B", "A − B", "95% interval", "mean |A − B|", "p", "p (Holm)", "win/tie/loss"]
         rows = [[titles[column], *_fields(result, column, found)] for column, found in result.differences.items()]
@@ -55,7 +55,9 @@ def comparison_data(result: Comparison) -> dict[str, Any]:
         for name, both in pairs.items():
             objects.setdefault(name, {})[column.key] = both
     metrics = {
-        column.key: asdict(found) | {"better": _better(result, column, found)}
+        column.key: asdict(found)
+        | {"better": _better(result, column, found)}
+        | ({} if column.declaration.is_ranked else dict.fromkeys(["wins", "losses"]))
         for column, found in result.differences.items()
     }
     variants = [
@@ -97,14 +99,14 @@ def _fields(result: Comparison, column: Column, found: Difference) -> list[str]:
         column.spell(found.mean_abs_difference),
         f"{found.p:.4f}",
         f"{found.p_holm:.4f}",
-        f"{found.wins}/{found.ties}/{found.losses}",
+        f"{found.wins}/{found.ties}/{found.losses}" if column.declaration.is_ranked else "",
         _better(result, column, found) or "",
     ]
 
 
 def _better(result: Comparison, column: Column, found: Difference) -> str | None:
     """Partial numbers are never ranked, nor are two evaluators' numbers, nor a difference that prints as zero."""
-    comparable = result.status == "final" and result.a.state and result.b.state
+    comparable = column.declaration.is_ranked and result.status == "final" and result.a.state and result.b.state
     if not comparable or found.p_holm >= _LEVEL or not float(column.spell(found.difference)):
         return None
     return result.a.name if (found.difference < 0) == column.lower_is_better else result.b.name

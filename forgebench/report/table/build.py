@@ -235,7 +235,7 @@ def _rank(rows: Sequence[Row], columns: Sequence[Column]) -> None:
     """After rounding, so that rows which print the same are marked the same."""
     for column in columns:
         printed = [(row, float(column.spell(row.values[column.key]))) for row in rows if column.key in row.values]
-        if len(printed) < 2:
+        if len(printed) < 2 or not column.declaration.is_ranked:
             continue
         podium = sorted({value for _, value in printed}, reverse=not column.lower_is_better)[:2]
         for row, value in printed:

@@ -36,7 +36,7 @@ class Column:
 
     @property
     def arrow(self) -> str:
-        return "↓" if self.lower_is_better else "↑"
+        return ("↓" if self.lower_is_better else "↑") * self.declaration.is_ranked
 
     def of(self, means: Means) -> float | None:
         return means.part(self.part).values.get(self.metric)
@@ -45,6 +45,10 @@ class Column:
         if self.part == "geometry":
             return self.declaration.heading
         return f"{self.part.upper()} {self.declaration.heading}" + (f" ({convention})" if convention else "")
+
+    def headed(self, convention: str = "") -> str:
+        """Give the title, with an arrow if one direction is better."""
+        return f"{self.title(convention)} {self.arrow}".rstrip()
 
     def spell(self, value: float, sign: str = "") -> str:
         return self.declaration.spell(value, sign)

@@ -15,7 +15,7 @@ _LATEX_NOTE_WIDTH = 110  # a note is a row of the tabular, which would otherwise
 def table_grid(table: Table) -> Grid:
     """The table as it is read, before any format's markup."""
     leading = [table.group_by, "method", "n"] if table.group_by else ["method", "n"]
-    titles = [f"{column.title(table.convention)} {column.arrow}" for column in table.columns]
+    titles = [column.headed(table.convention) for column in table.columns]
     sections: dict[tuple[str | None, bool], list[list[Field]]] = {}
     for row in table.rows:
         cell = row.state.cell
@@ -100,7 +100,11 @@ def as_json(table: Table) -> str:
         nested = {name: by_part(values, table.columns) if shown else None for name, values in numbers.items()}
         rows.append(_row_facts(row) | {"ceiling": row.state.cell.is_ceiling} | nested)
     columns = [
-        {"key": column.key, "title": column.title(table.convention), "lower_is_better": column.lower_is_better}
+        {
+            "key": column.key,
+            "title": column.title(table.convention),
+            "lower_is_better": column.lower_is_better if column.declaration.is_ranked else None,
+        }
         for column in table.columns
     ]
     facts = {"final": table.final, "group_by": table.group_by, "notes": table.notes}

@@ -1,0 +1,10 @@
+"""Completeness: how far the GT's points lie from the prediction, on average."""
+
+from forgebench.metrics.declaration import SURFACE_OPTIONS, Better, Input, Metric
+
+METRICS = [
+    Metric(
+        "completeness", "Completeness", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS,
+        lambda pair: pair.distances[1].double().mean(), low=0,
+    )
+]  # fmt: skip
