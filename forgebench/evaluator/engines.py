@@ -17,7 +17,7 @@ from forgebench.protocols.protocol import Protocol
 @dataclass(frozen=True)
 class Engine:
     draw: render.Draw
-    sample: Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+    sample: Callable[[Tensor, Tensor, int, int | None], tuple[Tensor, Tensor]]
     nearest: Callable[[Cloud, Cloud], tuple[Tensor, Tensor]]
 
 

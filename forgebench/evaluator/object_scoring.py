@@ -1,6 +1,6 @@
 """The metrics of jobs that share an object, as tasks for a task pool."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 
 from torch import Tensor
@@ -10,15 +10,15 @@ from forgebench.errors import InputError
 from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
 from forgebench.evaluator.appearance.reference import ImagePair, Reference
 from forgebench.evaluator.engines import engine_for
-from forgebench.evaluator.geometry.surfaces import MeshPair, Surface, SurfacePair
-from forgebench.evaluator.inputs.device_mesh import DeviceMesh
+from forgebench.evaluator.geometry.surface import Surface
+from forgebench.evaluator.geometry.surfaces import MeshPair, SurfacePair
 from forgebench.evaluator.inputs.loading import ViewLayout
 from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.pending_scores import AtlasValues, PendingScores
 from forgebench.evaluator.render.drawing import ObjectScene
 from forgebench.evaluator.task_pool import TaskPool
 from forgebench.jobs import F_CURVE_THRESHOLDS, ScoreJob
-from forgebench.metrics.declaration import Input, Metric
+from forgebench.metrics.declaration import POINT_OPTIONS, Input, Metric
 from forgebench.metrics.f_score import f_scores
 
 # Past these, torch shares out each operation well enough, and several tasks at once would multiply a large memory.
@@ -85,16 +85,25 @@ def _images(
 
 
 def _surfaces(scene: ObjectScene, pending: dict[ScoreJob, PendingScores]) -> None:
-    gt_surfaces: dict[tuple[DeviceMesh, str], Surface] = {}
+    gt_surfaces: dict[Hashable, Surface] = {}
     for job, scores in pending.items():
         if metrics := scene.metrics(job, Input.SURFACES):
-            with stage("forge: surface"):
-                engine, gt = engine_for(job.protocol, scene.device), scene.gt(job)
-                if (key := (gt, job.protocol.engine)) not in gt_surfaces:
-                    gt_surfaces[key] = Surface.of(gt, engine)
-                pair = SurfacePair(Surface.of(scene.mesh(job), engine), gt_surfaces[key], job.protocol, engine)
-                scores.f_curve = f_scores(pair, F_CURVE_THRESHOLDS)
-            scores.geometry.update(_compute(scene, job, metrics, pair))
+            try:
+                with stage("forge: surface"):
+                    pair = _surface_pair(scene, job, gt_surfaces)
+                    scores.f_curve = f_scores(pair, F_CURVE_THRESHOLDS)
+            except InputError as error:
+                scene.fail(job, metrics, InputError(f"{job.prediction.source.path}: {error}"))
+            else:
+                scores.geometry.update(_compute(scene, job, metrics, pair))
+
+
+def _surface_pair(scene: ObjectScene, job: ScoreJob, gt_surfaces: dict[Hashable, Surface]) -> SurfacePair:
+    protocol, gt = job.protocol, scene.gt(job)
+    engine = engine_for(protocol, scene.device)
+    if (key := (gt, *(getattr(protocol, option) for option in POINT_OPTIONS))) not in gt_surfaces:
+        gt_surfaces[key] = Surface.of(gt, engine, protocol, is_gt=True)
+    return SurfacePair.of(Surface.of(scene.mesh(job), engine, protocol), gt_surfaces[key], protocol, engine)
 
 
 def _meshes(scene: ObjectScene, pending: dict[ScoreJob, PendingScores]) -> None:

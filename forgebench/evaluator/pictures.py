@@ -11,7 +11,7 @@ from forgebench.evaluator.appearance.pairs import prediction_image, reference_im
 from forgebench.evaluator.device import upload
 from forgebench.evaluator.geometry.neighbours import Cloud
 from forgebench.evaluator.geometry.sampling import sample_surface
-from forgebench.evaluator.geometry.surfaces import SURFACE_POINTS
+from forgebench.evaluator.geometry.surface import SURFACE_POINTS
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT, pack
 from forgebench.evaluator.render.drawing import ObjectScene

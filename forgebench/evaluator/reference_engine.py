@@ -57,13 +57,13 @@ def draw(projection: Projection, antialias: bool) -> Tensor:
     return image.clamp_(0, 1).flatten(1)
 
 
-def sample(vertices: Tensor, faces: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def sample(vertices: Tensor, faces: Tensor, count: int, stream: int | None = None) -> tuple[Tensor, Tensor]:
     from pytorch3d.ops import sample_points_from_meshes
     from pytorch3d.structures import Meshes
 
     # pytorch3d draws from the global stream, which belongs to the caller.
     with torch.random.fork_rng([vertices.device] if vertices.is_cuda else []):
-        (torch.cuda.manual_seed if vertices.is_cuda else torch.default_generator.manual_seed)(0)
+        (torch.cuda.manual_seed if vertices.is_cuda else torch.default_generator.manual_seed)(stream or 0)
         points, normals = sample_points_from_meshes(Meshes([vertices], [faces]), count, return_normals=True)
     return points[0], normals[0]
 

@@ -5,6 +5,6 @@ from forgebench.metrics.declaration import SURFACE_OPTIONS, Better, Input, Metri
 METRICS = [
     Metric(
         "accuracy", "Accuracy", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS,
-        lambda pair: pair.distances[0].double().mean(), low=0,
+        lambda pair: pair.distances.prediction.double().mean(), low=0,
     )
 ]  # fmt: skip

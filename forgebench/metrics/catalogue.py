@@ -3,6 +3,7 @@
 import pkgutil
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 from importlib import import_module
@@ -11,6 +12,7 @@ from types import ModuleType
 from forgebench import metrics
 from forgebench.errors import InputError
 from forgebench.metrics.declaration import Family, Metric
+from forgebench.metrics.f_score import FORGE3D_NAMES
 
 # What a protocol scores unless it says otherwise, in the order of FORGE3D's files.
 STANDARD = (
@@ -45,6 +47,15 @@ def find_metric(name: str) -> Metric:
     if not (_NUMBER.fullmatch(number) and _SMALLEST <= float(number) <= _LARGEST):
         raise InputError(f"no metric {name!r}; give a {family.parameter} from 1e-9 to 1e9, as in {stem}@0.1")
     return family.declare(f"{Decimal(repr(float(number))).normalize():f}")
+
+
+@cache
+def as_reported(name: str, forge3d_names: bool, in_percent: bool = False) -> Metric:
+    """Find a metric as a protocol reports it. Without FORGE3D's names, `f01` is `f@0.01`."""
+    metric = find_metric(name)
+    if not forge3d_names and metric.name in FORGE3D_NAMES.values():
+        metric = replace(metric, name=metric.heading.lower(), aliases=(metric.name, *metric.aliases))
+    return replace(metric, high=100, digits=2) if in_percent and "f_unit" in metric.options else metric
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:

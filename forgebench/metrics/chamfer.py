@@ -10,21 +10,40 @@ if TYPE_CHECKING:
     from forgebench.evaluator.geometry.surfaces import SurfacePair
 
 
+def mean_distance(pair: "SurfacePair") -> "Tensor":
+    return pair.distances.mean()
+
+
+def mean_square(pair: "SurfacePair") -> "Tensor":
+    prediction, gt = (side.double().square().mean() for side in pair.distances)
+    return (prediction + gt) / 2
+
+
 def chamfer(pair: "SurfacePair") -> "Tensor":
-    return pair.distances.double().mean()
+    """Compute whichever of the field's forms the protocol names."""
+    mean = mean_square(pair) if pair.protocol.chamfer_distances == "squared" else mean_distance(pair)
+    return 2 * mean if pair.protocol.chamfer_sides == "sum" else mean
 
 
 def relative_chamfer(pair: "SurfacePair") -> "Tensor":
-    return chamfer(pair) / pair.gt.extent
+    return mean_distance(pair) / pair.gt.extent
 
 
 METRICS = [
     Metric(
-        "cd_l1", "CD-L1", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS, chamfer,
+        "cd_l1", "CD-L1", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS, mean_distance,
         low=0, aliases=("cd", "chamfer", "chamfer_l1", "chamfer_distance"),
     ),
     Metric(
         "cd_l1_rel", "CD-L1 rel", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS, relative_chamfer,
         low=0, aliases=("cd_rel", "chamfer_rel", "chamfer_l1_rel"),
+    ),
+    Metric(
+        "chamfer", "Chamfer", Input.SURFACES, Better.LOWER, (*SURFACE_OPTIONS, "chamfer_distances", "chamfer_sides"),
+        chamfer, low=0, aliases=("cd", "chamfer_distance"),
+    ),
+    Metric(
+        "chamfer_sq", "Chamfer sq", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS, mean_square,
+        low=0, digits=6, aliases=("chamfer_l2",),
     ),
 ]  # fmt: skip

@@ -5,6 +5,6 @@ from forgebench.metrics.declaration import SURFACE_OPTIONS, Better, Input, Metri
 METRICS = [
     Metric(
         "completeness", "Completeness", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS,
-        lambda pair: pair.distances[1].double().mean(), low=0,
+        lambda pair: pair.distances.gt.double().mean(), low=0,
     )
 ]  # fmt: skip

@@ -11,7 +11,11 @@ if TYPE_CHECKING:
 
 # The options that change what a kind of metric is given. A metric lists these, and then any of its own.
 MESH_OPTIONS = ("frame", "materials")
-SURFACE_OPTIONS = (*MESH_OPTIONS, "engine")
+POINT_OPTIONS = (
+    *MESH_OPTIONS, "engine", "points", "samples", "sample_draws",
+    "depth_views", "depth_elevation", "depth_distance", "depth_focal", "depth_size", "depth_voxel",
+)  # fmt: skip
+SURFACE_OPTIONS = (*POINT_OPTIONS, "points_frame", "points_alignment", "icp_radius", "icp_steps", "points_scale")
 RENDER_OPTIONS = (*MESH_OPTIONS, "engine", "antialias")
 IMAGE_OPTIONS = (
     *RENDER_OPTIONS, "ref", "alpha", "ref_background", "pred_background", "clamp", "quantise", "ref_quantise",

@@ -11,8 +11,12 @@ if TYPE_CHECKING:
 
 
 def normal_consistency(pair: "SurfacePair") -> "Tensor":
-    cosines = (pair.normals * pair.nearest_normals).sum(-1)
-    return cosines.abs().double().mean().clamp(max=1)
+    prediction, gt = (side.abs().double().mean() for side in pair.cosines)
+    return ((prediction + gt) / 2).clamp(max=1)
+
+
+def signed_consistency(pair: "SurfacePair") -> "Tensor":
+    return pair.cosines.mean().clamp(-1, 1)
 
 
 METRICS = [
@@ -20,5 +24,9 @@ METRICS = [
     Metric(
         "normal_consistency", "NC", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, normal_consistency,
         low=-1, high=1, needs_normals=True,
-    )
+    ),
+    Metric(
+        "normal_consistency_signed", "NC signed", Input.SURFACES, Better.HIGHER, SURFACE_OPTIONS, signed_consistency,
+        low=-1, high=1, needs_normals=True,
+    ),
 ]  # fmt: skip

@@ -9,7 +9,7 @@ from forgebench.metrics.declaration import Family, Metric
 def at_distance(threshold: str) -> Metric:
     return replace(
         f_score.at_distance(threshold), name=f"precision@{threshold}", heading=f"Precision@{threshold}", aliases=(),
-        compute=lambda pair: pair.shares_within([float(threshold)])[0, 0],
+        compute=lambda pair: f_score.in_unit(pair, pair.shares_within([float(threshold)]).prediction[0]),
     )  # fmt: skip
 
 

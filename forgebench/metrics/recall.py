@@ -9,7 +9,7 @@ from forgebench.metrics.declaration import Family, Metric
 def at_distance(threshold: str) -> Metric:
     return replace(
         f_score.at_distance(threshold), name=f"recall@{threshold}", heading=f"Recall@{threshold}", aliases=(),
-        compute=lambda pair: pair.shares_within([float(threshold)])[1, 0],
+        compute=lambda pair: f_score.in_unit(pair, pair.shares_within([float(threshold)]).gt[0]),
     )  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from forgebench.errors import InputError
-from forgebench.metrics.catalogue import find_metric, in_order
+from forgebench.metrics.catalogue import as_reported, find_metric, in_order
 from forgebench.protocols.conventions import CONVENTIONS
 from forgebench.protocols.options import OPTIONS, Options, parse_option, spell
 from forgebench.protocols.placements import PLACEMENTS
@@ -110,8 +110,8 @@ def _validate(keys: dict[str, Any]) -> Preset:
     for key, choices in (("convention", CONVENTIONS), ("placement", PLACEMENTS)):
         if getattr(preset, key) not in choices:
             raise InputError(f"{key}: {getattr(preset, key)!r} is not one of {', '.join(choices)}")
-    metrics = in_order(_metric_name("metrics", name) for name in preset.metrics)
-    columns = tuple(_column_name(word, metrics) for word in preset.columns)
+    metrics = in_order(_metric_name(preset, "metrics", name) for name in preset.metrics)
+    columns = tuple(_column_name(preset, word, metrics) for word in preset.columns)
     for ceiling in preset.published.ceilings:
         if others := [name for name in ceiling.means if name not in metrics or not find_metric(name).per_view]:
             raise InputError(f"published.ceilings.means: {others[0]} is not an image metric of this protocol")
@@ -122,16 +122,16 @@ def _validate(keys: dict[str, Any]) -> Preset:
     return preset.model_copy(update={"metrics": metrics, "columns": columns, "options": options, "rig": rig})
 
 
-def _metric_name(key: str, name: str) -> str:
+def _metric_name(preset: Preset, key: str, name: str) -> str:
     try:
-        return find_metric(name.lower()).name
+        return as_reported(name.lower(), preset.forge3d_names).name
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
 
 
-def _column_name(word: str, metrics: tuple[str, ...]) -> str:
+def _column_name(preset: Preset, word: str, metrics: tuple[str, ...]) -> str:
     part = word[:3] if word.startswith(("iv_", "nv_")) else ""
-    name = _metric_name("columns", word.removeprefix(part))
+    name = _metric_name(preset, "columns", word.removeprefix(part))
     if name not in metrics or (part and not find_metric(name).per_view):
         raise InputError(f"columns: {word} is not scored; metrics has {', '.join(metrics)}")
     return part + name

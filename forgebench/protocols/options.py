@@ -37,13 +37,34 @@ class Options:
     lpips_range: str = "signed"
     clip_weights: str = "openai"
 
+    points: str = "samples"
+    samples: int = 100_000
+    sample_draws: str = "shared"
+    depth_views: int = 16
+    depth_elevation: float = 30.0
+    depth_distance: float = 1.5
+    depth_focal: float = 280.0
+    depth_size: int = 256
+    depth_voxel: float = 0.01
+    points_frame: str = "same"
+    points_alignment: str = "none"
+    icp_radius: float = 0.02
+    icp_steps: int = 50
+    points_scale: float = 1.0
+    chamfer_distances: str = "plain"
+    chamfer_sides: str = "mean"
+    threshold_test: str = "below"
+    f_unit: str = "share"
+    iou_points: str = "grid"
+    inside_test: str = "before_x"
+
 
 OPTIONS = tuple(field.name for field in fields(Options))
 CHOICES = {
     "nv_set": ("saved", "heldout", "all", "orbit"),
     "split": ("train", "val", "test"),
     "align_tiebreak": ("silhouette", "colour"),
-    "frame": ("stored", "gt_box"),
+    "frame": ("stored", "gt_box", "own_box"),
     "materials": ("stored", "authored"),
     "engine": ("default", "reference"),
     "ref": ("photo", "gtrender"),
@@ -57,6 +78,16 @@ CHOICES = {
     "lpips_net": ("alex", "vgg"),
     "lpips_range": ("signed", "unit"),
     "clip_weights": ("openai", "laion400m_e32", "laion2b_s34b_b79k"),
+    "points": ("samples", "vertices", "depth"),
+    "sample_draws": ("shared", "independent"),
+    "points_frame": ("same", "mean_xy"),
+    "points_alignment": ("none", "icp", "rotations"),
+    "chamfer_distances": ("plain", "squared"),
+    "chamfer_sides": ("mean", "sum"),
+    "threshold_test": ("below", "up_to"),
+    "f_unit": ("share", "percent"),
+    "iou_points": ("grid", "random"),
+    "inside_test": ("before_x", "both_z"),
 }
 # These choose which rows a cell is made of, so changing one needs no new render.
 SELECTION_FLAGS = ("nv_set", "min_vis", "min_px", "split")
@@ -64,7 +95,21 @@ SELECTION_FLAGS = ("nv_set", "min_vis", "min_px", "split")
 PLACEMENT_FLAGS = ("align_tiebreak",)
 
 _SWITCHES = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
-_RANGES = {"min_vis": (0, 1), "min_px": (0, math.inf), "psnr_cap": (1, math.inf)}
+_RANGES = {
+    "min_vis": (0, 1),
+    "min_px": (0, math.inf),
+    "psnr_cap": (1, math.inf),
+    "samples": (1, 10_000_000),
+    "depth_views": (1, 100),
+    "depth_elevation": (-90, 90),
+    "depth_distance": (0.1, 100),
+    "depth_focal": (1, 100_000),
+    "depth_size": (16, 1024),
+    "depth_voxel": (0.0001, 1),
+    "icp_radius": (1e-6, 1e6),
+    "icp_steps": (1, 1000),
+    "points_scale": (1e-6, 1e6),
+}
 
 
 def spell(value: object) -> str:

@@ -53,6 +53,7 @@ class Preset(TomlTable):
     layout: Literal["objects", "scenes"] = "objects"
     convention: str = "forge3d"
     metrics: Annotated[tuple[str, ...], Field(min_length=1)] = STANDARD
+    forge3d_names: bool = True  # whether F@0.01 is called `f01` or `f@0.01`
     columns: tuple[str, ...] = ()
     placement: str = "none"
     options: dict[str, str] = Field(default_factory=dict)

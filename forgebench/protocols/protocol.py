@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.metrics.catalogue import STANDARD, find_metric, in_order
+from forgebench.metrics.catalogue import STANDARD, as_reported, in_order
 from forgebench.metrics.declaration import Input, Metric
 from forgebench.metrics.user import UserMetric, declare
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
@@ -83,7 +83,7 @@ class Protocol(Options):
 
     def metric(self, name: str) -> Metric:
         own = next((metric for metric in self.user_metrics if metric.name == name), None)
-        return declare(own) if own else find_metric(name)
+        return declare(own) if own else as_reported(name, self.preset.forge3d_names, self.f_unit == "percent")
 
     def metric_group(self, word: str, also: Iterable[str] = ()) -> tuple[str, ...] | None:
         """List the metrics that `all`, `appearance` or `geometry` stands for. Any other word gives None."""

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import trimesh
 
-from forgebench.evaluator.geometry import surfaces
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Prediction, ScoreJob, Source, View
 from forgebench.protocols.protocol import Protocol
 from tests.evaluator.test_scoring import write_photo
+from tests.support.sampling import sample_only
 from tests.support.shapes import DEVICE, camera
 from tests.support.splat_cases import columns_of, trained_scene, write_ply
 
@@ -54,7 +54,7 @@ def scored(folder, protocol, scale, offset, suffix):
     [(850, (100, -300, 40), ".obj"), (1e-4, (0, 0, 2e-4), ".glb"), (0.3, FAR, ".obj"), (0.3, FAR, ".glb")],
 )
 def test_the_gt_s_box_undoes_any_size_and_offset(tmp_path, monkeypatch, scale, offset, suffix):
-    monkeypatch.setattr(surfaces, "SURFACE_POINTS", 4000)
+    sample_only(monkeypatch, 4000)
     expected = scored(tmp_path, STORED, 1, (0, 0, 0), suffix)
     assert 0.1 < expected["geometry"]["f05"] < 0.9
     assert scored(tmp_path, IN_BOX, scale, offset, suffix) == {

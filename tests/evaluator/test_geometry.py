@@ -11,7 +11,8 @@ from scipy.spatial.distance import cdist
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.geometry.neighbours import nearest, nearest_by_all_pairs
 from forgebench.evaluator.geometry.sampling import sample_surface
-from forgebench.evaluator.geometry.surfaces import Surface, SurfacePair
+from forgebench.evaluator.geometry.surface import Surface
+from forgebench.evaluator.geometry.surfaces import SurfacePair
 from forgebench.evaluator.geometry.volume import touched, volume_iou
 from forgebench.evaluator.inputs.device_mesh import stage_mesh
 from forgebench.formats.mesh.model import Mesh
@@ -29,7 +30,7 @@ def on_device(mesh):
 
 def metrics(pred, gt):
     engine = engine_for(Protocol(), torch.device(DEVICE))
-    surfaces = (Surface.of(on_device(mesh), engine) for mesh in (pred, gt))
+    surfaces = (Surface.of(on_device(mesh), engine, Protocol()) for mesh in (pred, gt))
     pair = SurfacePair(*surfaces, Protocol(), engine)
     on_surfaces = [metric for metric in shipped_metrics().values() if metric.on is Input.SURFACES]
     curve = f_scores(pair, F_CURVE_THRESHOLDS).tolist()

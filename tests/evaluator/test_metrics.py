@@ -17,12 +17,13 @@ from forgebench.metrics.declaration import IMAGE_OPTIONS, Better, Input, Metric
 from forgebench.protocols.protocol import Protocol
 from tests.evaluator.test_scoring import job as job
 from tests.evaluator.test_scoring import write_damaged_ball, write_photo
+from tests.support.sampling import sample_only
 from tests.support.shapes import DEVICE
 
 
 @pytest.fixture(autouse=True)
 def few_points(monkeypatch):
-    monkeypatch.setattr(surfaces, "SURFACE_POINTS", 4000)
+    sample_only(monkeypatch, 4000)
 
 
 def asking(job, metrics, **changes):

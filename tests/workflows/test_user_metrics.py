@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import trimesh
 
-from forgebench.evaluator.geometry import surfaces
 from forgebench.workflows.claim import claim
+from tests.support.sampling import sample_only
 
 PAGE = (Path(__file__).parents[2] / "docs/metrics.md").read_text(encoding="utf-8")
 FUNCTION, TABLE = (re.search(rf"```{kind}\n(.*?)```", PAGE, re.DOTALL)[1] for kind in ("python", "toml"))
@@ -44,7 +44,7 @@ GREYS = {"gt": 102, "dark": 51, "light": 204}
 @pytest.fixture
 def study(forge, tmp_path, monkeypatch):
     """Write a study of cubes, each of one grey, that fill their one view. Return a function that adds it."""
-    monkeypatch.setattr(surfaces, "SURFACE_POINTS", 2000)
+    sample_only(monkeypatch, 2000)
     for folder, grey in GREYS.items():
         Path(folder).mkdir()
         cube = trimesh.creation.box(vertex_colors=np.full((8, 3), grey, np.uint8))

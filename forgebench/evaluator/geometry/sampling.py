@@ -8,18 +8,27 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from forgebench.evaluator.device import upload
+from forgebench.evaluator.geometry.z_order import z_codes
 
 _FACES_AT_ONCE = 1 << 21
+# Regions this large remove most of the noise of which parts get points. Near neighbours stay as far apart as in a plain
+# draw, to about 3 / (8 × this), so the value that published scripts give on average is kept.
+_REGION_POINTS = 256
 
 
-def sample_surface(vertices: Tensor, faces: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """(count, 3) points and their faces' unit normals. The random stream restarts for each mesh."""
-    return points_on(vertices, *pick_faces(vertices, faces, count))
+def sample_surface(vertices: Tensor, faces: Tensor, count: int, stream: int | None = None) -> tuple[Tensor, Tensor]:
+    """Draw (count, 3) points and their faces' unit normals. The random stream restarts for each mesh.
+
+    None is FORGE3D's plain stream. A numbered one gives each region of the surface its exact share of the points.
+    """
+    if stream is not None:
+        faces = faces[z_codes(vertices)[faces[:, 0]].argsort(stable=True)]
+    return points_on(vertices, *pick_faces(vertices, faces, count, stream))
 
 
-def pick_faces(vertices: Tensor, faces: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def pick_faces(vertices: Tensor, faces: Tensor, count: int, stream: int | None = None) -> tuple[Tensor, Tensor]:
     """Draw (count, 3) faces by area, and (count, 3, 1) barycentric weights of a point on each."""
-    picks, weights = _draws(count, vertices.device)
+    picks, weights = _draws(count, stream, vertices.device)
     precise = vertices.double()
     areas = torch.cat([_normals(precise[piece]).norm(dim=1) for piece in faces.split(_FACES_AT_ONCE)])
     # A GPU adds a running total in no fixed order, which integers do not mind.
@@ -40,10 +49,14 @@ def _normals(corners: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=8)
-def _draws(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def _draws(count: int, stream: int | None, device: torch.device) -> tuple[Tensor, Tensor]:
     """(count,) positions in the area table, and (count, 3, 1) barycentric weights."""
     # NumPy promises that RandomState's stream never changes; it makes no such promise for Generator.
-    picks, radius, turn = np.random.RandomState(0).random_sample((3, count))
+    picks, radius, turn = np.random.RandomState(stream or 0).random_sample((3, count))
+    if stream is not None:
+        edges = np.linspace(0, count, max(1, count // _REGION_POINTS) + 1).astype(int)
+        sizes = np.diff(edges)
+        picks = (edges[:-1].repeat(sizes) + picks * sizes.repeat(sizes)) / count
     radius = np.sqrt(radius)
     weights = np.column_stack([1 - radius, radius * (1 - turn), radius * turn])
     return upload(picks, device), upload(weights[..., None], device)

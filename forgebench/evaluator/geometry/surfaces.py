@@ -1,8 +1,9 @@
-"""What a geometry metric is given: two meshes, or the points sampled on them."""
+"""What a geometry metric is given: two meshes, or the points that stand for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,11 +11,10 @@ from torch import Tensor
 
 from forgebench.evaluator.device import upload
 from forgebench.evaluator.engines import Engine
-from forgebench.evaluator.geometry.neighbours import Cloud
+from forgebench.evaluator.geometry.alignment.run import aligned
+from forgebench.evaluator.geometry.surface import Surface
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.protocols.protocol import Protocol
-
-SURFACE_POINTS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,51 +24,50 @@ class MeshPair:
     protocol: Protocol
 
 
-@dataclass(frozen=True, eq=False)
-class Surface:
-    cloud: Cloud
-    normals: Tensor  # (N, 3), of unit length
-    extent: float  # the longest side of the mesh's box
+class BothWays(NamedTuple):
+    """A value for each point of the prediction, and for each point of the GT. Their numbers may differ."""
 
-    @staticmethod
-    def of(mesh: DeviceMesh, engine: Engine) -> "Surface":
-        points, normals = engine.sample(mesh.vertices, mesh.faces, SURFACE_POINTS)
-        return Surface(Cloud(points), normals, mesh.extent)
+    prediction: Tensor
+    gt: Tensor
 
-    @property
-    def points(self) -> Tensor:
-        return self.cloud.points
+    def mean(self) -> Tensor:
+        """Average the two sides' means, so that the side with more points weighs no more."""
+        return (self.prediction.mean(dtype=torch.float64) + self.gt.mean(dtype=torch.float64)) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class SurfacePair:
-    """Neighbours are found on first use, once for all metrics. Row 0 of a tensor is about the prediction's points."""
+    """Neighbours are found on first use, once for all metrics."""
 
     prediction: Surface
     gt: Surface
     protocol: Protocol
     engine: Engine
 
-    @cached_property
-    def distances(self) -> Tensor:
-        """(2, N): from each point to the nearest on the other surface."""
-        return torch.stack([distances for distances, _ in self._nearest])
+    @staticmethod
+    def of(prediction: Surface, gt: Surface, protocol: Protocol, engine: Engine) -> "SurfacePair":
+        """Normalise, align and scale two surfaces as the protocol says."""
+        return SurfacePair(*aligned(prediction, gt, protocol), protocol, engine)
 
     @cached_property
-    def normals(self) -> Tensor:
-        """(2, N, 3)."""
-        return torch.stack([self.prediction.normals, self.gt.normals])
+    def distances(self) -> BothWays:
+        """Measure from each point to the nearest on the other surface."""
+        return BothWays(*(distances for distances, _ in self._nearest))
 
     @cached_property
-    def nearest_normals(self) -> Tensor:
-        """(2, N, 3): the normal of each point's nearest on the other surface."""
+    def cosines(self) -> BothWays:
+        """Compare each point's normal with that of its nearest on the other surface."""
         (_, on_gt), (_, on_prediction) = self._nearest
-        return torch.stack([self.gt.normals[on_gt], self.prediction.normals[on_prediction]])
+        ours, theirs = self.prediction.normals, self.gt.normals
+        return BothWays((ours * theirs[on_gt]).sum(1), (theirs * ours[on_prediction]).sum(1))
 
-    def shares_within(self, thresholds: Sequence[float]) -> Tensor:
-        """Compute (2, K) precision and recall: the share of points that are nearer than each threshold."""
-        limits = upload(np.array(thresholds, np.float32), self.distances.device)
-        return (self.distances[:, None] < limits[:, None]).sum(2).double() / self.distances.shape[1]
+    def shares_within(self, thresholds: Sequence[float] | Tensor) -> BothWays:
+        """Compute (K,) precision and (K,) recall: the share of points that are within each threshold."""
+        if not isinstance(thresholds, Tensor):
+            thresholds = upload(np.array(thresholds, np.float32), self.gt.points.device)
+        limits = thresholds[:, None]
+        within = torch.le if self.protocol.threshold_test == "up_to" else torch.lt
+        return BothWays(*(within(side, limits).sum(1).double() / len(side) for side in self.distances))
 
     @cached_property
     def _nearest(self) -> list[tuple[Tensor, Tensor]]:

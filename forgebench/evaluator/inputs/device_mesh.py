@@ -12,6 +12,7 @@ from torch import Tensor
 from forgebench.errors import InputError
 from forgebench.evaluator.device import staging
 from forgebench.evaluator.geometry.holes import Holes
+from forgebench.evaluator.inputs.frames import transformed
 from forgebench.formats.mesh.model import Mesh, Part, Texture
 from forgebench.formats.mesh.topology import pair_sides
 from forgebench.jobs import Matrix
@@ -20,7 +21,7 @@ REPEAT, CLAMP, MIRROR = 0, 1, 2
 _WRAPS = {"repeat": REPEAT, "clamp": CLAMP, "mirror": MIRROR}
 _WHITE = Texture(np.full((1, 1, 4), 255, np.uint8))
 _NO_COLOUR = 0.5
-_TENSORS = ("vertices", "faces", "attributes", "materials", "texels", "backs")
+_TENSORS = ("vertices", "faces", "attributes", "materials", "texels", "backs", "trimesh_vertices")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,7 @@ class DeviceMesh:
     bounds: NDArray[np.float64]  # (2, 3), on the host
     holes: Holes  # on the host
     backs: Tensor | None = None  # (F, 3) int32: the vertices that colour each face from behind, if any differ
+    trimesh_vertices: Tensor | None = None  # (N, 3) float32, if the mesh was read with them
 
     def to(self, device: torch.device | str) -> "DeviceMesh":
         moved: dict[str, Any] = {name: each.to(device, non_blocking=True) for name, each in self._tensors().items()}
@@ -76,10 +78,7 @@ def stage_mesh(mesh: Mesh, device: torch.device | str, transform: Matrix | None 
     # A mirror image keeps its outside out only if its faces are wound the other way.
     if transform is not None and np.linalg.det(matrix[:3, :3]) < 0:
         triangles, backs = triangles[:, ::-1], None if backs is None else backs[:, ::-1]
-    vertices = staging(points.shape, np.float32, device)
-    vertices.numpy()[:] = (
-        points if transform is None else np.einsum("vj,ij->vi", points, matrix[:3, :3]) + matrix[:3, 3]
-    )
+    vertices = _positions(points, transform, device)
     bounds = np.array([(axis.min(), axis.max()) for axis in vertices.numpy().T], np.float64).T
     if not (np.isfinite(bounds).all() and (bounds[1] > bounds[0]).any()):
         raise InputError(
@@ -94,7 +93,14 @@ def stage_mesh(mesh: Mesh, device: torch.device | str, transform: Matrix | None 
         bounds,
         Holes(vertices.numpy(), faces.numpy()),
         None if backs is None else _faces(backs, device),
+        None if mesh.trimesh_vertices is None else _positions(mesh.trimesh_vertices, transform, device),
     )
+
+
+def _positions(points: np.ndarray, transform: Matrix | None, device: torch.device | str) -> Tensor:
+    positions = staging(points.shape, np.float32, device)
+    positions.numpy()[:] = transformed(points, transform)
+    return positions
 
 
 def _faces(triangles: np.ndarray, device: torch.device | str) -> Tensor:

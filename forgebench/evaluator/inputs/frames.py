@@ -38,12 +38,23 @@ STORED = Frame()
 
 
 def frame_of(gt: Mesh, name: str) -> Frame:
-    """Work out the frame that the `frame` option names."""
-    if name == "stored":
-        return STORED
-    axes = gt.geometry()[0].T
+    """Work out the GT's move under the frame that the `frame` option names."""
+    return STORED if name == "stored" else unit_box(gt)
+
+
+def unit_box(mesh: Mesh, placement: Matrix | None = None) -> Frame:
+    """Find the frame in which the placed mesh's box is centred on the origin, with a longest side of 1."""
+    axes = transformed(mesh.geometry()[0], placement).T
     low, high = np.array([(axis.min(), axis.max()) for axis in axes], np.float64).T
-    return Frame(tuple(((low + high) / 2).tolist()), 1 / float(np.max(high - low)))
+    # A placement that leaves no size is refused when the mesh is staged.
+    return Frame(tuple(((low + high) / 2).tolist()), 1 / (float(np.max(high - low)) or 1))
+
+
+def transformed(points: np.ndarray, transform: Matrix | None) -> np.ndarray:
+    if transform is None:
+        return points
+    matrix = np.array(transform)
+    return np.einsum("vj,ij->vi", points, matrix[:3, :3]) + matrix[:3, 3]
 
 
 def _as_matrix(matrix: NDArray[np.float64]) -> Matrix:

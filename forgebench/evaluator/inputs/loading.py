@@ -17,7 +17,7 @@ from forgebench.children import HAS_HELPERS, Helper
 from forgebench.errors import InputError
 from forgebench.evaluator.device import is_gpu, staging
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh, stage_mesh
-from forgebench.evaluator.inputs.frames import STORED, Frame, frame_of
+from forgebench.evaluator.inputs.frames import STORED, Frame, frame_of, unit_box
 from forgebench.evaluator.inputs.placing import PlacingInputs, read_for_placing
 from forgebench.evaluator.inputs.reading import MeshReader, PhotoFacts, checked, read_photos
 from forgebench.evaluator.render.atlas import Atlas, pack
@@ -82,6 +82,10 @@ class Decoders:
         mesh = self.read(checked, source, read)
         return self._stage(mesh, transform, gt.result().frame if gt else STORED)
 
+    def staged_in_own_box(self, source: Source, read: Callable[[str], Mesh], transform: Matrix | None) -> Staged:
+        mesh = self.read(checked, source, read)
+        return self._stage(mesh, transform, unit_box(mesh, transform))
+
     def _stage(self, mesh: Mesh, transform: Matrix | None, frame: Frame) -> Staged:
         return Staged(stage_mesh(mesh, self.device, frame.after(transform)), frame, mesh.flags, mesh.colour_error)
 
@@ -129,15 +133,17 @@ class ObjectInputs:
     def staged(self, job: ScoreJob) -> Future[Staged]:
         """Stage the job's predicted mesh, with its textures only if the job draws it."""
         source, transform = job.prediction.source, job.prediction.transform
-        read = MeshReader(job.protocol.materials, is_drawn(job))
+        read = _reader(job, is_drawn(job))
         if source == job.gt and transform is None:
             return self._start(self._decoders.staged_gt, source, read, job.protocol.frame)
+        if job.gt and job.protocol.frame == "own_box":
+            return self._start(self._decoders.staged_in_own_box, source, read, transform)
         gt = self.staged_gt(job) if job.gt and job.protocol.frame != "stored" else None
         return self._start(self._decoders.staged_prediction, source, read, transform, gt)
 
     def staged_gt(self, job: ScoreJob) -> Future[Staged]:
         """Stage the job's GT, with its textures only if the job draws it."""
-        read = MeshReader(job.protocol.materials, uses_gt_render(job))
+        read = _reader(job, uses_gt_render(job))
         return self._start(self._decoders.staged_gt, job.gt, read, job.protocol.frame)
 
     def frame(self, job: ScoreJob) -> Frame:
@@ -209,6 +215,12 @@ class ObjectInputs:
         for (top, left, height, width), photo in zip(atlas.tiles, photos, strict=True):
             pixels[top : top + height, left : left + width] = photo.pixels
         return staged
+
+
+def _reader(job: ScoreJob, with_textures: bool) -> MeshReader:
+    protocol = job.protocol
+    by_vertices = job.geometry and protocol.samples_surfaces and protocol.points == "vertices"
+    return MeshReader(protocol.materials, with_textures, by_vertices)
 
 
 def _camera(view: View) -> Camera:

@@ -10,6 +10,7 @@ from forgebench.formats.hashing import bundle_sha256, sha256_file
 from forgebench.formats.image.photos import Photo, read_photo
 from forgebench.formats.mesh.model import Mesh
 from forgebench.formats.mesh.read import mesh_files, read_mesh, read_shape
+from forgebench.formats.mesh.trimesh_vertices import trimesh_vertices
 from forgebench.jobs import Source
 
 T = TypeVar("T")
@@ -48,8 +49,13 @@ class MeshReader:
 
     materials: str
     with_textures: bool
+    with_trimesh_vertices: bool = False
 
     def __call__(self, path: str) -> Mesh:
+        mesh = self._read(path)
+        return replace(mesh, trimesh_vertices=trimesh_vertices(path, mesh)) if self.with_trimesh_vertices else mesh
+
+    def _read(self, path: str) -> Mesh:
         """If only the colours are missing or damaged, give the geometry and the cause."""
         if not self.with_textures:
             return read_shape(path, self.materials)

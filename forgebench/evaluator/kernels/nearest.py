@@ -1,19 +1,15 @@
 """Twin of `neighbours.nearest_by_all_pairs` that skips blocks of points too far away to matter."""
 
-from functools import cache
-
-import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language import tensor
 
-from forgebench.evaluator.device import upload
+from forgebench.evaluator.geometry.z_order import z_codes
 
 QUERIES = tl.constexpr(32)
 TARGETS = tl.constexpr(128)
-_BITS = 10
 _FAR = 1e18  # Squared distances within this stay finite in float32.
 
 
@@ -23,10 +19,7 @@ class Blocks:
     def __init__(self, points: Tensor) -> None:
         # A NaN would become an index out of range, here and in `search`, and that breaks the whole CUDA context.
         points = points.nan_to_num(_FAR).clamp_(-_FAR, _FAR)
-        low, high = torch.aminmax(points, dim=0)
-        cells = ((points - low) * ((2**_BITS - 1) / (high - low).max().clamp(min=1e-30))).long()
-        spread, axis_bit = _interleaving(points.device)
-        order = (spread[cells] * axis_bit).sum(1, dtype=torch.int32).argsort(stable=True)
+        order = z_codes(points).argsort(stable=True)
         self.count = len(points)
         self.order = torch.cat([order, order[-1:].expand(-len(points) % TARGETS.value)])
         self.points = points[self.order].T.contiguous()
@@ -40,12 +33,6 @@ class Blocks:
             BOXES=max(1024, triton.next_power_of_2(blocks)),
         )  # fmt: skip
         return found
-
-
-@cache
-def _interleaving(device: torch.device) -> tuple[Tensor, Tensor]:
-    spread = sum((np.arange(2**_BITS, dtype=np.int32) >> bit & 1) << 3 * bit for bit in range(_BITS))
-    return upload(np.asarray(spread), device), upload(np.array([1, 2, 4], np.int32), device)
 
 
 @triton.jit

@@ -21,6 +21,11 @@ def triangle_of(hits: Tensor) -> Tensor:
     return LAST_TRIANGLE - (hits & LAST_TRIANGLE)
 
 
+def nearness_of(hits: Tensor) -> Tensor:
+    """Give 1/z, which is 0 on the background."""
+    return (hits >> 32).int().view(torch.float32)
+
+
 def rasterise(projection: Projection) -> Tensor:
     """(H·W,) hits for the atlas."""
     atlas, faces = projection.atlas, projection.mesh.faces

@@ -59,6 +59,7 @@ class Mesh:
     materials: str = "stored"
     # Why the colour cannot be known, with the file's name. The shape is sound, but no render of it may be scored.
     colour_error: str | None = None
+    trimesh_vertices: NDArray[np.float64] | None = None  # (V, 3), only for a protocol that measures between them
 
     def geometry(self) -> tuple[NDArray[np.floating], NDArray[np.int32]]:
         """All parts' (V, 3) vertices and (F, 3) faces, joined in order."""

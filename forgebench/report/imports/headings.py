@@ -7,7 +7,7 @@ from itertools import product
 
 from forgebench.errors import InputError
 from forgebench.formats.csv_rows import bare
-from forgebench.metrics.catalogue import shipped_metrics
+from forgebench.metrics.catalogue import STANDARD, shipped_metrics
 from forgebench.protocols.protocol import Protocol
 from forgebench.report.table.columns import Column, columns_of
 
@@ -35,15 +35,19 @@ class Headings:
     def __init__(self, protocol: Protocol, pairs: Sequence[str] = ()) -> None:
         self._protocol = protocol
         own = [*protocol.metrics, *(metric.name for metric in protocol.user_metrics)]
-        metrics = dict.fromkeys([*shipped_metrics().values(), *map(protocol.metric, own)])
+        metrics = dict.fromkeys(map(protocol.metric, [*shipped_metrics(), *own]))
         self.columns = {column.key: column for column in columns_of(metrics)}
+        self._own = {column.key for column in self.columns.values() if column.metric in own}
         self.mapping = dict(map(self._parse, pairs))  # their spelling → a column's key, OBJECT, or "" to leave it out
-        # A name comes last, so that a user's metric wins over a shipped one's alias.
         ours = self.columns.values()
         names = [(alias, each) for each in ours for alias in (each.declaration.heading, *each.declaration.aliases)]
+        names += [(each.metric, each) for each in ours]
+        # The last wins: a name over an alias, and the protocol's own over the rest, as "chamfer" may mean either.
+        reported = own if not protocol.preset.forge3d_names else [*own, *STANDARD]
+        names.sort(key=lambda named: (named[1].metric in own, named[1].metric in reported))
         self._spellings = {
             spelling: column
-            for name, column in [*names, *((each.metric, each) for each in ours)]
+            for name, column in names
             for part, metric in product(_PART_SPELLINGS[column.part], [spelling_of(name)])
             for spelling in (part + metric, metric + part)
         }
@@ -52,9 +56,8 @@ class Headings:
         spelling = spelling_of(heading)
         if spelling in self.mapping:
             return self.columns.get(self.mapping[spelling])
-        return (
-            self.columns.get(heading) or self._spellings.get(spelling) or self._spellings.get(_MEAN.sub("", spelling))
-        )
+        exact = self.columns.get(heading) if heading in self._own or spelling not in self._spellings else None
+        return exact or self._spellings.get(spelling) or self._spellings.get(_MEAN.sub("", spelling))
 
     def _parse(self, pair: str) -> tuple[str, str]:
         theirs, equals, ours = (word.strip() for word in pair.rpartition("="))

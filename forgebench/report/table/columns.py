@@ -95,7 +95,7 @@ def headline_columns(state: CellState, settings: Iterable[str] = ()) -> list[Col
     available, protocol, preset = cell_columns(state), state.protocol, state.protocol.preset
     named = {_canonical(word.lstrip("+")) for word in metric_words([*protocol.settings, *settings])}
     shown = {*map(_canonical, preset.columns), *named, *set(protocol.metrics).difference(preset.metrics)}
-    chosen = [column for column in available if shown & {column.key, column.metric}]
+    chosen = [column for column in available if shown & {column.key, _canonical(column.metric)}]
     return chosen if chosen and preset.columns else available
 
 
@@ -106,7 +106,7 @@ def choose_columns(available: Collection[Column], wanted: str) -> list[Column]:
         named = [
             column
             for column in available
-            if word in (column.key, column.metric, column.part, "all")
+            if word in (column.key, _canonical(column.metric), column.part, "all")
             or (word == "appearance" and column.declaration.per_view)
         ]
         if not named:

@@ -1,0 +1,1 @@
+"""What some protocols do to two sets of points before they measure them."""

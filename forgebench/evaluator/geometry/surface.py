@@ -1,0 +1,56 @@
+"""The points that stand for one mesh: samples, its vertices, or what cameras see of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from forgebench.evaluator.engines import Engine
+from forgebench.evaluator.geometry.depth_points import depth_points
+from forgebench.evaluator.geometry.neighbours import Cloud
+from forgebench.evaluator.inputs.device_mesh import DeviceMesh
+from forgebench.protocols.options import Options
+
+SURFACE_POINTS = Options.samples
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    cloud: Cloud
+    find_normals: Callable[[], Tensor]  # Only samples come with normals, and few metrics ask for the others'.
+    extent: float | Tensor  # the longest side of the mesh's box; a tensor once the points have set the scale
+
+    @staticmethod
+    def of(mesh: DeviceMesh, engine: Engine, options: Options, is_gt: bool = False) -> "Surface":
+        """Take the points that the `points` option names."""
+        stream = int(is_gt) if options.sample_draws == "independent" else None
+        if options.points == "samples":
+            points, normals = engine.sample(mesh.vertices, mesh.faces, options.samples, stream)
+            return Surface(Cloud(points), lambda: normals, mesh.extent)
+        if options.points == "depth":
+            cloud = Cloud(depth_points(mesh, options))
+        else:
+            cloud = Cloud(mesh.vertices if mesh.trimesh_vertices is None else mesh.trimesh_vertices)
+
+        def nearest_samples_normals() -> Tensor:
+            samples, normals = engine.sample(mesh.vertices, mesh.faces, SURFACE_POINTS, stream)
+            return normals[engine.nearest(cloud, Cloud(samples))[1]]
+
+        return Surface(cloud, nearest_samples_normals, mesh.extent)
+
+    @property
+    def points(self) -> Tensor:
+        return self.cloud.points
+
+    @cached_property
+    def normals(self) -> Tensor:
+        """Give (N, 3) normals of unit length."""
+        return self.find_normals()
+
+    def scaled(self, factor: float | Tensor, about: float | Tensor = 0.0) -> "Surface":
+        """Move the point `about` to the origin, and scale."""
+        return Surface(Cloud((self.points - about) * factor), lambda: self.normals, self.extent * factor)
+
+    def turned(self, rotation: Tensor, shift: Tensor) -> "Surface":
+        return Surface(Cloud(self.points @ rotation.T + shift), lambda: self.normals @ rotation.T, self.extent)
