@@ -9,6 +9,7 @@ import torch
 import trimesh
 
 from forgebench.evaluator.geometry import surfaces
+from forgebench.evaluator.geometry.neighbours import Cloud
 from forgebench.evaluator.render import drawing
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Failed, Prediction, Source, View
@@ -51,8 +52,8 @@ def test_a_job_does_only_the_work_that_its_metrics_need(job, monkeypatch):
         assert (list(scores.views["front"]), scores.geometry, scores.f_curve) == (["psnr"], {}, None)
     monkeypatch.delattr(drawing, "render_atlas")
     monkeypatch.setattr("forgebench.evaluator.inputs.loading.read_photos", Mock(side_effect=AssertionError))
-    search = Mock(side_effect=surfaces.Cloud.nearest_in)
-    monkeypatch.setattr(surfaces.Cloud, "nearest_in", search)
+    search = Mock(side_effect=Cloud.nearest_in)
+    monkeypatch.setattr(Cloud, "nearest_in", search)
     (scores,) = evaluate(asking(job, "cd_l1,f01,f@0.1,normal_consistency"))
     assert list(scores.geometry) == ["cd_l1", "f01", "normal_consistency", "f@0.1"]
     assert search.call_count == 2

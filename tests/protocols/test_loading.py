@@ -112,7 +112,7 @@ def test_a_bad_file_is_refused_by_key(load, text, named):
     assert named in str(refused.value)
 
 
-@pytest.mark.parametrize(("name", "message"), [("absent.toml", "No such file"), ("gso", "choose from fb150")])
+@pytest.mark.parametrize(("name", "message"), [("absent.toml", "No such file"), ("gso", "choose from .*fb150")])
 def test_an_unknown_protocol(name, message):
     with pytest.raises(InputError, match=message):
         Protocol.named(name)
