@@ -43,10 +43,13 @@ class View:
 
 @dataclass(frozen=True)
 class Prediction:
-    """A method's output for one object. For `images`, `source` is the folder and `images` has a file for each tag."""
+    """A method's output for one object. For `images`, `source` is the folder and `images` has a file for each tag.
+
+    An `empty` one stands for a declared failure, and has no file.
+    """
 
     source: Source
-    kind: Literal["mesh", "splats", "images"] = "mesh"
+    kind: Literal["mesh", "splats", "images", "empty"] = "mesh"
     transform: Matrix | None = None  # into the GT frame
     images: tuple[tuple[str, Source], ...] = ()
     premultiplied: bool = False  # of `images`

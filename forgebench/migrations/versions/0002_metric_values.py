@@ -73,6 +73,23 @@ def _side_by_side(metrics: list[str]) -> str:
 
 # For people with sqlite3 or Datasette; docs/registry.md describes them. These replace any of the same name.
 VIEWS = {
+    "failures": """
+        SELECT cell_id, dataset, setting, method, object_id, object.name AS object, reason
+        FROM cells JOIN failure USING (run_id) JOIN object ON object.id = object_id
+        WHERE NOT EXISTS (
+            SELECT 1 FROM artifact JOIN file ON file.id = file_id WHERE artifact.run_id = failure.run_id
+            AND artifact.object_id = failure.object_id AND sha256 IS NOT unusable_sha256)""",
+    "predictions": """
+        SELECT cell_id, dataset, setting, method, object_id, object.name AS object, exclusion,
+               coalesce(raw.kind, 'images') AS kind, raw.path, raw.sha256, gt.sha256 AS gt_sha256, placement, run_id
+        FROM cells JOIN artifact USING (run_id) JOIN object ON object.id = object_id
+        LEFT JOIN file AS raw ON raw.id = file_id LEFT JOIN file AS gt ON gt.id = gt_id
+        WHERE (cell_id, object_id) NOT IN (SELECT cell_id, object_id FROM failures)
+        UNION ALL
+        SELECT cell_id, cells.dataset, cells.setting, cells.method, object_id, object, exclusion,
+               'empty', NULL, 'empty', gt.sha256, 'none', run_id
+        FROM failures JOIN cells USING (cell_id) JOIN object ON object.id = object_id
+        LEFT JOIN file AS gt ON gt.id = gt_id""",
     "current_scores": """
         SELECT score.id AS score_id, cell_id, dataset, setting, method, object, exclusion,
                prediction_sha256, score.gt_sha256, transform
@@ -136,6 +153,7 @@ def upgrade() -> None:
     _set_trimmed_placements_aside(db)
     _keep_protocols_as_data(db)
     _create_user_metrics()
+    _create_failures_and_costs()
     for name, query in VIEWS.items():
         op.execute(f"CREATE VIEW {name} AS {query}")
 
@@ -164,6 +182,25 @@ def _create_user_metrics() -> None:
         sa.Column("sha256", sa.String(), nullable=False),
         sa.Column("path", sa.String()),
         sa.Column("updated", sa.Float(), nullable=False),
+    )
+
+
+def _create_failures_and_costs() -> None:
+    op.create_table(
+        "failure",
+        sa.Column("run_id", sa.Integer(), sa.ForeignKey("run.id"), primary_key=True),
+        sa.Column("object_id", sa.Integer(), sa.ForeignKey("object.id"), primary_key=True),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("unusable_sha256", sa.String()),
+    )
+    op.create_table(
+        "cost",
+        sa.Column("cell_id", sa.Integer(), sa.ForeignKey("cell.id"), primary_key=True),
+        sa.Column("object_id", sa.Integer(), sa.ForeignKey("object.id"), primary_key=True),
+        sa.Column("prediction_sha256", sa.String(), primary_key=True),
+        sa.Column("name", sa.String(), primary_key=True),
+        sa.Column("value", sa.Float(), nullable=False),
+        sa.Column("basis", sa.String(), nullable=False),
     )
 
 

@@ -7,6 +7,7 @@ from forgebench.registry.catalog import Cell, Dataset, Run, read_cells
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, find_or_insert
 from forgebench.registry.files.stamps import FileRecord, examine, known_files, stamp_of, store_files
 from forgebench.registry.ingest.folders import Supplied
+from forgebench.registry.state.failures import read_failures, standing_failures
 from forgebench.registry.state.gate import ArtifactRow, read_artifacts
 
 
@@ -32,6 +33,21 @@ def store_artifacts(db: Db, cell: Cell, supplied: Mapping[int, Supplied], files:
             db.execute("DELETE FROM artifact_image WHERE artifact_id = ?", (artifact_id,))
             images = [(artifact_id, tag, ids[path]) for tag, path in each.images.items()]
             db.executemany("INSERT INTO artifact_image (artifact_id, tag, file_id) VALUES (?, ?, ?)", images)
+    drop_superseded_failures(db, cell.run)
+
+
+def drop_superseded_failures(db: Db, run: Run) -> None:
+    """Forget the failures that have a prediction now, so that they do not return if its file goes."""
+    if failures := read_failures(db, run):
+        superseded = failures.keys() - standing_failures(failures, artifact_hashes(db, run)).keys()
+        db.execute(f"DELETE FROM failure WHERE run_id = ? AND object_id {IN_LIST}", (run.id, as_list(superseded)))
+
+
+def hand_over_failures(db: Db, old: Run, new: Run) -> None:
+    """Keep the declared failures where a new run only moves the predictions, or places them another way."""
+    if old.id != new.id and (old.created == new.created or old.folders[:1] == new.folders[:1]):
+        query = "INSERT INTO failure SELECT ?, object_id, reason, unusable_sha256 FROM failure WHERE run_id = ?"
+        db.execute(query, (new.id, old.id))
 
 
 def follow_gt(db: Db, cell: Cell) -> None:

@@ -31,6 +31,7 @@ from forgebench.registry.ingest.artifacts import (
     drop_absent,
     examine_supplied,
     follow_gt,
+    hand_over_failures,
     hand_over_merged,
     has_moved,
     shared_side_files,
@@ -277,6 +278,8 @@ def _store_run(db: Db, cell: Cell, run: Run, supplied: Mapping[int, Supplied], f
         return cell
     if old and old.id != run.id and old.created == run.created:
         hand_over_merged(db, old, cell.run)
+    if old:
+        hand_over_failures(db, old, cell.run)
     drop_absent(db, cell.run, keep=supplied)
     store_artifacts(db, cell, supplied, files)
     adopt_scores(db, cell)

@@ -6,7 +6,7 @@ from forgebench.errors import InputError
 from forgebench.registry.catalog import Cell, Dataset, Run, listing, object_ids, read_cells, read_datasets
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, put
 from forgebench.registry.files.stamps import written_at
-from forgebench.registry.ingest.artifacts import adopt_scores, artifact_hashes, follow_gt
+from forgebench.registry.ingest.artifacts import adopt_scores, artifact_hashes, drop_superseded_failures, follow_gt
 from forgebench.registry.ingest.runs import insert_run
 from forgebench.registry.merge.link import RegistryPair, Row, read_files, rows_of
 from forgebench.registry.merge.scores import CellMerge
@@ -143,6 +143,9 @@ def _merge_cell(link: RegistryPair, theirs: Cell) -> CellMerge:
         link.notes.append(f"{cell.words} was removed here, and stays out of the tables until it is added again")
     merge = CellMerge(link, theirs.id, cell.id)
     merge.copy_rows()
+    for cost in map(link.translate, rows_of(link.source, "cost", cell_id=theirs.id)):
+        if not rows_of(link.db, "cost", **{key: cost[key] for key in cost.keys() - {"value", "basis"}}):
+            put(link.db, "cost", [cost])
     if theirs.run:
         _merge_run(merge, cell, theirs.run)
         adopt_scores(link.db, read_cells(link.db, [cell.id])[0])
@@ -210,6 +213,9 @@ def _copy_artifacts(link: RegistryPair, theirs: Run, cell: Cell, object_ids: set
     images = rows_of(link.source, "artifact_image", artifact_id=[row["id"] for row in rows])
     images = link.with_files(cell.dataset.id, images, "file_id", elsewhere=joining)
     put(link.db, "artifact_image", [link.translate(image) for image in images])
+    failures = rows_of(link.source, "failure", run_id=theirs.id)
+    put(link.db, "failure", [link.translate(row) | {"run_id": cell.run.id} for row in failures])
+    drop_superseded_failures(link.db, cell.run)
 
 
 def _merge_imported(link: RegistryPair) -> None:

@@ -11,6 +11,7 @@ from forgebench.registry.catalog import Cell, excluded_note, get_cell, list_cell
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.files.refresh import notice_changes, notice_edited_metrics
 from forgebench.registry.queue.recovery import live_workers
+from forgebench.registry.state.failures import failed_note
 from forgebench.registry.state.gate import Gate, ObjectState
 from forgebench.registry.state.views import DatasetSummary, summarise
 from forgebench.registry.user_metrics import read_user_metrics
@@ -64,6 +65,11 @@ class CellState:
     def excluded(self) -> dict[str, str]:
         return {name: each.row.exclusion for name, each in self.objects.items() if each.row.exclusion is not None}
 
+    @cached_property
+    def failures(self) -> dict[str, str]:
+        """The reasons for the method's declared failures. `failed` lists the jobs that could not be done."""
+        return {name: each.failure for name, each in self.objects.items() if each.failure and each.exclusion is None}
+
     @property
     def final(self) -> bool:
         return bool(self.expected) and self.scored == self.expected
@@ -88,7 +94,7 @@ class CellState:
     def count(self) -> str:
         """What a table prints for n."""
         count = str(len(self.expected)) if self.final else f"pending {len(self.scored)}/{len(self.expected)}"
-        return count + excluded_note(len(self.excluded))
+        return count + failed_note(len(self.failures)) + excluded_note(len(self.excluded))
 
 
 def cell_states(

@@ -11,6 +11,7 @@ from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, Run, known_protocol_id
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
 from forgebench.registry.queue.states import JobState, Step
+from forgebench.registry.state.failures import EMPTY, read_failures, standing_failures
 from forgebench.registry.state.owed import Owed, owed_values
 from forgebench.registry.state.stored import (
     Contents,
@@ -34,7 +35,7 @@ from forgebench.registry.state.views import (
 
 class ArtifactRow(NamedTuple):
     id: int
-    kind: str  # mesh, splats or images
+    kind: str  # mesh, splats, images or empty
     path: str
     sha256: str | None
     cams_path: str | None = None
@@ -73,6 +74,7 @@ class ObjectState:
     inputs: str = ""
     owed: Owed = field(default_factory=dict)
     lacking: Owed | None = None  # None until there is a prediction in the GT frame
+    failure: str | None = None  # the reason, where the method is declared to have failed
 
     @property
     def kind(self) -> str | None:
@@ -115,10 +117,15 @@ class Gate:
         scope = ("", ()) if self.whole and object_ids is None else (f"AND object_id {IN_LIST}", (as_list(states),))
         scores = read_scores(self.db, cell.id, *scope)
         placements = self._placements(cell, *scope) if cell.run.placement != "none" else None
-        for object_id, artifact in read_artifacts(self.db, cell.run, *scope).items():
+        artifacts = read_artifacts(self.db, cell.run, *scope)
+        hashes = {key: artifact.sha256 for key, artifact in artifacts.items()}
+        for key, reason in standing_failures(read_failures(self.db, cell.run), hashes).items():
+            if key in states:
+                states[key].failure, artifacts[key] = reason, ArtifactRow(0, EMPTY, "", EMPTY)
+        for object_id, artifact in artifacts.items():
             state = states[object_id]
             state.artifact = artifact
-            self._assess_object(cell, state, scores[object_id], placements)
+            self._assess_object(cell, state, scores[object_id], None if state.failure else placements)
         due = {key: state for key, state in states.items() if state.step}
         if scored_before := [key for key in due if scores[key]]:
             replaced = replaced_views(self.db, scored_before)

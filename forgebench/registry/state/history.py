@@ -53,6 +53,7 @@ def records_by_name(registry: Registry, state: CellState, names: Iterable[str]) 
             "detail": each.detail,
             "flags": each.flags,
             "exclusion": each.exclusion,
+            "failure": each.failure,
             "prediction": _prediction(each, origins),
             "gt": {"path": each.row.gt_path, "sha256": each.row.gt_sha256} if each.row.gt_path else None,
             "placement": placements.get(each.placement_id),
@@ -96,7 +97,7 @@ def _whole_jobs(registry: Registry, wanted: Sequence[tuple[CellState, ObjectStat
 
 
 def _prediction(each: ObjectState, origins: dict[tuple[int, str | None], Any]) -> dict[str, Any] | None:
-    if (artifact := each.artifact) is None:
+    if (artifact := each.artifact) is None or each.failure:
         return None
     origin = origins.get((each.row.id, artifact.sha256))
     return {"path": artifact.path, "sha256": artifact.sha256, "kind": artifact.kind, "origin": origin}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from forgebench.metrics.declaration import Metric
+from forgebench.registry.state.failures import EMPTY
 from forgebench.registry.state.views import ViewRow
 
 NO_VIEW = 0  # This stands for a view's id where a value belongs to the whole object.
@@ -15,7 +16,7 @@ def owed_values(metrics: Iterable[Metric], views: Sequence[ViewRow], kind: str, 
     """List the values that a prediction of this `kind` owes. A metric that does not apply to it is left out."""
     every_view = frozenset([view.id for view in views])
     photos = frozenset([view.id for view in views if view.has_photo])
-    whole = frozenset([NO_VIEW] if kind == "mesh" and has_gt else [])
+    whole = frozenset([NO_VIEW] if kind in ("mesh", EMPTY) and has_gt else [])
     owed = {
         metric.name: (photos if metric.needs_photo else every_view) if metric.per_view else whole for metric in metrics
     }

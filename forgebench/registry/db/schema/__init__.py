@@ -2,8 +2,8 @@
 
 from sqlmodel import SQLModel
 
-from forgebench.registry.db.schema import catalogue, queue, scores
+from forgebench.registry.db.schema import catalogue, queue, reports, scores
 
-__all__ = ["catalogue", "metadata", "queue", "scores"]
+__all__ = ["catalogue", "metadata", "queue", "reports", "scores"]
 
 metadata = SQLModel.metadata
