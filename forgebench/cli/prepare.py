@@ -10,7 +10,7 @@ from forgebench.cli.common import Cpu, Force, Gpu, app, say
 
 @app.command()
 def prepare(
-    source: Annotated[Path, typer.Argument(help="A folder of GT meshes, or of one folder of frames an object.")],
+    source: Annotated[Path, typer.Argument(help="A folder or {obj} pattern: of GT meshes, or of folders of frames.")],
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The dataset's folder: new, or prepared before.")],
     front: Annotated[
         str | None,
@@ -30,6 +30,7 @@ def prepare(
 
     \b
     SOURCE/<obj>.glb                   renders eight views of each
+    'gso/{obj}/meshes/model.obj'       likewise, from a pattern
     SOURCE/<obj>/<any name>.glb        with the next three, crops input and held-out views
     SOURCE/<obj>/frames/<camera>.png
     SOURCE/<obj>/masks/<camera>.png    the visible mask; without masks/, the frame's alpha

@@ -297,3 +297,13 @@ def test_written_glb_keeps_every_kind_of_colour(tmp_path):
     np.testing.assert_allclose(textured.colours, colours * (0.5, 0.25, 1.0))
     assert (textured.texture.wrap, textured.factor, bare.colours.tolist()) == (texture.wrap, None, [[0.5] * 3] * 3)
     assert len(trimesh.load_mesh(tmp_path / "a.glb", process=False).faces) == 2
+
+
+def test_a_pattern_names_the_meshes_and_is_offered_for_their_folder(forge, tmp_path):
+    for name in ("cup [1]", "mug", "empty"):
+        (tmp_path / "gso" / name / "meshes").mkdir(parents=True)
+    for name in ("cup [1]", "mug"):
+        trimesh.creation.box().export(tmp_path / "gso" / name / "meshes/model.obj")
+    pattern = shlex.split(forge("prepare", "gso", "--out", "out", "--cpu", code=2).err.rpartition("; try ")[2])[0]
+    assert "left out: empty" in forge("prepare", pattern, "--out", "out", "--res", 32, "--cpu").err
+    assert list(listed(tmp_path / "out")) == ["cup [1]", "mug"]

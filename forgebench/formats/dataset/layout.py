@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from forgebench.errors import InputError
-from forgebench.formats.dataset.gt_meshes import find_gts, gt_paths, is_pattern, no_gt_found, passed_over
+from forgebench.formats.dataset.gt_meshes import find_gts, gt_paths, no_gt_found, passed_over
 from forgebench.formats.dataset.lists import LIST_SHAPES, read_heldout_index, read_object_list
+from forgebench.formats.dataset.patterns import is_pattern
 from forgebench.formats.files import canonical, list_files, read_json
 from forgebench.protocols.protocol import Protocol
 

@@ -1,4 +1,4 @@
-"""Matching the files in a method's folder to a dataset's objects."""
+"""Matching the files of a method's folder or pattern to a dataset's objects."""
 
 import difflib
 import re
@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from forgebench.errors import InputError
+from forgebench.formats.dataset.patterns import fill, find_matches, is_pattern, offer, root_of, suggest_patterns
 from forgebench.formats.files import canonical, list_files
 from forgebench.formats.mesh.read import MESH_SUFFIXES
 
@@ -25,24 +27,53 @@ class MatchedFiles:
     unsupported: tuple[Path, ...]  # 3D files in formats that are not read, for objects that have no other file
 
 
-def match_predictions(folder: Path, names: Sequence[str]) -> MatchedFiles:
-    """`<obj>.glb` and the like, with a suffix in any case and accents in either Unicode form. Paths are absolute."""
+def named_files(source: Path, suffixes: tuple[str, ...]) -> list[tuple[str, Path]]:
+    """List a pattern's or a folder's files that have one of the suffixes, each after the object that it names."""
+    if not is_pattern(source):
+        return [(canonical(path.stem), path) for path in list_files(source, suffixes)]
+    return [
+        (name, path) for name, path in find_matches(source) if path.suffix.lower() in suffixes and not path.is_dir()
+    ]
+
+
+def match_predictions(source: Path, names: Sequence[str]) -> MatchedFiles:
+    """Match a pattern's files, or a folder's `<obj>.glb` and the like, to the objects. Paths are absolute.
+
+    A suffix may be in any case, and accents in either Unicode form.
+    """
     objects = {canonical(name): name for name in names}
-    listing = list_files(folder.expanduser().absolute(), MESH_SUFFIXES + UNREAD_3D_SUFFIXES)
+    listing = named_files(source.expanduser().absolute(), MESH_SUFFIXES + UNREAD_3D_SUFFIXES)
     found: dict[str, list[Path]] = defaultdict(list)
-    strays: list[Path] = []
-    for path in listing:
-        if path.suffix.lower() in MESH_SUFFIXES:
-            name = objects.get(canonical(path.stem))
-            (strays if name is None else found[name]).append(path)
-    near = near_matches([path.stem for path in strays], names)
-    others = [path for path in listing if path.suffix.lower() in UNREAD_3D_SUFFIXES]
+    strays: dict[Path, str] = {}
+    others: dict[Path, str] = {}
+    for word, path in listing:
+        if path.suffix.lower() in UNREAD_3D_SUFFIXES:
+            others[path] = word
+        elif word in objects:
+            found[objects[word]].append(path)
+        else:
+            strays[path] = word
+    near = near_matches(strays.values(), names)
     return MatchedFiles(
         files={name: found[name][0] for name in names if len(found.get(name, ())) == 1},
         duplicates={name: tuple(paths) for name, paths in found.items() if len(paths) > 1},
-        unmatched={path: near.get(path.stem) for path in strays},
-        unsupported=tuple(path for path in others if objects.get(canonical(path.stem)) not in found),
+        unmatched={path: near.get(word) for path, word in strays.items()},
+        unsupported=tuple(path for path, word in others.items() if objects.get(word) not in found),
     )
+
+
+def expected_path(source: Path, name: str) -> Path:
+    """Say where an object's prediction would be found."""
+    return fill(source, name) if is_pattern(source) else source / f"{name}.glb"
+
+
+def no_prediction_found(source: Path, names: Sequence[str], notes: Sequence[str] = ()) -> InputError:
+    """Explain a source that matches no object, and offer the pattern that would. `notes` say what it does hold."""
+    if not root_of(source).exists():
+        return InputError(f"{root_of(source)}: no such folder; give the one that holds a mesh for each object")
+    patterns = suggest_patterns(source, MESH_SUFFIXES, names)
+    advice = offer(patterns) if patterns else f"expected files such as {expected_path(source, names[0])}"
+    return InputError("\n".join([f"{source}: matches none of the objects; {advice}", *([] if patterns else notes)]))
 
 
 def near_matches(words: Iterable[str], names: Sequence[str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import os
 import re
 import struct
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
 from urllib.parse import unquote
@@ -15,6 +16,7 @@ from forgebench.formats.mesh.ply.header import read_header
 
 # The first is where Google Scanned Objects and other Gazebo models keep the images that `meshes/model.mtl` names.
 _TEXTURE_FOLDERS = ("../materials/textures", "textures", "../textures")
+_MOST_LINKS = 40  # Linux follows no more.
 
 
 class SideFiles:
@@ -30,8 +32,12 @@ class SideFiles:
         return self._contents[path]
 
     def find(self, name: str, beside: Path | None = None) -> Path | None:
-        """Forgives what changes between machines: backslashes, case, Unicode form and an absolute path."""
-        folder = (beside or self.mesh).parent
+        """Look beside the file, and if it is a link, beside what it leads to."""
+        return next(filter(None, (self._find_in(folder, name) for folder in _folders_of(beside or self.mesh))), None)
+
+    @staticmethod
+    def _find_in(folder: Path, name: str) -> Path | None:
+        """Forgive what changes between machines: backslashes, case, Unicode form and an absolute path."""
         relative = name.replace("\\", "/")
         spellings = [name, relative, canonical(relative), unicodedata.normalize("NFD", relative)]
         if relative.startswith("/") or PureWindowsPath(name).drive:
@@ -67,6 +73,16 @@ class SideFiles:
                     maps = [map for material in parse_mtl(self.read(library)).values() for map in material.maps]
                     paths += [library, *(self.find_image(map.name, library) for map in maps)]
         return list(dict.fromkeys(path for path in paths if path))
+
+
+def _folders_of(path: Path) -> Iterator[Path]:
+    """Give the folder of each link in a chain, since it may end in a cache of blobs, as Hugging Face's do."""
+    for _ in range(_MOST_LINKS):
+        yield path.parent
+        if not path.is_symlink():
+            return
+        target = path.parent / path.readlink()
+        path = target.parent.resolve() / target.name
 
 
 def _ignoring_case(folder: Path, relative: str) -> Path | None:
