@@ -57,7 +57,7 @@ def print_object(state: CellState, record: Mapping[str, Any]) -> None:
         row = ["geometry", *(declared[metric].spell(value) for metric, value in geometry.items())]
         print_grid(text_grid(["", *titles], [row], range(1, len(row))))
         print_lines("")
-    elif scores and record["prediction"]["kind"] != "mesh":
+    elif scores and record["prediction"]["kind"] in ("splats", "images"):
         print_lines(f"geometry: not applicable to {record['prediction']['kind']}", "")
     print_lines(*(f"{label:<12}{text}" for label, text in object_facts(state, record)), signature_line(state), "")
 

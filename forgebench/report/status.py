@@ -22,6 +22,8 @@ _FLAG_MEANINGS = {
     "other_frame": "plainly not in the GT's frame",
     "no_colour": "no colour, so drawn grey",
     "gt_no_colour": "compared with renders of a GT that has no colour",
+    "sparse_cloud": "a point cloud so sparse that its gaps add to the distances",
+    "hidden_points": "a point cloud is scored whole, where the protocol takes what cameras see",
     "ambiguous_pose": "two poses fit about equally well",
     "poor_fit": "the placed shape lies far from the GT",
     "mirrored": "the mirror image fits far better",

@@ -152,6 +152,7 @@ def upgrade() -> None:
     _respell_metric_lists(db)
     _set_trimmed_placements_aside(db)
     _keep_protocols_as_data(db)
+    _forget_stamps_of_clouds(db)
     _create_user_metrics()
     _create_failures_and_costs()
     for name, query in VIEWS.items():
@@ -169,6 +170,14 @@ def _keep_protocols_as_data(db: sqlite3.Connection) -> None:
 
         db.create_function("orbit_camera", 1, rig_cameras(Rig()).get)
         db.execute("UPDATE object_view SET camera = orbit_camera(tag) WHERE kind = 'orbit'")
+
+
+def _forget_stamps_of_clouds(db: sqlite3.Connection) -> None:
+    """Have each PLY that was never scored examined again, since a point cloud was registered as a mesh."""
+    db.execute(
+        """UPDATE file SET stamp = '' WHERE kind = 'mesh' AND path LIKE '%.ply' AND side_files IS NULL
+           AND sha256 NOT IN (SELECT prediction_sha256 FROM score UNION SELECT gt_sha256 FROM score)"""
+    )
 
 
 def _create_user_metrics() -> None:

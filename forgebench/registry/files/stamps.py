@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from forgebench.errors import InputError
 from forgebench.formats import hashing
+from forgebench.formats.mesh.kinds import kind_of
 from forgebench.formats.mesh.read import mesh_files
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
 
@@ -28,7 +29,7 @@ _SELF_CONTAINED = (".glb", ".stl")
 
 class FileRecord(NamedTuple):
     path: str
-    kind: str  # mesh, splats or plain
+    kind: str  # plain, or what a 3D file holds: mesh, splats, points or oriented_points
     sha256: str | None = None
     stamp: str = ""
     side_files: str | None = None  # JSON
@@ -133,7 +134,7 @@ def _read(record: FileRecord) -> FileRecord:
     stamps += map(_settled_stamp, side_files)
     try:
         sha256 = hashing.bundle_sha256([hashing.sha256_file(file) for file in [path, *side_files]])
-        kind = record.kind if record.kind == "plain" else _mesh_or_splats(path)
+        kind = record.kind if record.kind == "plain" else kind_of(path)
     except InputError:
         # Without permission to read, nothing says that the file has changed, unless its size or date does.
         same = record.stamp.split(":")[:2] == stamps[0].split(":")[:2]
@@ -153,11 +154,3 @@ def _settled_stamp(path: Path) -> str:
     if 0 <= (age := time.time_ns() - changed) < tick:
         time.sleep((tick - age) / 1e9)
     return stamp
-
-
-def _mesh_or_splats(path: Path) -> str:
-    if path.suffix.lower() != ".ply":
-        return "mesh"
-    from forgebench.formats.mesh.splats import is_splat_ply
-
-    return "splats" if is_splat_ply(path) else "mesh"

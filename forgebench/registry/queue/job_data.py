@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from forgebench.jobs import Matrix, PlaceJob, Prediction, ScoreJob, Source, View
+from forgebench.metrics.applies import CLOUDS
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell
 from forgebench.registry.state.gate import ObjectState
@@ -23,7 +24,7 @@ def score_job(cell: Cell, protocol: Protocol, state: ObjectState, values: Owed, 
     wanted = [view for view in state.views if view.id in view_ids]
     artifact = state.artifact
     assert artifact and cell.run
-    kind: Any = artifact.kind
+    kind: Any = "mesh" if artifact.kind in CLOUDS else artifact.kind
     source = Source(artifact.path, None if kind == "images" else artifact.sha256)
     tags = {view.tag for view in wanted}
     images = tuple((tag, image) for tag, image in artifact.images if tag in tags)

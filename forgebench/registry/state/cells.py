@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
+from forgebench.metrics.applies import why_not
+from forgebench.metrics.declaration import Metric
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, excluded_note, get_cell, list_cells, read_cells
 from forgebench.registry.db.connection import Registry
@@ -41,6 +43,12 @@ class CellState:
         }
         protocol = replace(self.protocol, metrics=tuple(name for name in self.protocol.metrics if name in shown))
         return replace(self, protocol=protocol, objects=objects, signature=self.protocol.signature_of(shown))
+
+    def why_not(self, name: str, metric: Metric, part: str) -> str | None:
+        """Say why the metric does not apply to an object in this part (iv, nv or geometry), if it does not."""
+        each = self.objects[name]
+        has_rig = part == "nv" and not all(view.has_photo for view in each.row.novel)
+        return why_not(metric, each.kinds, has_rig or self.protocol.ref == "gtrender")
 
     @cached_property
     def by_state(self) -> dict[str, list[str]]:

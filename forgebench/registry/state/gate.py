@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from forgebench.jobs import Source
+from forgebench.metrics.applies import CLOUDS, Kinds, why_not
 from forgebench.protocols.placements import FIT_REVISION, FITS
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, Run, known_protocol_id
@@ -35,7 +36,7 @@ from forgebench.registry.state.views import (
 
 class ArtifactRow(NamedTuple):
     id: int
-    kind: str  # mesh, splats, images or empty
+    kind: str  # mesh, splats, images, points, oriented_points or empty
     path: str
     sha256: str | None
     cams_path: str | None = None
@@ -79,6 +80,10 @@ class ObjectState:
     @property
     def kind(self) -> str | None:
         return self.artifact.kind if self.artifact else None
+
+    @property
+    def kinds(self) -> Kinds:
+        return Kinds(self.kind or "mesh", self.row.gt_kind)
 
     @property
     def exclusion(self) -> str | None:
@@ -163,16 +168,14 @@ class Gate:
         assert artifact
         state.views, problem, _ = self.wanted_views(row, cell.setting)
         if (owed := self._owed.get(key := (row.id, cell.setting, artifact.kind))) is None:
-            owed = self._owed[key] = owed_values(
-                self.keys.metrics.values(), state.views, artifact.kind, bool(row.gt_path)
-            )
+            owed = self._owed[key] = owed_values(self.keys.metrics.values(), state.views, state.kinds, self.protocol)
         state.owed = owed
         if placements is not None and not self._scores_views:
             problem = problem or next((view.problem for view in row.input_views(cell.setting) if view.problem), None)
         if artifact.sha256 is None:
             problem = problem or f"{artifact.path}: cannot be read"
         elif not owed:
-            problem = problem or "this protocol selects no view of it, and geometry does not apply"
+            problem = problem or self._why_nothing_applies(state)
         if artifact.kind == "images" and not problem:
             supplied = {tag for tag, source in artifact.images if source.sha256}
             if absent := [view.tag for view in state.views if view.tag not in supplied]:
@@ -187,6 +190,11 @@ class Gate:
                 state.lacking = {**state.lacking, **dict.fromkeys(self.protocol.view_metrics, frozenset())}
             else:
                 state.lacking = None
+
+    def _why_nothing_applies(self, state: ObjectState) -> str:
+        reasons = (why_not(metric, state.kinds, by_gt_render=True) for metric in self.keys.metrics.values())
+        listed = "; ".join(dict.fromkeys(reason or "this protocol selects no view of it" for reason in reasons))
+        return f"none of the chosen metrics applies: {listed}"
 
     def _find_placement(self, cell: Cell, state: ObjectState, placements: dict[tuple[int, str], _PlacementRow]) -> bool:
         row, artifact = state.row, state.artifact
@@ -205,7 +213,7 @@ class Gate:
             )
         if (placed := placements.get((row.id, state.placement_key))) is None:
             state.state, state.step = "pending", Step.PLACE
-            state.inputs = digest(state.placement_key, artifact.path, row.gt_path)
+            state.inputs = digest(state.placement_key, artifact.path, row.gt_path, *_clouds(state))
             return False
         state.placement_id, state.transform = placed.id, placed.transform
         if placed.flags:
@@ -236,7 +244,9 @@ class Gate:
         # The paths let a job that failed for want of a file run again once the data is re-pointed. The revisions
         # let a revised metric be scored again while another's failure stands.
         views = [view.digest for view in state.views]
-        state.inputs = digest(*content, artifact.path, row.gt_path, *views, *standing.revised, *self._functions)
+        state.inputs = digest(
+            *content, artifact.path, row.gt_path, *views, *standing.revised, *self._functions, *_clouds(state)
+        )
 
     def _mark_stale(self, run: Run, state: ObjectState, scores: list[ScoreRow], replaced: set[int]) -> None:
         """Tell what has lost its score from what never had one, as in a new run, or with more views or metrics."""
@@ -266,6 +276,11 @@ class Gate:
         query = f"SELECT object_id, inputs, {', '.join(_PlacementRow._fields)} FROM placement WHERE cell_id = ? {scope}"
         rows = self.db.execute(query, (cell.id, *values))
         return {(object_id, inputs): _PlacementRow(*placed) for object_id, inputs, *placed in rows}
+
+
+def _clouds(state: ObjectState) -> list[str | None]:
+    """List the kinds of cloud among its files. As part of a job's inputs, they undo a failure to read one as a mesh."""
+    return [kind for kind in state.kinds if kind in CLOUDS]
 
 
 def read_artifacts(db: Db, run: Run, scope: str = "", values: tuple[str, ...] = ()) -> dict[int, ArtifactRow]:

@@ -16,6 +16,7 @@ class PartMeans:
     n_views: int = 0
     n_objects: int = 0
     n_infinite: dict[str, int] = field(default_factory=dict)  # among the values behind each mean, if there are any
+    not_applicable: bool = False  # The object has views, but no metric applies to them, as with a point cloud.
 
     def n_left_out(self, metric: str) -> int:
         """Count the infinite values that a mean leaves out. One that is itself infinite leaves out none."""
@@ -48,14 +49,16 @@ def means(per_object: Mapping[str, Means], names: Iterable[str]) -> Means:
     """Average over the objects `names`. One with no view in a part is left out of it, and `n_objects` shows that."""
     objects = [per_object[name] for name in names]
     return Means(
-        _over_objects([each.iv for each in objects if each.iv.values]),
-        _over_objects([each.nv for each in objects if each.nv.values]),
+        _over_objects([each.iv for each in objects if each.iv.values or each.iv.not_applicable]),
+        _over_objects([each.nv for each in objects if each.nv.values or each.nv.not_applicable]),
         _over_objects([each.geometry for each in objects]),
     )
 
 
 def _over_objects(parts: Sequence[PartMeans]) -> PartMeans:
     """Give no mean for a metric that some objects lack: splats among meshes must not shrink n unseen."""
+    if any(part.not_applicable for part in parts):
+        return PartMeans()
     result = PartMeans(n_views=sum(part.n_views for part in parts), n_objects=len(parts))
     for metric in parts[0].values if parts else ():
         if all(metric in part.values for part in parts):

@@ -34,8 +34,9 @@ def object_means(registry: Registry, state: CellState) -> dict[str, Means]:
     with registry.reading() as db:
         for part in VIEW_PARTS if protocol.view_metrics else ():
             view_ids = {each.row.name: [view.id for view in _views(state, each, part)] for each in scored}
-            for name, part_means in _view_means(db, state, scored, view_ids).items():
-                setattr(found[name], part, part_means)
+            averaged = _view_means(db, state, scored, view_ids)
+            for name, ids in view_ids.items():
+                setattr(found[name], part, averaged.get(name) or PartMeans(not_applicable=bool(ids)))
         for name, values in _read_values(db, state, scored, protocol.geometry_metrics).items():
             geometry = {metric: by_view[NO_VIEW] for metric, by_view in values.items()}
             infinite = {metric: 1 for metric, value in geometry.items() if math.isinf(value)}

@@ -34,6 +34,7 @@ class ObjectRow:
     exclusion: str | None
     gt_path: str | None
     gt_sha256: str | None
+    gt_kind: str | None
     inputs: dict[str, ViewRow] = field(default_factory=dict)
     novel: list[ViewRow] = field(default_factory=list)
     settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the protocol's input tags
@@ -76,13 +77,13 @@ def select_views(
     """All of the dataset's objects, or those in `ids`, sorted by name."""
     scope, value = ("object.dataset_id = ?", dataset.id) if ids is None else (f"object.id {IN_LIST}", as_list(ids))
     rows = db.execute(
-        f"""SELECT object.id, name, exclusion, path, sha256 FROM object LEFT JOIN file ON file.id = gt_id
+        f"""SELECT object.id, name, exclusion, path, sha256, kind FROM object LEFT JOIN file ON file.id = gt_id
             WHERE {scope} ORDER BY name""",
         (value,),
     )
     objects = {
-        key: ObjectRow(key, name, exclusion, path, sha256, settings=protocol.preset.settings)
-        for key, name, exclusion, path, sha256 in rows
+        key: ObjectRow(key, name, exclusion, path, sha256, kind, settings=protocol.preset.settings)
+        for key, name, exclusion, path, sha256, kind in rows
     }
     # An unreadable photo has no mask size. It stays selected, to fail its object, and never drops out in silence.
     views = db.execute(

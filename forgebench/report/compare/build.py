@@ -97,9 +97,11 @@ def compare_methods(
     columns = [
         column
         for column in columns
-        if column.part in VIEW_PARTS
-        or all(
-            column.metric in side.state.objects[name].owed for side in (first, second) if side.state for name in names
+        if not any(
+            side.state.why_not(name, column.declaration, column.part)
+            for side in (first, second)
+            if side.state
+            for name in names
         )
     ]
     pairs = {column: found for column in columns if (found := _pairs(first, second, names, column))}

@@ -23,6 +23,7 @@ from forgebench.report.table.columns import (
     headline_columns,
 )
 from forgebench.report.table.groups import read_groups
+from forgebench.report.table.not_applicable import not_applicable_notes
 
 _FEW_OBJECTS = 20
 
@@ -80,8 +81,10 @@ class Table:
         nv_shown = any(column.part == "nv" for column in self.columns)
         if nv_shown and (lacking := self._objects_without_nv()):
             notes.append(f"NV means leave out {counted(lacking, 'object')} with no eligible novel view.")
-        if any(row.objects and len(row.values) < len(self.columns) for row in self.rows):
-            notes.append("n/a: not applicable. Splats and images have no geometry, and NV needs a novel view.")
+        for state in self.states:
+            rows = [row for row in self.rows if row.state is state and row.objects]
+            lacking_columns = [column for column in self.columns if any(column.key not in row.values for row in rows)]
+            notes += not_applicable_notes(state, [name for row in rows for name in row.objects], lacking_columns)
         if first.cell.dataset.has_scenes:
             notes.append("Geometry: not applicable (n/a), since these scenes have no GT mesh.")
         for row in self.rows:
