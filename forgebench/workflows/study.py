@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.formats.dataset.patterns import root_of
 from forgebench.formats.files import naming, read_text
 from forgebench.generators.definitions import (
     DEFINITION_KEYS,
@@ -144,7 +145,7 @@ def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshe
             return runs.count_supplied(registry, cell)
         folder = Path(run.folders[0])
     # With the run's own folder absent too, this is a machine that lacks the meshes, and no change of plan.
-    if folder and run and not folder.exists() and not any(Path(own).exists() for own in run.folders[:1]):
+    if folder and run and not root_of(folder).exists() and not any(root_of(own).exists() for own in run.folders[:1]):
         left = runs.count_supplied(registry, cell, f"{folder} does not exist, so {cell.words} is left as it was")
         if left.n_supplied:
             return left

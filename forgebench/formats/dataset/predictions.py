@@ -1,6 +1,7 @@
 """Matching the files of a method's folder or pattern to a dataset's objects."""
 
 import difflib
+import glob
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -60,6 +61,19 @@ def match_predictions(source: Path, names: Sequence[str]) -> MatchedFiles:
         unmatched={path: near.get(word) for path, word in strays.items()},
         unsupported=tuple(path for path, word in others.items() if objects.get(word) not in found),
     )
+
+
+def entry_paths(source: Path) -> list[str]:
+    """List the paths that decide which predictions a source holds. It is a quick way to see that none came or went.
+
+    For a folder they are its entries. For a pattern they are its matches, and the camera files beside them.
+    """
+    if is_pattern(source):
+        paths = [path for _, path in find_matches(source)]
+        cameras = filter(Path.is_file, (path.with_suffix(".cams.json") for path in paths))
+        return [str(path) for path in (*paths, *cameras)]
+    # Like `list_files`, glob passes over hidden entries. It gives nothing for a folder that is gone.
+    return sorted(glob.glob(glob.escape(str(source)) + "/*"))  # noqa: PTH207
 
 
 def expected_path(source: Path, name: str) -> Path:

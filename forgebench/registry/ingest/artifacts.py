@@ -1,8 +1,8 @@
 """Which predictions a run holds."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
+from forgebench.formats.dataset.patterns import lies_in, root_of
 from forgebench.registry.catalog import Cell, Dataset, Run, read_cells
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, find_or_insert
 from forgebench.registry.files.stamps import FileRecord, examine, known_files, stamp_of, store_files
@@ -137,8 +137,8 @@ def drop_absent(db: Db, run: Run, keep: Iterable[int]) -> None:
 
 
 def _present(run: Run) -> list[str]:
-    return [folder for folder in run.folders if stamp_of(folder)]
+    return [folder for folder in run.folders if stamp_of(root_of(folder))]
 
 
 def _lies_in(path: str, folders: Iterable[str]) -> bool:
-    return any(Path(path).is_relative_to(folder) for folder in folders)
+    return any(lies_in(path, folder) for folder in folders)

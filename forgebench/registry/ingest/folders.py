@@ -1,4 +1,4 @@
-"""Finding the predictions that a run's folder holds."""
+"""Finding the predictions that a run's folder or `{obj}` pattern holds."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from forgebench.errors import InputError
+from forgebench.formats.dataset.patterns import fill, is_pattern, root_of
 from forgebench.formats.dataset.predictions import match_predictions
 from forgebench.formats.dataset.rendered import match_rendered
 from forgebench.registry.catalog import Dataset, listing
@@ -58,7 +59,7 @@ def scene_photos(db: Db, dataset: Dataset) -> Photos:
 def read_folder(
     folder: Path, names: Sequence[str], photos: Photos, split: str | None, alpha: str | None
 ) -> FolderContents:
-    """`<obj>.glb` and the like; for scenes, also a folder of images each. A lone scene needs no name."""
+    """Find `<obj>.glb` or a pattern's matches, and for scenes a folder of images each. A lone scene needs no name."""
     if folder.is_file():
         if len(names) > 1 or not photos:
             raise InputError(f"{folder}: is a file; give the folder that holds one mesh for each object")
@@ -70,6 +71,7 @@ def read_folder(
         contents.refusals.append(f"{folder}: {both} are both for object {name}; remove one")
     for name, splits in photos.items():
         place = folder / name if (folder / name).is_dir() or len(names) > 1 else folder
+        place = fill(folder, name) if is_pattern(folder) else place
         try:
             images = scene_images(place, splits, split, alpha) if place.is_dir() else {}
         except InputError as error:
@@ -83,12 +85,16 @@ def read_folder(
     strays = list(matches.unmatched)
     if len(names) == len(photos) == len(strays) == 1 and not contents.supplied and not contents.refusals:
         return FolderContents({names[0]: Supplied.mesh(strays[0])})
+    root = root_of(folder.expanduser().absolute())
     if strays:
-        hinted = [path.name + (f" (did you mean {near}?)" if near else "") for path, near in matches.unmatched.items()]
-        contents.notes.append(f"in {folder}, these match no object: {listing(hinted, 20)}")
+        hinted = [
+            str(path.relative_to(root)) + (f" (did you mean {near}?)" if near else "")
+            for path, near in matches.unmatched.items()
+        ]
+        contents.notes.append(f"in {root}, these match no object: {listing(hinted, 20)}")
     if matches.unsupported:
-        others = listing([path.name for path in matches.unsupported])
-        contents.notes.append(f"in {folder}, these are in formats that are not read; convert them to .glb: {others}")
+        others = listing([str(path.relative_to(root)) for path in matches.unsupported])
+        contents.notes.append(f"in {root}, these are in formats that are not read; convert them to .glb: {others}")
     return contents
 
 

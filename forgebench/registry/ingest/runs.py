@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.formats.dataset.patterns import root_of
+from forgebench.formats.dataset.predictions import expected_path
 from forgebench.protocols.placements import PLACEMENTS
 from forgebench.registry.catalog import (
     Cell,
@@ -142,8 +144,8 @@ def add_meshes(
     check_setting(chosen, setting)
     split = chosen.variant(settings).split if chosen.has_scenes else None
     folders = (str(Path(folder).expanduser().resolve()),) if folder else ()
-    if folders and not awaited and not Path(folders[0]).exists():
-        raise InputError(f"{folders[0]}: no such folder; give the one that holds a mesh for each object")
+    if folders and not awaited and not root_of(folders[0]).exists():
+        raise InputError(f"{root_of(folders[0])}: no such folder; give the one that holds a mesh for each object")
     if top_up and (old is None or old.pred_is_gt or not folders):
         raise InputError("--top-up adds a folder to a cell that has one already; register the first without it")
     if placement and placed_by:
@@ -195,7 +197,7 @@ def count_supplied(registry: Registry, cell: Cell, *notes: str) -> AddedMeshes:
 def scan_folders(registry: Registry, cell: Cell) -> None:
     """Pick up files that have appeared since. A generator's folder holds unfinished files, so it registers its own."""
     run = cell.run
-    if run is None or run.pred_is_gt or run.driver or not Path(run.folders[0]).exists():
+    if run is None or run.pred_is_gt or run.driver or not root_of(run.folders[0]).exists():
         return
     try:
         contents = _read_run(registry, cell.dataset, run)
@@ -249,15 +251,16 @@ def _read_run(registry: Registry, dataset: Dataset, run: Run) -> FolderContents:
         names, photos = list(object_ids(db, dataset)), scene_photos(db, dataset)
     contents = FolderContents()
     for folder in map(Path, run.folders):
-        if not folder.exists():
-            contents.notes.append(f"{folder} does not exist; any scores of its files stay valid")
+        if not root_of(folder).exists():
+            contents.notes.append(f"{root_of(folder)} does not exist; any scores of its files stay valid")
             continue
         found = read_folder(folder, names, photos, run.split, run.alpha)
         contents.supplied = found.supplied | contents.supplied
         contents.refusals += found.refusals
         contents.notes += found.notes
         if not found.supplied and not found.notes:
-            contents.notes.append(f"{folder} holds no prediction; expected files such as {names[0]}.glb")
+            example = expected_path(folder, names[0]).relative_to(root_of(folder))
+            contents.notes.append(f"{folder} holds no prediction; expected files such as {example}")
     return contents
 
 
