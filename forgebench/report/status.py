@@ -11,6 +11,7 @@ from rich.text import Text
 from forgebench.errors import InputError
 from forgebench.generators.command import require_defined
 from forgebench.generators.definitions import definition_of
+from forgebench.metrics.remarks import REMARKS
 from forgebench.protocols.placements import FITS
 from forgebench.registry.catalog import Dataset, counted, excluded_note, listing
 from forgebench.registry.state.cells import STATES, CellState
@@ -18,16 +19,6 @@ from forgebench.report.output.text import command, console, plain, set_options
 
 _STYLES = {"missing": "magenta", "pending": "yellow", "running": "cyan", "failed": "red", "stale": "yellow"}
 _NAMES_SHOWN, _CAUSES_SHOWN = 5, 5
-_FLAG_MEANINGS = {
-    "other_frame": "plainly not in the GT's frame",
-    "no_colour": "no colour, so drawn grey",
-    "gt_no_colour": "compared with renders of a GT that has no colour",
-    "sparse_cloud": "a point cloud so sparse that its gaps add to the distances",
-    "hidden_points": "a point cloud is scored whole, where the protocol takes what cameras see",
-    "ambiguous_pose": "two poses fit about equally well",
-    "poor_fit": "the placed shape lies far from the GT",
-    "mirrored": "the mirror image fits far better",
-}
 _ROUTINE_FLAGS = ("grey_factor_ignored",)  # most exporters cause it, so it is left to --json
 
 
@@ -137,7 +128,7 @@ def _findings(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
     for code, names in state.flags.items():
         if code in _ROUTINE_FLAGS:
             continue
-        meaning = f" ({_FLAG_MEANINGS[code]})" if code in _FLAG_MEANINGS else ""
+        meaning = f" ({REMARKS[code].meaning})" if code in REMARKS else ""
         remedy = ""
         if (code == "other_frame" and run and not run.pred_is_gt and placement not in ("align", *FITS)) or (
             code == "poor_fit" and placement == "align"

@@ -6,6 +6,7 @@ from typing import Any
 
 from forgebench.registry.catalog import counted, excluded_note
 from forgebench.report.compare.build import Comparison, Difference
+from forgebench.report.footnotes import footnotes
 from forgebench.report.output.grids import print_grid, print_lines, text_grid
 from forgebench.report.output.text import command
 from forgebench.report.table.build import infinite_note, interval_note, signature_line
@@ -132,6 +133,8 @@ def _notes(result: Comparison) -> Iterator[str]:
             yield infinite_note(side.name, counts)
         if side.state is None:
             yield f"{side.name} comes from another evaluator; the protocol above is ours alone."
+    own = [side.state for side in (result.a, result.b) if side.state]
+    yield from footnotes(own, [column.declaration for column in result.differences])
     if result.other_views:
         yield (
             f"{len(result.other_views)} of the objects, such as {result.other_views[0]}, were scored on other views; "

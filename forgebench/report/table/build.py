@@ -13,6 +13,7 @@ from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.means import Means, means
 from forgebench.registry.state.results import object_means
+from forgebench.report.footnotes import footnotes
 from forgebench.report.output.text import command
 from forgebench.report.table.columns import (
     Column,
@@ -94,12 +95,7 @@ class Table:
                 notes.append(infinite_note(row.state.cell.label + f" ({row.group})" * bool(row.group), counts))
         if any(row.intervals for row in self.rows):
             notes.append(interval_note(row.n for row in self.rows if row.intervals))
-        for state in self.states:
-            if flagged := state.flags.get("other_frame"):
-                notes.append(
-                    f"Warning: {len(flagged)} of {state.cell.label}'s predictions seem to be in another frame."
-                )
-        return notes
+        return notes + footnotes(self.states, [column.declaration for column in self.columns])
 
     def _objects_without_nv(self) -> int:
         return max(sum(row.n_without_nv for row in self.rows if row.state is state) for state in self.states)

@@ -1,0 +1,30 @@
+"""What a reader must be told beside a cell's numbers, in whatever table or comparison shows them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from forgebench.metrics.declaration import Metric
+from forgebench.metrics.remarks import remark_of
+from forgebench.registry.catalog import counted
+from forgebench.registry.state.cells import CellState
+
+
+def footnotes(states: Iterable[CellState], metrics: Collection[Metric]) -> list[str]:
+    """List the notes that these cells need when `metrics` are shown. No note appears twice."""
+    return list(dict.fromkeys(_remark_notes(states, metrics)))
+
+
+def _remark_notes(states: Iterable[CellState], metrics: Collection[Metric]) -> Iterator[str]:
+    """Write one note for each remark, which names the methods that have it."""
+    flagged: dict[str, list[str]] = defaultdict(list)
+    meanings: dict[str, str] = {}
+    for state in states:
+        for code, names in state.flags.items():
+            remark = remark_of(code, state.objects[names[0]].flags[code])
+            if code == "other_frame":
+                yield f"Warning: {len(names)} of {state.cell.label}'s predictions seem to be in another frame."
+            elif any(map(remark.bears_on, metrics)):
+                meanings.setdefault(code, remark.meaning)
+                flagged[code].append(f"{state.cell.label}, {len(names):,} of {counted(len(state.expected), 'object')}")
+    for code, methods in flagged.items():
+        yield f"Flagged {code} ({meanings[code]}): {'; '.join(methods)}."
