@@ -16,6 +16,7 @@ _COMMAND_MODULES = (
     "add",
     "status",
     "claim",
+    "fail",
     "table",
     "export",
     "show",

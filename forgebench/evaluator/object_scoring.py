@@ -10,6 +10,7 @@ from forgebench.errors import InputError
 from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
 from forgebench.evaluator.appearance.reference import ImagePair, Reference
 from forgebench.evaluator.engines import engine_for
+from forgebench.evaluator.geometry.empty import empty_pair
 from forgebench.evaluator.geometry.surface import Surface
 from forgebench.evaluator.geometry.surfaces import MeshPair, SurfacePair
 from forgebench.evaluator.inputs.loading import ViewLayout
@@ -57,9 +58,10 @@ def score_object(
 
 
 def _is_light(scene: ObjectScene, job: ScoreJob) -> bool:
-    if job.prediction.kind != "mesh":
+    if job.prediction.kind not in ("mesh", "empty"):
         return False
-    meshes = [scene.mesh(job), *([scene.gt(job)] if job.gt else [])]
+    meshes = [scene.mesh(job)] if job.prediction.kind == "mesh" else []
+    meshes += [scene.gt(job)] if job.gt else []
     return all(len(mesh.faces) <= _SMALL_MESH_FACES for mesh in meshes)
 
 
@@ -103,6 +105,8 @@ def _surface_pair(scene: ObjectScene, job: ScoreJob, gt_surfaces: dict[Hashable,
     engine = engine_for(protocol, scene.device)
     if (key := (gt, *(getattr(protocol, option) for option in POINT_OPTIONS))) not in gt_surfaces:
         gt_surfaces[key] = Surface.of(gt, engine, protocol, is_gt=True)
+    if job.prediction.kind == "empty":
+        return empty_pair(gt, gt_surfaces[key], protocol, engine)
     return SurfacePair.of(Surface.of(scene.mesh(job), engine, protocol), gt_surfaces[key], protocol, engine)
 
 

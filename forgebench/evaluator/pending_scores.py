@@ -13,7 +13,7 @@ from torch import Tensor
 
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.placement.pending import PendingPlacement
-from forgebench.jobs import Failed, Job, Outcome, ScoreJob, Scores
+from forgebench.jobs import F_CURVE_THRESHOLDS, Failed, Job, Outcome, ScoreJob, Scores
 
 _NEAR_ZERO_COVERAGE, _SEVERAL_TIMES = 0.05, 3.0
 
@@ -47,9 +47,13 @@ class PendingScores:
                 views[tag] = {metric: numbers[tensor][tile] for metric, tensor in atlas.values.items()}
                 if atlas.covered_share is not None and not math.isnan(share := numbers[atlas.covered_share][tile]):
                     covered.append(share)
-        if covered and fmean(covered) < _NEAR_ZERO_COVERAGE:
+        is_empty = self.job.prediction.kind == "empty"
+        if covered and not is_empty and fmean(covered) < _NEAR_ZERO_COVERAGE:
             self.flags.setdefault("other_frame", f"covers {fmean(covered):.1%} of the photos' masks")
         geometry = {metric: numbers[tensor][0] for metric, tensor in self.geometry.items()}
+        for metric, value in settled_values(self.job).items():
+            for row in views.values() if self.job.protocol.metric(metric).per_view else [geometry]:
+                row[metric] = value
         for place, row in [*views.items(), ("the geometry", geometry)]:
             self._check(place, row)
         views, geometry = {tag: self._sound(row) for tag, row in views.items()}, self._sound(geometry)
@@ -57,6 +61,8 @@ class PendingScores:
         if len(causes) == 1 and not geometry and not any(views.values()):
             return Failed(causes.pop())
         curve = None if self.f_curve is None else tuple(numbers[self.f_curve])
+        if is_empty and self.job.geometry and self.job.protocol.samples_surfaces:
+            curve = (0.0,) * len(F_CURVE_THRESHOLDS)
         return Scores(views, geometry if self.job.geometry else None, curve, self.flags, self.failures)
 
     def _check(self, place: str, row: dict[str, float]) -> None:
@@ -79,6 +85,14 @@ def read_back(pending: Sequence[Pending]) -> dict[Job, Outcome]:
     flat = iter(torch.cat([tensor.flatten().double() for tensor in tensors]).tolist() if tensors else [])
     numbers = {tensor: list(islice(flat, tensor.numel())) for tensor in tensors}
     return {scores.job: scores.outcome(numbers) for scores in pending}
+
+
+def settled_values(job: ScoreJob) -> dict[str, float]:
+    """Give the values that a declared failure has without any computing."""
+    if job.prediction.kind != "empty":
+        return {}
+    names = job.protocol.metrics if job.geometry else job.protocol.view_metrics
+    return {name: value for name in names if (value := job.protocol.metric(name).empty_value) is not None}
 
 
 def frame_flags(pred: DeviceMesh, gt: DeviceMesh) -> dict[str, str]:

@@ -68,10 +68,22 @@ class Metric:
     network: Pretrained | None = None  # a worker loads it before it claims anything, and records its digests
     aliases: tuple[str, ...] = ()  # what other groups' result files call it
     function_sha256: str | None = None  # of a user's metric
+    when_empty: float | None = None  # its value for a declared failure, where `empty_value` would not be right
 
     @property
     def per_view(self) -> bool:
         return self.on is Input.IMAGES
+
+    @property
+    def empty_value(self) -> float | None:
+        """Give the value for a declared failure, or None to compute it from a blank render or a point at the centre.
+
+        A geometry score with a ceiling, such as F or IoU, is 0. So is anything that is counted on a mesh.
+        """
+        if self.when_empty is not None or self.per_view:
+            return self.when_empty
+        has_ceiling = self.better is Better.HIGHER and math.isfinite(self.high)
+        return 0.0 if has_ceiling or self.on is Input.MESHES else None
 
     @property
     def lower_is_better(self) -> bool:

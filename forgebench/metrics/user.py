@@ -21,6 +21,7 @@ _NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
 _TAKEN = re.compile(
     r"all|appearance|geometry|(iv|nv|n)(_.*)?|.*_(low|high|std)|f_curve|tags|dataset|setting|method|label|group|object"
     r"|part|view|state|status|final|cell_final|excluded|exclusion|cause|flags|signature|fingerprint|convention"
+    r"|failure|time|memory"
 )
 
 

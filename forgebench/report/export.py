@@ -49,6 +49,7 @@ def cell_summary(
         "means_including_excluded": means(per_object, state.objects).as_json()
         if state.final_including_excluded
         else None,
+        "count": state.count,
         "n_scored": len(state.scored),
         "n_expected": len(state.expected),
         "missing_objects": state.missing,
@@ -56,6 +57,7 @@ def cell_summary(
         "stale_objects": state.stale,
         "failed_objects": state.failed,
         "failure_causes": state.causes,
+        "declared_failures": state.failures,
         "excluded_objects": list(state.excluded),
         "exclusion_reasons": state.excluded,
         "flagged_objects": state.flags,
@@ -93,6 +95,6 @@ def object_records(state: CellState, per_object: Mapping[str, Means]) -> list[di
                 for column in unbounded
             }
             | {"excluded": item.exclusion is not None, "flags": " ".join(item.flags), "detail": item.detail}
-            | {"cell_final": final, "signature": signature}
+            | {"failure": item.failure, "cell_final": final, "signature": signature}
         )
     return records

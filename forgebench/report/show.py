@@ -57,7 +57,7 @@ def print_object(state: CellState, record: Mapping[str, Any]) -> None:
         row = ["geometry", *(declared[metric].spell(value) for metric, value in geometry.items())]
         print_grid(text_grid(["", *titles], [row], range(1, len(row))))
         print_lines("")
-    elif scores and record["prediction"]["kind"] in ("splats", "images"):
+    elif scores and record["prediction"] and record["prediction"]["kind"] in ("splats", "images"):
         print_lines(f"geometry: not applicable to {record['prediction']['kind']}", "")
     print_lines(*(f"{label:<12}{text}" for label, text in object_facts(state, record)), signature_line(state), "")
 
@@ -70,6 +70,8 @@ def object_facts(state: CellState, record: Mapping[str, Any]) -> Iterator[tuple[
     """An object's placement, provenance and attempts, as labelled lines."""
     if record["exclusion"] is not None:
         yield "excluded", record["exclusion"]
+    if record["failure"]:
+        yield "failed", f"{record['failure']}; scored as an empty prediction. The cell has {state.count}"
     for code, text in record["flags"].items():
         yield "flag", f"{code}: {text}"
     for label, source in (("prediction", record["prediction"]), ("GT", record["gt"])):

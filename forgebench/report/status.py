@@ -15,6 +15,7 @@ from forgebench.metrics.remarks import REMARKS
 from forgebench.protocols.placements import FITS
 from forgebench.registry.catalog import Dataset, counted, excluded_note, listing
 from forgebench.registry.state.cells import STATES, CellState
+from forgebench.registry.state.failures import failed_note
 from forgebench.report.output.text import command, console, plain, set_options
 
 _STYLES = {"missing": "magenta", "pending": "yellow", "running": "cyan", "failed": "red", "stale": "yellow"}
@@ -77,6 +78,8 @@ def _cell_json(state: CellState, settings: Sequence[str]) -> dict[str, Any]:
         "n_expected": len(state.expected),
         **{f"n_{name}": len(state.by_state[name]) for name in STATES},
         **{f"{name}_objects": state.by_state[name] for name in STATES[1:]},
+        "count": state.count,
+        "declared_failures": state.failures,
         "excluded_objects": state.excluded,
         "causes": {name: each.detail for name, each in state.objects.items() if each.detail},
         "flags": state.flags,
@@ -103,6 +106,7 @@ def _grid(states: Sequence[CellState]) -> Table:
 def _entry(state: CellState) -> Text:
     entry = Text()
     entry.append(f"{len(state.scored)}/{len(state.expected)}" + " final" * state.final, "green" * state.final)
+    entry.append(failed_note(len(state.failures)))
     for name, style in _STYLES.items():
         if count := len(state.by_state[name]):
             entry.append(f", {count} {name}", style)

@@ -20,7 +20,7 @@ from forgebench.evaluator.inputs.loading import (
     uses_gt_render,
 )
 from forgebench.evaluator.inputs.reading import FileChanged
-from forgebench.evaluator.pending_scores import frame_flags
+from forgebench.evaluator.pending_scores import frame_flags, settled_values
 from forgebench.evaluator.render.atlas import Atlas
 from forgebench.evaluator.render.mesh import render_atlas
 from forgebench.evaluator.render.projection import Viewports
@@ -78,10 +78,11 @@ class ObjectScene:
             yield chunk
 
     def metrics(self, job: ScoreJob, on: Input | None = None) -> list[Metric]:
-        """List the metrics that the job asks for and that have not failed, of one kind or of all."""
+        """List the metrics that the job asks for and that are left to compute, of one kind or of all."""
         protocol = job.protocol
         names = [*(protocol.view_metrics if job.views else ()), *(protocol.geometry_metrics if job.geometry else ())]
-        standing = [protocol.metric(name) for name in names if name not in self.failures[job]]
+        settled = {*self.failures[job], *settled_values(job)}
+        standing = [protocol.metric(name) for name in names if name not in settled]
         return [metric for metric in standing if on in (None, metric.on)]
 
     def fail(self, job: ScoreJob, metrics: Iterable[Metric], error: InputError) -> None:
@@ -177,13 +178,15 @@ class ObjectScene:
         prediction, atlas = job.prediction, viewports.atlas
         if prediction.kind == "mesh":
             return self._render_mesh(self.mesh(job), viewports, job.protocol)
+        image = torch.zeros(4, atlas.height, atlas.width, dtype=torch.float32, device=self.device)
+        if prediction.kind == "empty":
+            return image
         sizes = {tag: atlas.tiles[number][2:] for tag, number in tiles.items()}
         crops: Iterator[Tensor]
         if prediction.kind == "splats":
             crops = (render_splats(self._splats(job), cameras[tiles[tag]], size) for tag, size in sizes.items())
         else:
             crops = self._images(prediction, sizes)
-        image = torch.zeros(4, atlas.height, atlas.width, dtype=torch.float32, device=self.device)
         for number, crop in zip(tiles.values(), crops, strict=True):
             atlas.tiles[number].of(image).copy_(crop.permute(2, 0, 1))
         return image
@@ -216,7 +219,7 @@ def _why_impossible(job: ScoreJob, metric: Metric) -> str | None:
     prediction = job.prediction
     if job.gt is None and (not metric.per_view or uses_gt_render(job)):
         return f"{job.object_name}: has no GT mesh, which geometry and GT renders need"
-    if not metric.per_view and prediction.kind != "mesh":
+    if not metric.per_view and prediction.kind not in ("mesh", "empty"):
         return f"{prediction.source.path}: holds {prediction.kind}, which have no surface to score"
     if prediction.kind == "images" and (lacking := {view.tag for view in job.views} - dict(prediction.images).keys()):
         return f"{prediction.source.path}: has no image for {', '.join(sorted(lacking))}; render every view"

@@ -7,6 +7,7 @@ from forgebench.registry.catalog import Run
 from forgebench.registry.db.connection import Db
 
 EMPTY = "empty"  # the kind of such a prediction, and what its scores have in place of a file's hash
+FAILED_MEANING = "failed: the method made nothing usable for the object, which is scored as an empty prediction."
 
 
 class Failure(NamedTuple):

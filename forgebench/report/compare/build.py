@@ -28,6 +28,10 @@ class Side:
     state: CellState | None  # None for imported rows
     tags: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)  # imported: object → part → views
 
+    @property
+    def failures(self) -> list[str]:
+        return list(self.state.failures) if self.state else []
+
 
 @dataclass(frozen=True)
 class Difference:

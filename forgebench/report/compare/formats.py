@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from forgebench.registry.catalog import counted, excluded_note
+from forgebench.registry.state.failures import FAILED_MEANING, failed_note
 from forgebench.report.compare.build import Comparison, Difference
 from forgebench.report.footnotes import footnotes
 from forgebench.report.output.grids import print_grid, print_lines, text_grid
@@ -76,6 +77,7 @@ def comparison_data(result: Comparison) -> dict[str, Any]:
         "n": result.n,
         "n_expected": len(context.expected),
         "n_excluded": len(context.excluded),
+        "n_failed": {"a": len(result.a.failures), "b": len(result.b.failures)},
         "notes": list(_notes(result)),
         "metrics": metrics if shown else None,
         "variants": variants,
@@ -86,7 +88,7 @@ def comparison_data(result: Comparison) -> dict[str, Any]:
 def _count(result: Comparison) -> str:
     context = result.context
     count = str(result.n) if result.status == "final" else f"{result.status} {result.n}/{len(context.expected)}"
-    return count + excluded_note(len(context.excluded))
+    return count + failed_note(len({*result.a.failures, *result.b.failures})) + excluded_note(len(context.excluded))
 
 
 def _fields(result: Comparison, column: Column, found: Difference) -> list[str]:
@@ -123,6 +125,10 @@ def _notes(result: Comparison) -> Iterator[str]:
     if result.status == "partial":
         yield f"† partial: {'; '.join(result.gaps)}. Only the objects that both have are compared."
     yield interval_note(found.n for found in result.differences.values())
+    if counts := [
+        f"{side.name} has {side.state.count}" for side in (result.a, result.b) if side.state and side.failures
+    ]:
+        yield from ("; ".join(counts) + ".", FAILED_MEANING)
     yield "p: paired permutation test over objects; Holm's correction is over the metrics shown."
     for column, found in result.differences.items():
         if 0 < found.n_infinite < found.n:

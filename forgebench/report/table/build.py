@@ -11,6 +11,7 @@ from forgebench.errors import InputError
 from forgebench.registry.catalog import counted, excluded_note
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
+from forgebench.registry.state.failures import FAILED_MEANING, failed_note
 from forgebench.registry.state.means import Means, means
 from forgebench.registry.state.results import object_means
 from forgebench.report.footnotes import footnotes
@@ -39,6 +40,7 @@ class Row:
     n: int  # the objects behind the numbers; in a pending row, those scored so far
     n_expected: int
     n_excluded: int
+    n_failed: int  # declared failures, which are scored as empty predictions
     n_without_nv: int = 0
     objects: Sequence[str] = ()  # those behind the numbers
     values: dict[str, float] = field(default_factory=dict)  # by column key, like the next three
@@ -49,7 +51,7 @@ class Row:
     @property
     def count(self) -> str:
         done = str(self.n) if self.status == "final" else f"{self.status} {self.n}/{self.n_expected}"
-        return done + excluded_note(self.n_excluded)
+        return done + failed_note(self.n_failed) + excluded_note(self.n_excluded)
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class Table:
             notes.append(f"† partial: means over the objects {basis}; not final, and not ranked.")
         if len(self.states) > 1 and any(state.cell.is_ceiling for state in self.states):
             notes.append("The GT ceiling is not ranked.")
+        if any(row.n_failed for row in self.rows):
+            notes.append(FAILED_MEANING)
         nv_shown = any(column.part == "nv" for column in self.columns)
         if nv_shown and (lacking := self._objects_without_nv()):
             notes.append(f"NV means leave out {counted(lacking, 'object')} with no eligible novel view.")
@@ -198,7 +202,7 @@ def _row(
     usable: set[str],
 ) -> Row:
     scored = [name for name in state.scored if name in members]
-    totals = len(members.intersection(state.expected)), len(members.intersection(state.excluded))
+    totals = [len(members.intersection(names)) for names in (state.expected, state.excluded, state.failures)]
     names = [name for name in scored if name in usable]
     if per_object is None or (not names and not state.final):
         return Row(state, "pending", group, len(scored), *totals)

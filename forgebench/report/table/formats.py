@@ -121,6 +121,7 @@ def _row_facts(row: Row) -> dict[str, Any]:
         "n": row.n,
         "n_expected": row.n_expected,
         "n_excluded": row.n_excluded,
+        "n_failed": row.n_failed,
         "source": cell.source,
     }
 

@@ -208,7 +208,8 @@ def _plan(job: ScoreJob) -> ObjectPictures:
         f"rev={job.protocol.revision}|{job.protocol.value_flags}", job.gt, job.views
     )
     own = _digest(reference, job.prediction)
-    geometry = [Thumbnail(f"{own}-geometry.webp", index, 2) for index in range(2)] if job.geometry else []
+    has_surface = job.geometry and job.prediction.kind != "empty"
+    geometry = [Thumbnail(f"{own}-geometry.webp", index, 2) for index in range(2)] if has_surface else []
     return ObjectPictures(reference_tiles, _tiles(own, list(reference_tiles)), geometry)
 
 

@@ -24,5 +24,12 @@ def aligned(prediction: Surface, gt: Surface, options: Options) -> tuple[Surface
     return prediction, gt
 
 
+def moved_as_gt(surface: Surface, gt: Surface, options: Options) -> Surface:
+    """Move a surface just as `aligned` moves the GT."""
+    if options.points_frame == "mean_xy":
+        surface = surface.scaled(xy_scale(gt.points.T), about=gt.points.mean(0))
+    return surface.scaled(options.points_scale)
+
+
 def _in_own_frame(surface: Surface) -> Surface:
     return surface.scaled(xy_scale(surface.points.T), about=surface.points.mean(0))
