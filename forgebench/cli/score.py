@@ -11,8 +11,8 @@ from forgebench.cli.common import Cpu, Gpu, Json, Settings, app, print_json, say
 
 @app.command()
 def score(
-    pred: Annotated[Path, typer.Argument(help="The predicted mesh, or a 3DGS .ply.")],
-    gt: Annotated[Path, typer.Argument(help="The GT mesh.")],
+    pred: Annotated[Path, typer.Argument(help="The predicted mesh or point cloud, or a 3DGS .ply.")],
+    gt: Annotated[Path, typer.Argument(help="The GT mesh or point cloud.")],
     protocol: Annotated[
         str | None, typer.Option(metavar="NAME|FILE", help="Shipped, or a .toml file.  [default: general]")
     ] = None,
@@ -32,7 +32,8 @@ def score(
     from forgebench.workflows.score import Scorer
 
     pick_device(gpu, cpu, say)
-    result = Scorer(settings or (), protocol=protocol or DEFAULT, gpu=gpu, cpu=cpu).score(pred, gt, place, mirror)
+    scorer = Scorer(settings or (), protocol=protocol or DEFAULT, gpu=gpu, cpu=cpu, preload=False)
+    result = scorer.score(pred, gt, place, mirror)
     for code, remark in result.flags.items():
         say(f"note: {pred}: {remark}" + ("; try --place fit" if code == "other_frame" and place == "none" else ""))
     if json:
@@ -40,6 +41,8 @@ def score(
     else:
         for metric, value in (result.nv | result.geometry).items():
             print(f"{metric:<19} {value:.4f}")
+        for metric, reason in result.not_applicable.items():
+            print(f"{metric:<19} n/a: {reason}")
         print(result.signature)
     for cause in dict.fromkeys(result.failures.values()):
         say(f"no {', '.join(metric for metric, its in result.failures.items() if its == cause)}: {cause}")

@@ -52,6 +52,8 @@ def object_pictures(scene: ObjectScene) -> dict[ScoreJob, Pictures]:
         for job in jobs:
             if job.geometry and job.gt and job.prediction.kind == "mesh":
                 mesh, gt = scene.mesh(job), scene.gt(job)
+                if mesh.is_cloud or gt.is_cloud:
+                    continue
                 found[job].pred_to_gt, found[job].gt_to_pred = _distances(mesh, gt, gt), _distances(gt, mesh, gt)
     return found
 

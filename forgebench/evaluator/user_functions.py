@@ -18,6 +18,7 @@ from torch import Tensor
 from forgebench.errors import InputError
 from forgebench.evaluator.appearance.reference import ImagePair
 from forgebench.evaluator.device import upload
+from forgebench.evaluator.geometry.surface import NoNormals, Surface
 from forgebench.evaluator.geometry.surfaces import SurfacePair
 from forgebench.metrics.user import UserMetric
 
@@ -28,13 +29,20 @@ _ONE_AT_A_TIME = threading.Lock()
 @dataclass(frozen=True, eq=False)
 class SurfacePoints:
     points: Tensor  # (N, 3)
-    normals: Tensor  # (N, 3), of unit length
+    normals: Tensor | None  # (N, 3), of unit length; None for a point cloud that has none
+
+    @staticmethod
+    def of(surface: Surface) -> "SurfacePoints":
+        try:
+            return SurfacePoints(surface.points.clone(), surface.normals.clone())
+        except NoNormals:
+            return SurfacePoints(surface.points.clone(), None)
 
 
 def apply(metric: UserMetric, pair: ImagePair | SurfacePair) -> Tensor:
     """Call the function on each view, or on the two surfaces. It gets copies, since metrics share the originals."""
     if isinstance(pair, SurfacePair):
-        surfaces = [SurfacePoints(each.points.clone(), each.normals.clone()) for each in (pair.prediction, pair.gt)]
+        surfaces = [SurfacePoints.of(each) for each in (pair.prediction, pair.gt)]
         return _call(metric, surfaces, pair.gt.points.device)
     images, layout = (pair.prediction, pair.reference), torch.contiguous_format
     views = ([tile.of(image).clone(memory_format=layout) for image in images] for tile in pair.tiles)

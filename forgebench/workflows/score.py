@@ -7,12 +7,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
+import numpy as np
+import torch
+
 from forgebench.errors import InputError
 from forgebench.evaluator.device import pick_device
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.dataset.rig import rig_views
-from forgebench.formats.mesh.splats import is_splat_ply
+from forgebench.formats.mesh.kinds import kind_of
 from forgebench.jobs import Failed, Job, Placed, PlaceJob, Prediction, ScoreJob, Scores, Source
+from forgebench.metrics.applies import Kinds, why_not
 from forgebench.metrics.means import finite_mean
 from forgebench.protocols.loading import DEFAULT
 from forgebench.protocols.placements import FITS, with_mirror
@@ -21,7 +25,8 @@ from forgebench.protocols.protocol import Protocol
 if TYPE_CHECKING:
     import trimesh
 
-Shape: TypeAlias = "str | os.PathLike[str] | trimesh.Trimesh | trimesh.Scene"
+Points: TypeAlias = np.ndarray | torch.Tensor
+Shape: TypeAlias = "str | os.PathLike[str] | trimesh.Trimesh | trimesh.Scene | trimesh.PointCloud | Points"
 Result = TypeVar("Result", Scores, Placed)
 
 
@@ -34,12 +39,14 @@ class PairScore:
     signature: str
     placement: Placed | None = None
     failures: dict[str, str] = field(default_factory=dict)  # the cause, for each metric that has no value
+    not_applicable: dict[str, str] = field(default_factory=dict)  # why such files have no value of a metric
 
 
 class Scorer:
     """Scores a prediction against its GT mesh from the protocol's cameras. The networks are loaded once, here.
 
-    `protocol` is a shipped name or a .toml file, and `settings` varies it with `KEY=VALUE` strings.
+    `protocol` is a shipped name or a .toml file, and `settings` varies it with `KEY=VALUE` strings. Without
+    `preload`, a network is loaded only once a pair of files needs it.
     """
 
     def __init__(
@@ -49,6 +56,7 @@ class Scorer:
         protocol: str | os.PathLike[str] = DEFAULT,
         gpu: int | None = None,
         cpu: bool = False,
+        preload: bool = True,
     ) -> None:
         self.protocol = Protocol.named(protocol, ["nv_set=orbit"]).with_settings(settings)
         if self.protocol.has_scenes:
@@ -56,10 +64,11 @@ class Scorer:
         if self.protocol.nv_set != "orbit":
             raise InputError("two files have no photos, so nv_set must be orbit; for photos, use `forge add dataset`")
         self._evaluator = Evaluator(pick_device(gpu, cpu))
-        self._evaluator.require(self.protocol)
+        if preload:
+            self._evaluator.require(self.protocol)
 
     def score(self, pred: Shape, gt: Shape, place: str = "none", mirror: bool = False) -> PairScore:
-        """Score `pred` against `gt`. Each is a mesh file or a trimesh object, and `pred` may be a 3DGS .ply.
+        """Score `pred` against `gt`. Each is a file, a trimesh object or (N, 3) points. `pred` may be a 3DGS .ply.
 
         `place` is "none", "fit" or "align". With `mirror`, the fit places the prediction's mirror image.
         """
@@ -70,24 +79,34 @@ class Scorer:
 
     def _score_files(self, pred: str, gt: str, place: str) -> PairScore:
         protocol, name, truth = self.protocol, Path(pred).stem, Source(gt)
-        prediction = Prediction(Source(pred), "splats" if is_splat_ply(Path(pred)) else "mesh")
+        kinds = Kinds(kind_of(Path(pred)), kind_of(Path(gt)))
+        prediction = Prediction(Source(pred), "splats" if kinds.prediction == "splats" else "mesh")
         if place not in ("none", "align", *FITS):
             raise InputError(f"--place {place}: two files have no cameras, so choose none, fit or align")
+        chosen = [metric for metric in map(protocol.metric, protocol.metrics) if not metric.needs_photo]
+        reasons = {metric.name: why for metric in chosen if (why := why_not(metric, kinds, by_gt_render=True))}
+        protocol = replace(protocol, metrics=tuple(metric.name for metric in chosen if metric.name not in reasons))
+        if not protocol.metrics:
+            causes = "".join(f" ({reason})" for reason in dict.fromkeys(reasons.values()))
+            raise InputError(f"{pred}: none of the chosen metrics applies to it{causes}; change --set metrics")
         placement = None
         if place != "none":
             placement = self._run(PlaceJob(name, protocol, place, prediction.source, truth, ()), Placed)
             prediction = replace(prediction, transform=placement.transform)
-        metrics = [metric for metric in protocol.view_metrics if not protocol.metric(metric).needs_photo]
-        views = rig_views(protocol.preset.rig) if metrics else ()
-        geometry = prediction.kind == "mesh" and bool(protocol.geometry_metrics)
-        if not views and not geometry:
-            raise InputError(f"{pred}: none of the chosen metrics applies to it; change --set metrics")
-        scores = self._run(ScoreJob(name, protocol, prediction, truth, views, geometry), Scores)
-        metrics = [metric for metric in metrics if metric not in scores.failures]
+        views = rig_views(protocol.preset.rig) if protocol.view_metrics else ()
+        scores = self._run(ScoreJob(name, protocol, prediction, truth, views, bool(protocol.geometry_metrics)), Scores)
+        metrics = [metric for metric in protocol.view_metrics if metric not in scores.failures]
         means = {metric: finite_mean([view[metric] for view in scores.views.values()]).value for metric in metrics}
         flags = scores.flags | (placement.flags if placement else {})
         return PairScore(
-            means, scores.geometry or {}, scores.views, flags, protocol.signature, placement, scores.failures
+            means,
+            scores.geometry or {},
+            scores.views,
+            flags,
+            self.protocol.signature,
+            placement,
+            scores.failures,
+            reasons,
         )
 
     def _run(self, job: Job, kind: type[Result]) -> Result:
@@ -99,9 +118,17 @@ class Scorer:
 
 
 def _as_file(shape: Shape, scratch: Path) -> str:
-    """A mesh in memory goes through a .glb, so that it scores exactly as it will once it is saved."""
+    """A shape in memory goes through a file, so that it scores exactly as it will once it is saved."""
     if isinstance(shape, str | os.PathLike):
         return os.fspath(shape)
+    if isinstance(shape, np.ndarray | torch.Tensor):
+        points = shape if isinstance(shape, np.ndarray) else shape.detach().cpu().double().numpy()
+        np.save(scratch := scratch.with_suffix(".npy"), points)
+        return str(scratch)
+    import trimesh
+
+    if isinstance(shape, trimesh.PointCloud):
+        scratch = scratch.with_suffix(".ply")
     if shape.is_empty:
         raise InputError(f"the {scratch.stem} mesh is empty, so it cannot be scored")
     shape.export(scratch)

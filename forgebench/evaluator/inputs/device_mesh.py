@@ -16,12 +16,13 @@ from forgebench.evaluator.inputs.frames import transformed
 from forgebench.formats.mesh.model import Mesh, Part, Texture
 from forgebench.formats.mesh.topology import pair_sides
 from forgebench.jobs import Matrix
+from forgebench.metrics.applies import ORIENTED_POINTS, POINTS
 
 REPEAT, CLAMP, MIRROR = 0, 1, 2
 _WRAPS = {"repeat": REPEAT, "clamp": CLAMP, "mirror": MIRROR}
 _WHITE = Texture(np.full((1, 1, 4), 255, np.uint8))
 _NO_COLOUR = 0.5
-_TENSORS = ("vertices", "faces", "attributes", "materials", "texels", "backs", "trimesh_vertices")
+_TENSORS = ("vertices", "faces", "attributes", "materials", "texels", "backs", "trimesh_vertices", "normals")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class DeviceMesh:
     holes: Holes  # on the host
     backs: Tensor | None = None  # (F, 3) int32: the vertices that colour each face from behind, if any differ
     trimesh_vertices: Tensor | None = None  # (N, 3) float32, if the mesh was read with them
+    normals: Tensor | None = None  # (V, 3) float32, of a point cloud that has them
 
     def to(self, device: torch.device | str) -> "DeviceMesh":
         moved: dict[str, Any] = {name: each.to(device, non_blocking=True) for name, each in self._tensors().items()}
@@ -48,6 +50,16 @@ class DeviceMesh:
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self._tensors().values())
+
+    @property
+    def is_cloud(self) -> bool:
+        return not len(self.faces)
+
+    @property
+    def kind(self) -> str:
+        if not self.is_cloud:
+            return "mesh"
+        return POINTS if self.normals is None else ORIENTED_POINTS
 
     @property
     def extent(self) -> float:
@@ -94,7 +106,16 @@ def stage_mesh(mesh: Mesh, device: torch.device | str, transform: Matrix | None 
         Holes(vertices.numpy(), faces.numpy()),
         None if backs is None else _faces(backs, device),
         None if mesh.trimesh_vertices is None else _positions(mesh.trimesh_vertices, transform, device),
+        None if mesh.normals is None else _positions(_turned(mesh.normals, transform), None, device),
     )
+
+
+def _turned(normals: np.ndarray, transform: Matrix | None) -> np.ndarray:
+    """Move unit normals by the inverse transpose, which keeps them upright on a stretched or mirrored surface."""
+    if transform is None:
+        return normals
+    moved = normals @ np.linalg.pinv(np.array(transform)[:3, :3])
+    return moved / np.linalg.norm(moved, axis=1, keepdims=True)
 
 
 def _positions(points: np.ndarray, transform: Matrix | None, device: torch.device | str) -> Tensor:

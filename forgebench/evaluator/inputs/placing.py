@@ -43,6 +43,11 @@ def read_for_placing(job: PlaceJob, decode: Decode) -> PlacingInputs:
         by_colour = bool(shots) and job.protocol.align_tiebreak == "colour"
         mesh, gt = decode(job.mesh, MeshReader(materials, by_colour)), decode(job.gt, MeshReader(materials, False))
         photos = _photos(shots, decode)
+        for source, read in ((job.mesh, mesh), (job.gt, gt)):
+            if read.result().is_cloud:
+                raise InputError(
+                    f"{source.path}: holds a point cloud, and --place align is for meshes; use --place fit"
+                )
         return PlacingInputs(mesh.result(), gt.result(), photos)
 
     shape = decode(job.mesh, read_splats if holds_splats else MeshReader(materials, True)).result()
@@ -52,7 +57,9 @@ def read_for_placing(job: PlaceJob, decode: Decode) -> PlacingInputs:
     photos = _photos(shots, decode) if by_colour else {}
     with naming(job.mesh.path):
         samples = Samples.of_splats(shape) if holds_splats else Samples.of_mesh(shape)
-    return PlacingInputs(samples, Samples.of_mesh(gt.result(), by_gt_colour), photos)
+    truth = gt.result()
+    with naming(job.gt.path):
+        return PlacingInputs(samples, Samples.of_mesh(truth, by_gt_colour), photos)
 
 
 def _photos(sources: dict[str, Source], decode: Decode) -> dict[str, Photo]:

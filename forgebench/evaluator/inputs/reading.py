@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from forgebench.errors import InputError
 from forgebench.formats.hashing import bundle_sha256, sha256_file
 from forgebench.formats.image.photos import Photo, read_photo
+from forgebench.formats.mesh.kinds import read_if_cloud
 from forgebench.formats.mesh.model import Mesh
 from forgebench.formats.mesh.read import mesh_files, read_mesh, read_shape
 from forgebench.formats.mesh.trimesh_vertices import trimesh_vertices
@@ -45,13 +46,15 @@ def checked(source: Source, read: Callable[[str], T], digest: Callable[[Any], st
 
 @dataclass(frozen=True)
 class MeshReader:
-    """One way to read a mesh. Readers that are equal give the same mesh, so jobs can share it."""
+    """One way to read a mesh or a point cloud. Readers that are equal give the same mesh, so jobs can share it."""
 
     materials: str
     with_textures: bool
     with_trimesh_vertices: bool = False
 
     def __call__(self, path: str) -> Mesh:
+        if cloud := read_if_cloud(path):
+            return cloud
         mesh = self._read(path)
         return replace(mesh, trimesh_vertices=trimesh_vertices(path, mesh)) if self.with_trimesh_vertices else mesh
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from forgebench.errors import InputError
 from forgebench.evaluator.device import upload
 from forgebench.evaluator.engines import engine_for
+from forgebench.evaluator.geometry.clouds import cloud_flags
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.inputs.frames import Frame
 from forgebench.evaluator.inputs.loading import (
@@ -26,6 +27,7 @@ from forgebench.evaluator.render.mesh import render_atlas
 from forgebench.evaluator.render.projection import Viewports
 from forgebench.evaluator.render.splats.render import DeviceSplats, render_splats, upload_splats
 from forgebench.jobs import Camera, Prediction, ScoreJob
+from forgebench.metrics.applies import Kinds, why_not
 from forgebench.metrics.declaration import IMAGE_OPTIONS, Input, Metric
 from forgebench.protocols.protocol import Protocol
 
@@ -107,6 +109,8 @@ class ObjectScene:
         if job.prediction.kind == "mesh":
             pred = self._inputs.staged(job).result()
             flags |= pred.flags | (frame_flags(pred.mesh, gt.mesh) if gt else {})
+            if gt and job.geometry and job.protocol.samples_surfaces:
+                flags |= cloud_flags(pred.mesh, gt.mesh, job.protocol)
         elif job.prediction.kind == "splats":
             flags |= self._inputs.splats(job.prediction.source).result().flags
         return flags
@@ -148,8 +152,14 @@ class ObjectScene:
         for metric in self.metrics(job):
             if cause := _why_impossible(job, metric):
                 self.fail(job, [metric], InputError(cause))
+            elif reason := why_not(metric, self._kinds(job), uses_gt_render(job)):
+                self.fail(job, [metric], InputError(f"{job.prediction.source.path}: {reason}"))
         for metric, fault in self._inputs.view_faults(job) if is_drawn(job) else ():
             self.fail(job, [metric], fault)
+
+    def _kinds(self, job: ScoreJob) -> Kinds:
+        kind = self._inputs.staged(job).result().mesh.kind if job.prediction.kind == "mesh" else job.prediction.kind
+        return Kinds(kind, self._inputs.staged_gt(job).result().mesh.kind if job.gt else None)
 
     def _viewpoints(self, layout: ViewLayout, frame: Frame) -> tuple[list[Camera], Viewports]:
         # A photo's camera is in the GT's stored frame, and a rig's is already in the protocol's.

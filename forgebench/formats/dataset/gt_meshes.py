@@ -6,8 +6,8 @@ from pathlib import Path
 
 from forgebench.errors import InputError
 from forgebench.formats.dataset.patterns import NAME, fill, find_matches, is_pattern, offer, root_of, suggest_patterns
-from forgebench.formats.dataset.predictions import UNREAD_3D_SUFFIXES, named_files
-from forgebench.formats.mesh.read import MESH_SUFFIXES
+from forgebench.formats.dataset.predictions import UNREAD_3D_SUFFIXES, named_files, shape_files
+from forgebench.formats.mesh.kinds import SHAPE_SUFFIXES
 
 
 def gt_paths(gt: Path, names: Iterable[str]) -> dict[str, Path]:
@@ -19,11 +19,11 @@ def gt_paths(gt: Path, names: Iterable[str]) -> dict[str, Path]:
 
 
 def find_gts(gt: Path) -> dict[str, Path]:
-    """Name each mesh that fits the pattern, or that lies in the folder."""
+    """Name each mesh or point cloud that fits the pattern, or that lies in the folder."""
     if not is_pattern(gt) and not gt.is_dir():
         raise InputError(f"--gt {gt}: is no folder, and a pattern needs {NAME} for the name, as in 'gt/{NAME}.glb'")
     paths = defaultdict(list)
-    for name, path in sorted(named_files(gt, MESH_SUFFIXES)):
+    for name, path in sorted(shape_files(gt)):
         paths[name].append(path)
     for name, (first, *others) in paths.items():
         if others:
@@ -48,7 +48,7 @@ def passed_over(gt: Path, found: Mapping[str, object]) -> list[str]:
 def no_gt_found(gt: Path, names: Collection[str] | None = None) -> InputError:
     if not root_of(gt).is_dir():
         return InputError(f"--gt {gt}: there is no folder {root_of(gt)}")
-    if patterns := suggest_patterns(gt, MESH_SUFFIXES, names):
+    if patterns := suggest_patterns(gt, SHAPE_SUFFIXES, names):
         return InputError(f"--gt {gt}: no GT mesh found; {offer(patterns)}")
-    expected = f"one at {gt_paths(gt, names)[min(names)]}" if names else f"files in one of {', '.join(MESH_SUFFIXES)}"
+    expected = f"one at {gt_paths(gt, names)[min(names)]}" if names else f"files in one of {', '.join(SHAPE_SUFFIXES)}"
     return InputError(f"--gt {gt}: no GT mesh found; expected {expected}")

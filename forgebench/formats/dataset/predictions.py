@@ -11,7 +11,7 @@ from pathlib import Path
 from forgebench.errors import InputError
 from forgebench.formats.dataset.patterns import fill, find_matches, is_pattern, offer, root_of, suggest_patterns
 from forgebench.formats.files import canonical, list_files
-from forgebench.formats.mesh.read import MESH_SUFFIXES
+from forgebench.formats.mesh.kinds import CLOUD_SUFFIXES, SHAPE_SUFFIXES
 
 UNREAD_3D_SUFFIXES = (".fbx", ".usd", ".usdz", ".usdc", ".dae", ".blend", ".3mf", ".drc", ".splat", ".spz")
 # A search by spelling compares one name with all the others, so only this many names get one.
@@ -37,13 +37,24 @@ def named_files(source: Path, suffixes: tuple[str, ...]) -> list[tuple[str, Path
     ]
 
 
+def shape_files(source: Path, others: tuple[str, ...] = ()) -> list[tuple[str, Path]]:
+    """List the meshes, splats and point clouds, and the files with `others` as suffixes, like `named_files`.
+
+    Where one `a.npy` lies beside `a.glb`, all such arrays are by-products. None may stand in for a missing mesh.
+    """
+    listing = named_files(source, SHAPE_SUFFIXES + others)
+    meshes = {name for name, path in listing if path.suffix.lower() not in CLOUD_SUFFIXES}
+    by_products = {path.suffix.lower() for name, path in listing if name in meshes}.intersection(CLOUD_SUFFIXES)
+    return [(name, path) for name, path in listing if path.suffix.lower() not in by_products]
+
+
 def match_predictions(source: Path, names: Sequence[str]) -> MatchedFiles:
     """Match a pattern's files, or a folder's `<obj>.glb` and the like, to the objects. Paths are absolute.
 
     A suffix may be in any case, and accents in either Unicode form.
     """
     objects = {canonical(name): name for name in names}
-    listing = named_files(source.expanduser().absolute(), MESH_SUFFIXES + UNREAD_3D_SUFFIXES)
+    listing = shape_files(source.expanduser().absolute(), UNREAD_3D_SUFFIXES)
     found: dict[str, list[Path]] = defaultdict(list)
     strays: dict[Path, str] = {}
     others: dict[Path, str] = {}
@@ -52,7 +63,7 @@ def match_predictions(source: Path, names: Sequence[str]) -> MatchedFiles:
             others[path] = word
         elif word in objects:
             found[objects[word]].append(path)
-        else:
+        elif path.suffix.lower() != ".npy":  # An array may hold anything, such as a rendered image.
             strays[path] = word
     near = near_matches(strays.values(), names)
     return MatchedFiles(
@@ -85,7 +96,7 @@ def no_prediction_found(source: Path, names: Sequence[str], notes: Sequence[str]
     """Explain a source that matches no object, and offer the pattern that would. `notes` say what it does hold."""
     if not root_of(source).exists():
         return InputError(f"{root_of(source)}: no such folder; give the one that holds a mesh for each object")
-    patterns = suggest_patterns(source, MESH_SUFFIXES, names)
+    patterns = suggest_patterns(source, SHAPE_SUFFIXES, names)
     advice = offer(patterns) if patterns else f"expected files such as {expected_path(source, names[0])}"
     return InputError("\n".join([f"{source}: matches none of the objects; {advice}", *([] if patterns else notes)]))
 

@@ -60,6 +60,12 @@ class Mesh:
     # Why the colour cannot be known, with the file's name. The shape is sound, but no render of it may be scored.
     colour_error: str | None = None
     trimesh_vertices: NDArray[np.float64] | None = None  # (V, 3), only for a protocol that measures between them
+    normals: NDArray[np.float32] | None = None  # (V, 3), only of a point cloud whose file has them
+
+    @property
+    def is_cloud(self) -> bool:
+        """Tell a point cloud, which is one part with no faces, from a surface."""
+        return not any(len(part.faces) for part in self.parts)
 
     def geometry(self) -> tuple[NDArray[np.floating], NDArray[np.int32]]:
         """All parts' (V, 3) vertices and (F, 3) faces, joined in order."""

@@ -13,6 +13,7 @@ from forgebench.formats import limits
 from forgebench.formats.arrays import read_npy
 from forgebench.formats.files import PathLike, naming, open_file, read_bytes
 from forgebench.formats.hashing import sha256_bytes
+from forgebench.formats.mesh.model import Mesh, Part
 from forgebench.formats.mesh.parts import finite_floats
 from forgebench.formats.mesh.ply.elements import Columns, read_ply
 from forgebench.formats.mesh.ply.header import Header, read_header
@@ -36,6 +37,11 @@ class PointCloud:
     normals: NDArray[np.float32] | None = None  # (N, 3) unit vectors, if the file has one for every point
     colours: NDArray[np.float32] | None = None  # (N, 3), 0 to 1
     sha256: str = ""
+
+    def as_mesh(self) -> Mesh:
+        """Give the form in which every shape is placed and scored."""
+        part = Part(self.points, np.empty((0, 3), np.int32), colours=self.colours)
+        return Mesh((part,), self.sha256, normals=self.normals)
 
 
 def is_point_cloud(path: PathLike) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from forgebench.errors import InputError
+from forgebench.formats.mesh.kinds import read_if_cloud
 from forgebench.formats.mesh.read import read_shape
 from forgebench.metrics.user import UserMetric
 from forgebench.protocols.gt_frame import expected_extent, gt_misfit
@@ -78,7 +79,7 @@ def refuse_misfit_gts(protocol: Protocol, paths: Sequence[str]) -> None:
     misfits = []
     for path in paths[:: max(1, len(paths) // _GTS_SAMPLED)][:_GTS_SAMPLED]:
         with suppress(InputError):  # An unreadable GT is its own object's problem.
-            vertices, _ = read_shape(path).geometry()
+            vertices, _ = (read_if_cloud(path) or read_shape(path)).geometry()
             if not (misfit := gt_misfit(protocol, vertices.min(axis=0), vertices.max(axis=0))):
                 return
             misfits.append(f"{path}: {misfit}")

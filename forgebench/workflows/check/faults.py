@@ -17,6 +17,7 @@ from forgebench.errors import InputError
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.render.mesh import render_views
 from forgebench.formats.image.photos import photo_size, read_photo
+from forgebench.formats.mesh.kinds import read_if_cloud
 from forgebench.formats.mesh.model import Mesh, Part
 from forgebench.formats.mesh.read import read_mesh
 from forgebench.jobs import Camera
@@ -107,7 +108,7 @@ def _load(inputs: RegisteredObject, protocol: Protocol) -> _Loaded:
     loaded = _Loaded()
     if inputs.gt:
         try:
-            loaded.gt = read_mesh(inputs.gt.path, protocol.materials)
+            loaded.gt = read_if_cloud(inputs.gt.path) or read_mesh(inputs.gt.path, protocol.materials)
         except InputError as error:
             loaded.findings.append(_file_finding(None, [inputs.gt.path], str(error)))
     for each in inputs.views:
@@ -131,7 +132,8 @@ def _load_view(inputs: ViewInputs, protocol: Protocol, loaded: _Loaded) -> None:
         side = max((protocol.metric(name).smallest_side for name in protocol.view_metrics), default=1)
         if inputs.selected and min(photo_size(view.photo.path)) < side:
             loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: is under {side} px on a side"))
-        if loaded.gt and inputs.has_alpha and inputs.mask_px:
+        # A point cloud has no silhouette to compare a mask with.
+        if loaded.gt and not loaded.gt.is_cloud and inputs.has_alpha and inputs.mask_px:
             alpha = read_photo(view.photo.path).pixels[..., 3].copy()
             # Where nothing is masked, a photo may be opaque throughout, and then says nothing of the outline.
             if protocol.masked or alpha.min() < 255:
