@@ -8,15 +8,17 @@ from torch.profiler import record_function as stage
 
 from forgebench.errors import InputError
 from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
+from forgebench.evaluator.appearance.map_pairs import GtMaps, MapPair
 from forgebench.evaluator.appearance.reference import ImagePair, Reference
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.geometry.empty import empty_pair
 from forgebench.evaluator.geometry.surface import Surface
 from forgebench.evaluator.geometry.surfaces import MeshPair, SurfacePair
+from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.inputs.loading import ViewLayout
 from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.pending_scores import AtlasValues, PendingScores
-from forgebench.evaluator.render.drawing import ObjectScene
+from forgebench.evaluator.render.drawing import ObjectScene, tiles_of
 from forgebench.evaluator.task_pool import TaskPool
 from forgebench.jobs import F_CURVE_THRESHOLDS, ScoreJob
 from forgebench.metrics.declaration import POINT_OPTIONS, Input, Metric
@@ -84,6 +86,18 @@ def _images(
         pending[job].atlases.append(AtlasValues(drawn.tiles, values, pair.covered_share if has_photo else None))
         del pair  # it holds the reference's features too
         yield waiting
+    references = reference = None
+    _maps(scene, layout, pending, networks)
+
+
+def _maps(scene: ObjectScene, layout: ViewLayout, pending: dict[ScoreJob, PendingScores], networks: Networks) -> None:
+    gt_maps: dict[DeviceMesh, GtMaps] = {}
+    for job, scores in pending.items():
+        if (metrics := scene.metrics(job, Input.MAPS)) and (tiles := tiles_of(job, layout)):
+            if (gt := scene.gt(job)) not in gt_maps:
+                gt_maps[gt] = GtMaps(scene.maps(job, layout, of_gt=True), layout.atlas, gt.extent)
+            pair = MapPair(scene.maps(job, layout), gt_maps[gt], job.protocol, networks)
+            scores.atlases.append(AtlasValues(tiles, _compute(scene, job, metrics, pair), None))
 
 
 def _surfaces(scene: ObjectScene, pending: dict[ScoreJob, PendingScores]) -> None:
@@ -118,7 +132,7 @@ def _meshes(scene: ObjectScene, pending: dict[ScoreJob, PendingScores]) -> None:
 
 
 def _compute(
-    scene: ObjectScene, job: ScoreJob, metrics: Sequence[Metric], pair: ImagePair | SurfacePair | MeshPair
+    scene: ObjectScene, job: ScoreJob, metrics: Sequence[Metric], pair: ImagePair | MapPair | SurfacePair | MeshPair
 ) -> dict[str, Tensor]:
     values = {}
     for metric in metrics:

@@ -44,7 +44,7 @@ class PendingScores:
         covered = []
         for atlas in self.atlases:
             for tag, tile in atlas.tiles.items():
-                views[tag] = {metric: numbers[tensor][tile] for metric, tensor in atlas.values.items()}
+                views[tag] |= {metric: numbers[tensor][tile] for metric, tensor in atlas.values.items()}
                 if atlas.covered_share is not None and not math.isnan(share := numbers[atlas.covered_share][tile]):
                     covered.append(share)
         is_empty = self.job.prediction.kind == "empty"

@@ -26,6 +26,7 @@ from forgebench.evaluator.render.drawing import Drawn, ObjectScene
 from forgebench.evaluator.task_pool import TaskPool
 from forgebench.jobs import Failed, Job, Outcome, PlaceJob, Provenance, ScoreJob
 from forgebench.metrics.catalogue import shipped_metrics
+from forgebench.metrics.declaration import Input
 from forgebench.protocols.protocol import Protocol
 
 # A device that cannot spare this much has been crowded out by other processes.
@@ -79,7 +80,7 @@ class Evaluator:
                 blank = torch.ones(4, atlas.height, atlas.width, dtype=torch.float32, device=self.device)
                 reference = Reference(self.networks, queue := EmbeddingQueue(), protocol, atlas, None, blank)
                 for metric in shipped_metrics().values():
-                    if metric.name in protocol.view_metrics and not metric.needs_photo:
+                    if metric.name in protocol.metrics and metric.on is Input.IMAGES and not metric.needs_photo:
                         metric.compute(reference.pair(blank, protocol))
                 queue.flush(self._pool)
                 blank.sum().item()

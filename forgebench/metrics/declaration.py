@@ -16,7 +16,8 @@ POINT_OPTIONS = (
     "depth_views", "depth_elevation", "depth_distance", "depth_focal", "depth_size", "depth_voxel",
 )  # fmt: skip
 SURFACE_OPTIONS = (*POINT_OPTIONS, "points_frame", "points_alignment", "icp_radius", "icp_steps", "points_scale")
-RENDER_OPTIONS = (*MESH_OPTIONS, "engine", "antialias")
+MAP_OPTIONS = (*MESH_OPTIONS, "image_size")
+RENDER_OPTIONS = (*MAP_OPTIONS, "engine", "antialias", "pred_alpha")
 IMAGE_OPTIONS = (
     *RENDER_OPTIONS, "ref", "alpha", "ref_background", "pred_background", "clamp", "quantise", "ref_quantise",
 )  # fmt: skip
@@ -26,6 +27,7 @@ class Input(StrEnum):
     """What a metric's `compute` is given."""
 
     IMAGES = "images"  # an `ImagePair`: views of the prediction, and their references
+    MAPS = "maps"  # a `MapPair`: the normals and depths that those views show of the prediction and of the GT
     SURFACES = "surfaces"  # a `SurfacePair`: points sampled on the prediction and on the GT
     MESHES = "meshes"  # a `MeshPair`: their triangles
 
@@ -72,7 +74,7 @@ class Metric:
 
     @property
     def per_view(self) -> bool:
-        return self.on is Input.IMAGES
+        return self.on in (Input.IMAGES, Input.MAPS)
 
     @property
     def empty_value(self) -> float | None:

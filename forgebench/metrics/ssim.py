@@ -15,12 +15,13 @@ WINDOW = 11
 def ssim(pair: "ImagePair") -> "Tensor":
     from forgebench.evaluator.appearance import pixel_metrics
 
-    return pixel_metrics.ssim(pair.prediction, pair.reference, pair.tiles, pair.protocol.ssim_border)
+    form = pixel_metrics.SsimForm(pair.protocol.ssim_window, pair.protocol.ssim_range)
+    return pixel_metrics.ssim(pair.prediction, pair.reference, pair.tiles, pair.protocol.ssim_border, form)
 
 
 METRICS = [
     Metric(
-        "ssim", "SSIM", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "ssim_border"), ssim,
+        "ssim", "SSIM", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "ssim_border", "ssim_window", "ssim_range"), ssim,
         low=-1, high=1, smallest_side=WINDOW,
     )
 ]  # fmt: skip

@@ -23,6 +23,8 @@ class Options:
     materials: str = "stored"
     engine: str = "default"
     antialias: bool = True
+    image_size: int = 0
+    pred_alpha: str = "blend"
     ref: str = "photo"
     alpha: str = "masked"
     ref_background: str = "white"
@@ -33,6 +35,8 @@ class Options:
     psnr_pool: str = "image"
     psnr_cap: float = math.inf
     ssim_border: str = "valid"
+    ssim_window: str = "gaussian"
+    ssim_range: str = "unit"
     lpips_net: str = "alex"
     lpips_range: str = "signed"
     clip_weights: str = "openai"
@@ -67,14 +71,17 @@ CHOICES = {
     "frame": ("stored", "gt_box", "own_box"),
     "materials": ("stored", "authored"),
     "engine": ("default", "reference"),
+    "pred_alpha": ("blend", "ignore"),
     "ref": ("photo", "gtrender"),
-    "alpha": ("masked", "premultiplied", "premultiplied_bytes", "straight"),
+    "alpha": ("masked", "premultiplied", "premultiplied_bytes", "straight", "cutout"),
     "ref_background": ("white", "black"),
     "pred_background": ("white", "black"),
     "quantise": ("none", "round", "truncate"),
     "ref_quantise": ("none", "truncate32", "truncate64"),
     "psnr_pool": ("image", "channel"),
     "ssim_border": ("valid", "zero", "mirror"),
+    "ssim_window": ("gaussian", "uniform"),
+    "ssim_range": ("unit", "data"),
     "lpips_net": ("alex", "vgg"),
     "lpips_range": ("signed", "unit"),
     "clip_weights": ("openai", "laion400m_e32", "laion2b_s34b_b79k"),
@@ -98,6 +105,7 @@ _SWITCHES = {"on": True, "true": True, "yes": True, "1": True, "off": False, "fa
 _RANGES = {
     "min_vis": (0, 1),
     "min_px": (0, math.inf),
+    "image_size": (0, 4096),
     "psnr_cap": (1, math.inf),
     "samples": (1, 10_000_000),
     "depth_views": (1, 100),

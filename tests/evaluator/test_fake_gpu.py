@@ -41,7 +41,15 @@ def test_a_batch_waits_only_to_read_back(gpu, tmp_path):
     assert launches["toys"]["triton flood"] == 1
 
 
-@pytest.mark.parametrize("overrides", [["antialias=off", "ref=gtrender"], ["ssim_border=zero", "quantise=round"]])
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["antialias=off", "ref=gtrender"],
+        ["ssim_border=zero", "quantise=round"],
+        ["ssim_range=data", "image_size=32"],
+        ["ssim_window=uniform", "alpha=cutout"],
+    ],
+)
 def test_other_conventions_do_not_wait(gpu, tmp_path, overrides):
     gpu.run([mesh_job(tmp_path, "omni300", [*overrides, "metrics=psnr,ssim"])])
 
@@ -49,6 +57,12 @@ def test_other_conventions_do_not_wait(gpu, tmp_path, overrides):
 def test_optional_geometry_metrics_do_not_wait(gpu, tmp_path):
     metrics = "precision@0.01,recall@0.01,accuracy,completeness,hausdorff95,closedness,pieces,face_count"
     gpu.run([mesh_job(tmp_path, overrides=[f"metrics={metrics}"], photos=0)])
+
+
+def test_maps_do_not_wait(gpu, tmp_path):
+    metrics = "metrics=normal_psnr,normal_lpips,normal_angle,depth_error,silhouette_iou"
+    launches = gpu.run([mesh_job(tmp_path, "toys300", [metrics], photos=1, orbit=2)]).launches["ball"]
+    assert launches["triton draw_small"] == 4  # two meshes, on the photo's atlas and on the orbit's
 
 
 def test_predicted_images_do_not_wait(gpu, tmp_path):

@@ -53,6 +53,8 @@ def _photo_table(alpha_rule: str, background: str, quantise: str, device: torch.
     alpha, colour = alpha_byte / 255, colour_byte / 255
     if alpha_rule == "masked":
         alpha = (alpha > 0.5).astype(precision)
+    elif alpha_rule == "cutout":
+        alpha = (alpha > 0).astype(precision)
     elif alpha_rule == "straight":
         alpha = np.ones_like(alpha)
     covered = (colour_byte * alpha_byte + 127) // 255 / 255 if alpha_rule == "premultiplied_bytes" else colour * alpha

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,16 +17,39 @@ from forgebench.metrics.ssim import WINDOW
 C1, C2 = 0.01**2, 0.03**2
 _BELL = np.exp(-0.5 * ((np.arange(WINDOW) - WINDOW // 2) / 1.5) ** 2)
 _GAUSSIAN = _BELL / _BELL.sum()
+_UNIFORM = np.full(7, 1 / 7)
 _PADDING = {"zero": "constant", "mirror": "reflect"}
 
 
-def ssim(pred: Tensor, ref: Tensor, tiles: Sequence[Tile], border: str) -> Tensor:
-    if border == "valid":
+class SsimForm(NamedTuple):
+    window: str = "gaussian"
+    data_range: str = "unit"
+
+
+_STANDARD = SsimForm()
+
+
+def ssim(pred: Tensor, ref: Tensor, tiles: Sequence[Tile], border: str, form: SsimForm = _STANDARD) -> Tensor:
+    if border == "valid" and form == _STANDARD:
         similarity = ssim_map(pred, ref)
         whole_windows = [Tile(top, left, height - WINDOW + 1, width - WINDOW + 1) for top, left, height, width in tiles]
         return Regions(whole_windows, similarity.shape, pred.device).means(similarity)
-    padded = ([F.pad(tile.of(image), (WINDOW // 2,) * 4, _PADDING[border]) for image in (pred, ref)] for tile in tiles)
-    return torch.stack([ssim_map(*pair).double().mean() for pair in padded])
+    return torch.stack([_tile_ssim(torch.stack([tile.of(pred), tile.of(ref)]), border, form) for tile in tiles])
+
+
+def _tile_ssim(pair: Tensor, border: str, form: SsimForm) -> Tensor:
+    """Compute the SSIM of (2, 3, H, W) images."""
+    if form.data_range == "data":
+        # To divide the images by their range is the same as to multiply the constants by its square.
+        span = (pair.amax((1, 2, 3)) - pair.amin((1, 2, 3))).amax()
+        pair = pair / span.where(span > 0, 1)
+    taps = _UNIFORM if form.window == "uniform" else _GAUSSIAN
+    if border != "valid":
+        pair = F.pad(pair, (len(taps) // 2,) * 4, _PADDING[border])
+    if form.window == "gaussian":
+        return ssim_map(pair[0], pair[1]).double().mean()
+    # Sample variances are n / (n − 1) times the population's, which is the same as a smaller constant.
+    return _channel_ssim(pair[0], pair[1], taps, C2 * (1 - 1 / len(taps) ** 2)).double().mean()
 
 
 def ssim_map(pred: Tensor, ref: Tensor) -> Tensor:
@@ -37,24 +61,24 @@ def ssim_map(pred: Tensor, ref: Tensor) -> Tensor:
     return torch.stack([_channel_ssim(x, y) for x, y in zip(pred, ref, strict=True)]).mean(0)
 
 
-def _channel_ssim(x: Tensor, y: Tensor) -> Tensor:
+def _channel_ssim(x: Tensor, y: Tensor, taps: np.ndarray = _GAUSSIAN, c2: float = C2) -> Tensor:
     """Written in x + y and x − y, so that equal windows score exactly 1 and float32 cancels nothing that counts."""
     linear = torch.stack([x + y - 1, x - y])
-    means, squares = _blur(linear), _blur(linear.square())
+    means, squares = _blur(linear, taps), _blur(linear.square(), taps)
     total_variance, variance = squares.addcmul_(means, means, value=-1)
     means[0] += 1
     total, difference = means.square_()
     luminance = 1 - 2 * difference / (total + difference + 2 * C1)
-    return luminance * (1 - 2 * variance / (total_variance + variance + 2 * C2))
+    return luminance * (1 - 2 * variance / (total_variance + variance + 2 * c2))
 
 
-def _blur(maps: Tensor) -> Tensor:
+def _blur(maps: Tensor, taps: np.ndarray) -> Tensor:
     # Shifted sums, not a convolution: cuDNN would round the inputs to TF32.
     for axis in (-2, -1):
-        length = maps.shape[axis] - WINDOW + 1
-        blurred = maps.narrow(axis, 0, length) * _GAUSSIAN[0]
-        for tap in range(1, WINDOW):
-            blurred.add_(maps.narrow(axis, tap, length), alpha=_GAUSSIAN[tap])
+        length = maps.shape[axis] - len(taps) + 1
+        blurred = maps.narrow(axis, 0, length) * taps[0]
+        for tap in range(1, len(taps)):
+            blurred.add_(maps.narrow(axis, tap, length), alpha=taps[tap])
         maps = blurred
     return maps
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, product
 from typing import Any, TypeVar
 
@@ -23,10 +24,11 @@ from forgebench.evaluator.inputs.reading import MeshReader, PhotoFacts, checked,
 from forgebench.evaluator.render.atlas import Atlas, pack
 from forgebench.evaluator.render.cameras import window_size
 from forgebench.formats.image.photos import Photo, read_rendered
+from forgebench.formats.image.resize import Resizing, resized_photo, resized_prediction
 from forgebench.formats.mesh.model import Mesh
 from forgebench.formats.mesh.splats import Splats, read_splats
 from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
-from forgebench.metrics.declaration import Metric
+from forgebench.metrics.declaration import Input, Metric
 from forgebench.protocols.gt_frame import gt_misfit
 from forgebench.protocols.protocol import Protocol
 
@@ -48,6 +50,7 @@ class ViewLayout:
     views: list[View]  # one for each tile
     cameras: list[Camera]
     photo: Tensor | None  # (H, W, 4) uint8 on the host; None for a rig's views
+    resizing: Resizing | None = None  # it serves only the jobs that ask for this
 
 
 class Decoders:
@@ -97,8 +100,10 @@ class ObjectInputs:
         self.jobs, self._decoders = jobs, decoders
         self._started: dict[Hashable, Future] = {}
         scoring = [job for job in jobs if isinstance(job, ScoreJob)]
-        views = list(dict.fromkeys(view for job in scoring if is_drawn(job) for view in job.views))
-        self._photo_views = {view: view.photo for view in views if view.photo}
+        views: dict[Resizing | None, dict[View, None]] = {}
+        for drawn in filter(is_drawn, scoring):
+            views.setdefault(resizing_of(drawn.protocol), {}).update(dict.fromkeys(drawn.views))
+        self._photo_views = {view: view.photo for view in chain(*views.values()) if view.photo}
         sources = list(self._photo_views.values())
         chunks = (sources[start : start + _PHOTOS_A_TASK] for start in range(0, len(sources), _PHOTOS_A_TASK))
         self._photos = [decoders.files.submit(decoders.read, read_photos, chunk) for chunk in chunks]
@@ -121,7 +126,7 @@ class ObjectInputs:
         drawn = [self.staged(job)] if job.prediction.kind == "mesh" else []
         drawn += [self.staged_gt(job)] if job.gt and uses_gt_render(job) else []
         for cause in filter(None, (staged.result().colour_error for staged in drawn)):
-            yield from ((metric, InputError(cause)) for metric in metrics)
+            yield from ((metric, InputError(cause)) for metric in metrics if metric.on is Input.IMAGES)
         facts = self._atlases.result()[1]
         for view, metric in product(job.views, metrics):
             if fault := _view_fault(view, facts.get(view), metric, job.protocol):
@@ -131,9 +136,9 @@ class ObjectInputs:
         return self._atlases.result()[0]
 
     def staged(self, job: ScoreJob) -> Future[Staged]:
-        """Stage the job's predicted mesh, with its textures only if the job draws it."""
+        """Stage the job's predicted mesh, with its textures only if the job compares colours."""
         source, transform = job.prediction.source, job.prediction.transform
-        read = _reader(job, is_drawn(job))
+        read = _reader(job, is_coloured(job))
         if source == job.gt and transform is None:
             return self._start(self._decoders.staged_gt, source, read, job.protocol.frame)
         if job.gt and job.protocol.frame == "own_box":
@@ -159,10 +164,9 @@ class ObjectInputs:
         """In a thread: a few large array operations seldom take the GIL, and a helper would copy them all."""
         return self._start(checked, source, read_splats)
 
-    def images(self, sources: Sequence[Source]) -> list[NDArray[np.float32]]:
-        """Predicted images are large, so they are decoded an atlas at a time."""
-        read = self._decoders.files.map(lambda source: checked(source, read_rendered, lambda pair: pair[1]), sources)
-        return [pixels for pixels, _ in read]
+    def images(self, job: ScoreJob, sources: Sequence[Source]) -> list[NDArray[np.float32]]:
+        """Read predicted images as premultiplied RGBA. They are large, so they are decoded an atlas at a time."""
+        return list(self._decoders.files.map(partial(_predicted_image, job), sources))
 
     def _decoded(self, source: Source, read: Callable[[str], T]) -> Future[T]:
         return self._start(self._decoders.read, checked, source, read)
@@ -186,7 +190,9 @@ class ObjectInputs:
             futures.append(self.splats(job.prediction.source))
         return futures
 
-    def _lay_out(self, views: list[View], height: int) -> tuple[list[ViewLayout], dict[View, PhotoFacts | InputError]]:
+    def _lay_out(
+        self, views: dict[Resizing | None, dict[View, None]], height: int
+    ) -> tuple[list[ViewLayout], dict[View, PhotoFacts | InputError]]:
         facts: dict[View, PhotoFacts | InputError] = {}
         photos: dict[View, Photo] = {}
         for view, result in zip(self._photo_views, chain(*(chunk.result() for chunk in self._photos)), strict=True):
@@ -195,18 +201,23 @@ class ObjectInputs:
             else:
                 photos[view], facts[view] = result
         self._photos.clear()  # the atlases hold the pixels from here on
-        atlases = []
-        for group in (list(photos), [view for view in views if not view.photo]):
-            cameras = [_camera(view) for view in group]
-            sizes = [
-                photos[view].pixels.shape[:2] if view.photo else window_size(camera)
-                for view, camera in zip(group, cameras, strict=True)
-            ]
-            for atlas in pack(sizes, height):
-                members = [group[index] for index in atlas.members]
-                photo = self._paste(atlas, [photos[view] for view in members]) if members[0].photo else None
-                atlases.append(ViewLayout(atlas, members, [cameras[index] for index in atlas.members], photo))
+        atlases: list[ViewLayout] = []
+        for resizing, wanted in views.items():
+            for group in ([view for view in wanted if view in photos], [view for view in wanted if not view.photo]):
+                atlases += self._pack(group, photos, resizing, height)
         return atlases, facts
+
+    def _pack(
+        self, views: list[View], photos: dict[View, Photo], resizing: Resizing | None, height: int
+    ) -> Iterator[ViewLayout]:
+        sizes = [photos[view].pixels.shape[:2] if view.photo else window_size(_camera(view)) for view in views]
+        if resizing:
+            photos = {view: resized_photo(photos[view], resizing) for view in views if view.photo}
+            sizes = [(resizing.image_size, resizing.image_size)] * len(views)
+        for atlas in pack(sizes, height):
+            members = [views[index] for index in atlas.members]
+            photo = self._paste(atlas, [photos[view] for view in members]) if members[0].photo else None
+            yield ViewLayout(atlas, members, list(map(_camera, members)), photo, resizing)
 
     def _paste(self, atlas: Atlas, photos: list[Photo]) -> Tensor:
         # The gaps stay unset: no metric reads them, and any byte is a valid pixel.
@@ -228,6 +239,15 @@ def _camera(view: View) -> Camera:
     return view.camera
 
 
+def _predicted_image(job: ScoreJob, source: Source) -> NDArray[np.float32]:
+    pixels, _ = checked(source, read_rendered, lambda pair: pair[1])
+    if job.protocol.pred_alpha == "ignore":
+        pixels[..., 3] = 1
+    elif not job.prediction.premultiplied:
+        pixels[..., :3] *= pixels[..., 3:]
+    return resized_prediction(pixels, side) if (side := job.protocol.image_size) else pixels
+
+
 def _close_holes(staged: Future[Staged]) -> None:
     """Find a mesh's caps in the background, so that the thread which drives the device need not."""
     staged.result().mesh.holes.caps()
@@ -245,8 +265,16 @@ def is_drawn(job: ScoreJob) -> bool:
     return bool(job.views and job.protocol.view_metrics)
 
 
+def is_coloured(job: ScoreJob) -> bool:
+    return bool(job.views) and any(job.protocol.metric(name).on is Input.IMAGES for name in job.protocol.view_metrics)
+
+
+def resizing_of(protocol: Protocol) -> Resizing | None:
+    return Resizing(protocol.image_size, protocol.alpha, protocol.ref_background) if protocol.image_size else None
+
+
 def uses_gt_render(job: ScoreJob) -> bool:
-    return is_drawn(job) and any(compares_with_gt_render(view, job.protocol) for view in job.views)
+    return is_coloured(job) and any(compares_with_gt_render(view, job.protocol) for view in job.views)
 
 
 def _view_fault(
@@ -260,6 +288,7 @@ def _view_fault(
     if facts and not facts.has_mask and (protocol.masked or metric.needs_photo):
         return InputError(f"{name}: its mask is empty (no alpha above 0.5); mend the photo, or exclude the object")
     size = facts.size if facts else view.camera and window_size(view.camera)
+    size = (protocol.image_size, protocol.image_size) if protocol.image_size else size
     if size and min(size) < metric.smallest_side:
         return InputError(
             f"{name}: {size[1]}×{size[0]} px is under {metric.heading}'s {metric.smallest_side} px window; "

@@ -18,15 +18,17 @@ from forgebench.evaluator.inputs.loading import (
     ViewLayout,
     compares_with_gt_render,
     is_drawn,
+    resizing_of,
     uses_gt_render,
 )
 from forgebench.evaluator.inputs.reading import FileChanged
 from forgebench.evaluator.pending_scores import frame_flags, settled_values
 from forgebench.evaluator.render.atlas import Atlas
+from forgebench.evaluator.render.maps import Maps, atlas_maps
 from forgebench.evaluator.render.mesh import render_atlas
 from forgebench.evaluator.render.projection import Viewports
 from forgebench.evaluator.render.splats.render import DeviceSplats, render_splats, upload_splats
-from forgebench.jobs import Camera, Prediction, ScoreJob
+from forgebench.jobs import Camera, ScoreJob
 from forgebench.metrics.applies import Kinds, why_not
 from forgebench.metrics.declaration import IMAGE_OPTIONS, Input, Metric
 from forgebench.protocols.protocol import Protocol
@@ -126,12 +128,11 @@ class ObjectScene:
         by_reference: dict[Hashable, list[ScoreJob]] = {}
         for job in jobs:
             by_reference.setdefault(tuple(getattr(job.protocol, option) for option in IMAGE_OPTIONS), []).append(job)
-        numbers = {view: number for number, view in enumerate(layout.views)}
         in_frame = cache(partial(self._viewpoints, layout))
         for alike in by_reference.values():
             references = None
             for job in alike:
-                tiles = {view.tag: numbers[view] for view in job.views if view in numbers}
+                tiles = tiles_of(job, layout)
                 if not tiles or not self.metrics(job, Input.IMAGES):
                     continue
                 cameras, viewports = in_frame(self._inputs.frame(job))
@@ -140,6 +141,14 @@ class ObjectScene:
                     yield Drawn(job, references, tiles, self._render(job, cameras, viewports, tiles))
                 except InputError as error:
                     self.fail(job, self.metrics(job, Input.IMAGES), error)
+
+    def maps(self, job: ScoreJob, layout: ViewLayout, of_gt: bool = False) -> Maps:
+        """Draw the normals and depths of the job's prediction or GT."""
+        if job.prediction.kind == "empty" and not of_gt:
+            blank = torch.zeros(4, layout.atlas.height, layout.atlas.width, dtype=torch.float32, device=self.device)
+            return Maps(blank[:3], blank[3])
+        mesh = self.gt(job) if of_gt else self.mesh(job)
+        return atlas_maps(mesh, layout.atlas, _cameras(layout, self._inputs.frame(job)))
 
     def _check(self, job: ScoreJob) -> None:
         """Find the faults that show before anything is computed."""
@@ -162,8 +171,7 @@ class ObjectScene:
         return Kinds(kind, self._inputs.staged_gt(job).result().mesh.kind if job.gt else None)
 
     def _viewpoints(self, layout: ViewLayout, frame: Frame) -> tuple[list[Camera], Viewports]:
-        # A photo's camera is in the GT's stored frame, and a rig's is already in the protocol's.
-        cameras = layout.cameras if layout.photo is None else list(map(frame.camera, layout.cameras))
+        cameras = _cameras(layout, frame)
         return cameras, Viewports.of(layout.atlas, cameras, self.device)
 
     def _on_device(self, staged: DeviceMesh) -> DeviceMesh:
@@ -196,7 +204,7 @@ class ObjectScene:
         if prediction.kind == "splats":
             crops = (render_splats(self._splats(job), cameras[tiles[tag]], size) for tag, size in sizes.items())
         else:
-            crops = self._images(prediction, sizes)
+            crops = self._images(job, sizes)
         for number, crop in zip(tiles.values(), crops, strict=True):
             atlas.tiles[number].of(image).copy_(crop.permute(2, 0, 1))
         return image
@@ -211,25 +219,36 @@ class ObjectScene:
         assert isinstance(resident, DeviceSplats)
         return resident
 
-    def _images(self, prediction: Prediction, sizes: dict[str, tuple[int, int]]) -> Iterator[Tensor]:
-        files = dict(prediction.images)
-        for (tag, size), pixels in zip(sizes.items(), self._inputs.images([files[tag] for tag in sizes]), strict=True):
+    def _images(self, job: ScoreJob, sizes: dict[str, tuple[int, int]]) -> Iterator[Tensor]:
+        files = dict(job.prediction.images)
+        images = self._inputs.images(job, [files[tag] for tag in sizes])
+        for (tag, size), pixels in zip(sizes.items(), images, strict=True):
             if pixels.shape[:2] != size:
                 raise InputError(
                     f"{files[tag].path}: is {pixels.shape[1]}×{pixels.shape[0]} px, but view {tag} is "
-                    f"{size[1]}×{size[0]}; render it at the photo's size"
+                    f"{size[1]}×{size[0]}; render it at that size, or resize both: "
+                    f"--set image_size={min(*pixels.shape[:2], *size)}"
                 )
-            image = upload(pixels, self.device)
-            if not prediction.premultiplied:
-                image[..., :3] *= image[..., 3:]
-            yield image
+            yield upload(pixels, self.device)
+
+
+def tiles_of(job: ScoreJob, layout: ViewLayout) -> dict[str, int]:
+    """Map the tag of each of the job's views on this atlas to its tile's number."""
+    numbers = {view: number for number, view in enumerate(layout.views)}
+    is_for_job = layout.resizing == resizing_of(job.protocol)
+    return {view.tag: numbers[view] for view in job.views if is_for_job and view in numbers}
+
+
+def _cameras(layout: ViewLayout, frame: Frame) -> list[Camera]:
+    # A photo's camera is in the GT's stored frame, and a rig's is already in the protocol's.
+    return layout.cameras if layout.photo is None else list(map(frame.camera, layout.cameras))
 
 
 def _why_impossible(job: ScoreJob, metric: Metric) -> str | None:
     prediction = job.prediction
-    if job.gt is None and (not metric.per_view or uses_gt_render(job)):
+    if job.gt is None and (metric.on is not Input.IMAGES or uses_gt_render(job)):
         return f"{job.object_name}: has no GT mesh, which geometry and GT renders need"
-    if not metric.per_view and prediction.kind not in ("mesh", "empty"):
+    if metric.on is not Input.IMAGES and prediction.kind not in ("mesh", "empty"):
         return f"{prediction.source.path}: holds {prediction.kind}, which have no surface to score"
     if prediction.kind == "images" and (lacking := {view.tag for view in job.views} - dict(prediction.images).keys()):
         return f"{prediction.source.path}: has no image for {', '.join(sorted(lacking))}; render every view"

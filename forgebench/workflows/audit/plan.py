@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from forgebench.errors import InputError
 from forgebench.metrics.catalogue import shipped_metrics
-from forgebench.metrics.declaration import IMAGE_OPTIONS
+from forgebench.metrics.declaration import IMAGE_OPTIONS, Input
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
 from forgebench.protocols.options import CHOICES
 from forgebench.protocols.protocol import Protocol
@@ -15,7 +15,7 @@ AXES = ("split", "antialias", *CONVENTION_FLAGS)
 _METRICS = tuple(
     metric.name
     for metric in reversed(shipped_metrics().values())
-    if set(metric.options).difference(IMAGE_OPTIONS).intersection(CONVENTION_FLAGS)
+    if metric.on is Input.IMAGES and set(metric.options).difference(IMAGE_OPTIONS).intersection(CONVENTION_FLAGS)
 )
 
 
