@@ -18,6 +18,7 @@ _COMMAND_MODULES = (
     "claim",
     "fail",
     "table",
+    "figure",
     "export",
     "show",
     "compare",

@@ -1,22 +1,15 @@
 """The scored images as bytes, for people to look at."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from forgebench.evaluator.appearance.pairs import prediction_image, reference_image
-from forgebench.evaluator.device import upload
-from forgebench.evaluator.geometry.neighbours import Cloud
-from forgebench.evaluator.geometry.sampling import sample_surface
-from forgebench.evaluator.geometry.surface import SURFACE_POINTS
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
-from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT, pack
 from forgebench.evaluator.render.drawing import ObjectScene
-from forgebench.evaluator.render.mesh import render_atlas
-from forgebench.evaluator.render.projection import Viewports
+from forgebench.evaluator.viewer import distance_views
 from forgebench.formats.dataset.rig import look_at
 from forgebench.jobs import Camera, ScoreJob
 
@@ -63,26 +56,11 @@ def _as_bytes(image: Tensor) -> Tensor:
 
 
 def _distances(shown: DeviceMesh, other: DeviceMesh, gt: DeviceMesh) -> NDArray[np.float32]:
-    """Distances are taken at pixels, not vertices, so that a coarse mesh's error shows within its faces."""
-    device, size = shown.vertices.device, ERROR_VIEW_SIZE
+    size = ERROR_VIEW_SIZE
     centre, radius = gt.bounds.mean(0), 2 * np.linalg.norm(gt.bounds[1] - gt.bounds[0])
     eyes = centre + radius * _DIRECTIONS / np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
     cameras = [
         Camera(1.8 * size, 1.8 * size, size / 2, size / 2, look_at(eye, centre), (size, size), (0, size, 0, size))
         for eye in eyes
     ]
-    (atlas,) = pack([(size, size)] * len(cameras), GPU_ATLAS_HEIGHT)
-    # Colouring the mesh by position turns the render into the surface point under each pixel.
-    low = upload(shown.bounds[0].astype(np.float32), device)
-    attributes = torch.zeros_like(shown.attributes)
-    attributes[:, 2:5] = (shown.vertices - low) / shown.extent
-    white = upload(np.array([[0, 1, 1, 0, 0]]), device), upload(np.array([-1], np.int32), device)
-    painted = replace(shown, attributes=attributes, materials=white[0], texels=white[1])
-    image = render_atlas(painted, Viewports.of(atlas, cameras, device), antialias=False)
-    pixels = torch.stack([tile.of(image) for tile in atlas.tiles]).permute(0, 2, 3, 1)
-    covered = pixels[..., 3] > 0
-    distances = torch.full(covered.shape, torch.nan, device=device)
-    if covered.any():
-        targets = Cloud(sample_surface(other.vertices, other.faces, SURFACE_POINTS)[0])
-        distances[covered] = Cloud(pixels[covered][:, :3] * shown.extent + low).nearest_in(targets)[0]
-    return distances.cpu().numpy()
+    return distance_views(shown, other, cameras).cpu().numpy()

@@ -1,1 +1,1 @@
-"""The pictures of `forge report` and `forge show --png`."""
+"""The pictures of `forge report`, `forge show --png` and `forge figure`."""

@@ -19,12 +19,12 @@ _STRIP_SIDE, _STRIP_GAP = 384, 8
 def error_map(pred: Pixels, ref: Pixels) -> Image.Image:
     difference = ImageChops.difference(Image.fromarray(pred), Image.fromarray(ref))
     image = difference.convert("L", (1 / 3, 1 / 3, 1 / 3, 0))
-    image.putpalette(_heat(np.arange(256) / 255 / ERROR_RANGE).tobytes())
+    image.putpalette(heat(np.arange(256) / 255 / ERROR_RANGE).tobytes())
     return image.convert("RGB")
 
 
 def distance_map(distances: NDArray[np.float32]) -> Image.Image:
-    colours = _heat(np.nan_to_num(distances) / DISTANCE_RANGE)
+    colours = heat(np.nan_to_num(distances) / DISTANCE_RANGE)
     colours[np.isnan(distances)] = _BACKDROP
     return Image.fromarray(colours)
 
@@ -58,7 +58,7 @@ def comparison_strip(title: str, ref: Pixels, methods: Sequence[tuple[str, str, 
     below = line + height + _STRIP_GAP
     write(0, 0, title)
     paste(0, line, Image.fromarray(ref))
-    legend = _heat(np.linspace(0, 1, side // 2)[None].repeat(line // 3, 0))
+    legend = heat(np.linspace(0, 1, side // 2)[None].repeat(line // 3, 0))
     strip.paste(Image.fromarray(legend), (side // 4, below + height // 2 - line // 3))
     write(0, below + height // 2, f"mean RGB error, 0 to {ERROR_RANGE}")
     for column, (label, caption, pred) in enumerate(methods, 1):
@@ -77,7 +77,8 @@ def _font(size: float) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
-def _heat(shares: NDArray[np.floating]) -> Pixels:
+def heat(shares: NDArray[np.floating]) -> Pixels:
+    """Colour errors from 0 to 1, from white through yellow and red to dark purple."""
     stops = np.linspace(0, 1, len(_RAMP))
     return np.stack([np.interp(shares, stops, channel) for channel in _RAMP.T], -1).round().astype(np.uint8)
 

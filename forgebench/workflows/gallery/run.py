@@ -101,7 +101,7 @@ def write_strip(
     if tag not in views:
         raise unknown("scored view", tag, views, "choose one with --view", name)
     methods = []
-    drawn = _evaluator(gpu, cpu, say).pictures([replace(job, views=(views[tag],), geometry=False) for job in jobs])
+    drawn = make_evaluator(gpu, cpu, say).pictures([replace(job, views=(views[tag],), geometry=False) for job in jobs])
     for state, found in zip(states, drawn, strict=True):
         if isinstance(found, Failed):
             raise InputError(f"cannot draw {name} of {state.cell.method}: {found.cause}")
@@ -121,7 +121,7 @@ def _is_strip(path: Path) -> bool:
         return bool(re.search(r"\. Protocol: .*; dataset .*, fingerprint ", image.info["Description"]))
 
 
-def _evaluator(gpu: int | None, cpu: bool, say: Callable[[str], None]) -> "Evaluator":
+def make_evaluator(gpu: int | None, cpu: bool, say: Callable[[str], None]) -> "Evaluator":
     """Imported late: a report whose pictures exist, or cannot be drawn here, never waits for torch."""
     from forgebench.evaluator.device import pick_device
     from forgebench.evaluator.scoring import Evaluator
@@ -141,7 +141,7 @@ class _Painter:
 
     @cached_property
     def evaluator(self) -> "Evaluator":
-        return _evaluator(self.gpu, self.cpu, self.say)
+        return make_evaluator(self.gpu, self.cpu, self.say)
 
     def illustrate(self, sections: Sequence[Section], wanted: Callable[[int], bool]) -> None:
         """Worst first, and the tables in turn. An object whose rank is not `wanted` keeps the pictures it has."""

@@ -1,0 +1,1 @@
+"""`forge figure`: the qualitative grid of a paper."""

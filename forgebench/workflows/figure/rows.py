@@ -1,0 +1,140 @@
+"""Drawing one object's rows of a figure: its input, each method's prediction and the GT."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from forgebench.errors import InputError
+from forgebench.evaluator.inputs.reading import checked
+from forgebench.evaluator.viewer import ObjectViewer, Shape
+from forgebench.formats.dataset.rig import look_at
+from forgebench.formats.image.photos import read_photo, read_rendered
+from forgebench.jobs import Camera, Prediction, ScoreJob, View
+from forgebench.report.figure import Panel
+from forgebench.workflows.gallery.images import contact_sheet, error_map
+from forgebench.workflows.gallery.styles import Style, ViewPainter, Window
+
+_DISTANCE = 2.6  # of a camera that is given by angles, in longest sides of the GT
+# A window is this much larger than the shapes in it, and grows past the GT by at most this share on each side.
+_MARGIN, _MOST_GROWTH = 1.06, 0.2
+_MOST_INPUTS = 4
+# Each turns +Z to the axis that is up.
+UP_AXES = {"z": np.eye(3), "y": np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]]), "x": np.roll(np.eye(3), 1, 0)}
+
+
+class Angles(NamedTuple):
+    """A camera that faces the GT's centre, in degrees as in a protocol's rig."""
+
+    elevation: float
+    azimuth: float
+
+    @property
+    def direction(self) -> np.ndarray:
+        elevation, azimuth = np.radians(self)
+        return np.array([np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)])
+
+
+@dataclass(frozen=True)
+class RowPainter:
+    styles: Sequence[Style]
+    pixels: int
+    error_range: float
+    up: str
+
+    def rows(
+        self, viewer: ObjectViewer, jobs: Sequence[ScoreJob | None], views: Sequence[View | Angles]
+    ) -> Iterator[list[Panel]]:
+        """Yield a row for each view and style: a panel for each job, and then the GT's. An unscored job is None."""
+        shapes = [viewer.prediction(job) if job else None for job in jobs]
+        for view in views:
+            camera = viewer.camera(view) if isinstance(view, View) else self._camera(viewer, view)
+            window = _window(camera, viewer.gt, shapes)
+            painter = ViewPainter(viewer, camera, window, self.pixels, self.error_range)
+            photo = self._cut(_photo(view), camera, window) if isinstance(view, View) and not viewer.gt else None
+            for style in self.styles:
+                # A scene has no surface, so its error is that of its colours.
+                drawn = Style.COLOUR if photo and style is Style.ERROR else style
+                panels = []
+                for job, shape in zip(jobs, shapes, strict=True):
+                    if job and job.prediction.kind == "images" and drawn is Style.COLOUR:
+                        panel = Panel(self._cut(_rendered(job.prediction, view), camera, window))
+                    else:
+                        panel = _panel(painter, job, shape, drawn)
+                    if photo and panel.image and style is Style.ERROR:
+                        panel = Panel(error_map(np.asarray(panel.image), np.asarray(photo)))
+                    panels.append(panel)
+                yield [*panels, Panel(painter.paint(viewer.gt, style) if viewer.gt else photo)]
+
+    def inputs(self, views: Sequence[View]) -> Panel:
+        """Put the first few input photos in one square."""
+        photos = [_photo(view) for view in views[:_MOST_INPUTS]]
+        across = min(2, len(photos))
+        side = self.pixels // across
+        # Enlarged here, since the sheet would show a small photo's pixels as squares.
+        photos = [photo.resize(_scaled(photo.size, side), Image.Resampling.LANCZOS) for photo in photos]
+        return Panel(contact_sheet([photos[at : at + across] for at in range(0, len(photos), across)], side))
+
+    def _camera(self, viewer: ObjectViewer, angles: Angles) -> Camera:
+        assert viewer.gt and viewer.gt.mesh
+        gt, c2w = viewer.gt.mesh, np.array(look_at(angles.direction))
+        c2w[:3] = UP_AXES[self.up] @ c2w[:3]
+        c2w[:3, 3] = gt.bounds.mean(0) + _DISTANCE * gt.extent * c2w[:3, 3]
+        return Camera(1, 1, 0, 0, tuple(map(tuple, c2w.tolist())), (2, 2), (-1, 1, -1, 1))
+
+    def _cut(self, image: Image.Image, camera: Camera, window: Window) -> Image.Image:
+        """Show a window of an image that covers the camera's `bbox`."""
+        whole, size = Window.of(camera), window.size(self.pixels)
+        x, y = size[0] / window.width, size[1] / window.height
+        scaled = image.resize(
+            (max(1, round(whole.width * x)), max(1, round(whole.height * y))), Image.Resampling.LANCZOS
+        )
+        canvas = Image.new("RGB", size, "white")
+        canvas.paste(scaled, (round((whole.left - window.left) * x), round((whole.top - window.top) * y)))
+        return canvas
+
+
+def _panel(painter: ViewPainter, job: ScoreJob | None, shape: Shape | None, style: Style) -> Panel:
+    if job is None:
+        return Panel(text="not scored")
+    if job.prediction.kind == "empty":
+        return Panel(text="failed")
+    image = painter.paint(shape, style) if shape else None
+    if shape is None or image is None:
+        return Panel(text="no surface")
+    return Panel(image, is_stand_in=style is Style.COLOUR and not shape.has_colour)
+
+
+def _window(camera: Camera, gt: Shape | None, shapes: Sequence[Shape | None]) -> Window:
+    """Frame a row: one square for all its panels, around the GT and what the predictions add near it."""
+    if gt is None or (box := gt.outline(camera)) is None:
+        return Window.of(camera)
+    room = _MOST_GROWTH * (box[1] - box[0]).max()
+    others = [outline for shape in shapes if shape and (outline := shape.outline(camera)) is not None]
+    corners = np.concatenate([box, *others]).clip(box[0] - room, box[1] + room)
+    low, high = corners.min(0), corners.max(0)
+    side = _MARGIN * float((high - low).max())
+    left, top = ((low + high - side) / 2).tolist()
+    return Window(left, top, side, side) if side else Window.of(camera)
+
+
+def _photo(view: View) -> Image.Image:
+    if view.photo is None:
+        raise InputError(f"view {view.tag} has no photo")
+    photo = Image.fromarray(checked(view.photo, read_photo).pixels)
+    return Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo).convert("RGB")
+
+
+def _rendered(prediction: Prediction, view: View | Angles) -> Image.Image:
+    assert isinstance(view, View)
+    pixels, _ = checked(dict(prediction.images)[view.tag], read_rendered, lambda pair: pair[1])
+    colour, alpha = pixels[..., :3], pixels[..., 3:]
+    on_white = (colour if prediction.premultiplied else colour * alpha) + 1 - alpha
+    return Image.fromarray((on_white.clip(0, 1) * 255).round().astype(np.uint8))
+
+
+def _scaled(size: tuple[int, int], side: int) -> tuple[int, int]:
+    width, height = (max(1, round(length * side / max(size))) for length in size)
+    return width, height

@@ -1,0 +1,125 @@
+"""The ways to draw a shape from one camera: in colour, as clay, by its normals or error, or over the GT."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from forgebench.jobs import Camera
+from forgebench.report.site.data import DISTANCE_RANGE
+from forgebench.workflows.gallery.images import heat
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from forgebench.evaluator.render.maps import Maps
+    from forgebench.evaluator.viewer import ObjectViewer, Shape
+
+# Pictures are drawn this many times as large and then reduced, which smooths edges and textures.
+_SUPERSAMPLING = 2
+_PREDICTION_TINT, _GT_TINT = (1.15, 0.68, 0.25), (0.4, 0.72, 1.1)  # orange and blue, which most eyes tell apart
+
+
+class Style(StrEnum):
+    COLOUR = "colour"
+    CLAY = "clay"
+    NORMALS = "normals"
+    ERROR = "error"  # the prediction, by its distance to the GT
+    MISSING = "missing"  # the GT, by its distance to the prediction
+    OVERLAY = "overlay"
+
+    @property
+    def shows_distance(self) -> bool:
+        return self in (Style.ERROR, Style.MISSING)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A rectangle in a camera's frame, in pixels."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+    @classmethod
+    def of(cls, camera: Camera) -> "Window":
+        top, bottom, left, right = camera.bbox
+        return cls(left, top, right - left, bottom - top)
+
+    def size(self, pixels: int) -> tuple[int, int]:
+        """Give the width and height of its picture, if that is `pixels` wide."""
+        return pixels, max(1, round(pixels * self.height / self.width))
+
+    def zoom(self, camera: Camera, size: tuple[int, int]) -> Camera:
+        """Make a camera whose whole frame, of this width and height, shows the window."""
+        width, height = size
+        x, y = width / self.width, height / self.height
+        lens = camera.fx * x, camera.fy * y, (camera.cx - self.left) * x, (camera.cy - self.top) * y
+        return Camera(*lens, camera.c2w, (height, width), (0, height, 0, width))
+
+
+class ViewPainter:
+    """Draws an object's shapes through one window of one camera, on white."""
+
+    def __init__(
+        self, viewer: "ObjectViewer", camera: Camera, window: Window, pixels: int, error_range: float = DISTANCE_RANGE
+    ) -> None:
+        """`error_range` is the distance that gets the darkest colour, as a share of the GT's longest side."""
+        width, height = window.size(pixels)
+        self._viewer, self._error_range = viewer, error_range
+        self._camera = window.zoom(camera, (width * _SUPERSAMPLING, height * _SUPERSAMPLING))
+        self._maps = cache(self._draw_maps)
+
+    def paint(self, shape: "Shape", style: Style) -> Image.Image | None:
+        """Give None if the style needs a surface or a GT, and there is none."""
+        gt = self._viewer.gt
+        if style is Style.COLOUR and shape.has_colour:
+            return _on_white(shape.colour(self._camera))
+        if shape.mesh is None:
+            return None
+        if style is Style.NORMALS:
+            return _on_white(self._maps(shape).normal_image())
+        # Unlit, a mesh with no colour would be a flat silhouette.
+        if style in (Style.COLOUR, Style.CLAY) or shape is gt:
+            return _on_white(self._maps(shape).clay_image())
+        if gt is None:
+            return None
+        if style is Style.OVERLAY:
+            return _on_white(self._overlay(shape, gt))
+        shown, other = (shape, gt) if style is Style.ERROR else (gt, shape)
+        return _on_white(self._distances(shown, other, gt))
+
+    def _draw_maps(self, shape: "Shape") -> "Maps":
+        from forgebench.evaluator.render.maps import view_maps
+
+        assert shape.mesh
+        return view_maps(shape.mesh, [self._camera])[0]
+
+    def _overlay(self, shape: "Shape", gt: "Shape") -> "Tensor":
+        """Show whichever surface is nearer, as if both stood in one scene."""
+        ours, theirs = self._maps(shape), self._maps(gt)
+        front, back = ours.clay_image(), theirs.clay_image()
+        for image, tint in ((front, _PREDICTION_TINT), (back, _GT_TINT)):
+            image[:3] *= image.new_tensor(tint)[:, None, None]
+        return front.where(ours.mask & (~theirs.mask | (ours.depth <= theirs.depth)), back)
+
+    def _distances(self, shown: "Shape", other: "Shape", gt: "Shape") -> "Tensor":
+        from forgebench.evaluator.viewer import pixel_distances
+
+        assert other.mesh and gt.mesh
+        maps = self._maps(shown)
+        distances = pixel_distances(maps, self._camera, self._viewer.samples(other.mesh)).nan_to_num().cpu().numpy()
+        colours = heat(distances / (self._error_range * gt.mesh.extent)).transpose(2, 0, 1) / 255
+        image = maps.clay_image()
+        # The light is weak, so that a colour can still be read off the bar, and a white part has an edge.
+        image[:3] = image.new_tensor(colours) * (0.62 * image[3] + 0.38 * image[:3])
+        return image
+
+
+def _on_white(image: "Tensor") -> Image.Image:
+    pixels = (image[:3] + 1 - image[3]).clamp_(0, 1).mul_(255).round_().byte().permute(1, 2, 0).cpu().numpy()
+    return Image.fromarray(np.ascontiguousarray(pixels)).reduce(_SUPERSAMPLING)
