@@ -26,6 +26,26 @@ class WeightsUnavailable(ForgeError):
         return f"no weights for {self.metric}: {self.reason}"
 
 
+class LibraryMissing(ForgeError):
+    """Scoring needs torch and the libraries built on it. A machine that only reads tables may lack them."""
+
+    _PACKAGES = (
+        ("torch", "torch"),
+        ("torchvision", "torchvision"),
+        ("lpips", "lpips"),
+        ("open_clip", "open_clip_torch"),
+    )
+
+    @classmethod
+    def of(cls, error: BaseException) -> "LibraryMissing | None":
+        """Reword an error that is the failed import of one of them."""
+        if isinstance(error, ImportError):
+            for module, package in cls._PACKAGES:
+                if (error.name or "").partition(".")[0] == module or f"No module named '{module}'" in str(error):
+                    return cls(f"this needs {package}, which cannot be imported ({error}); run: pip install {package}")
+        return None
+
+
 class WorkerStopped(ForgeError):
     """The machine is at fault (a full card, a full disk), so no mesh is blamed."""
 

@@ -64,7 +64,7 @@ def meshes(
     dataset: Annotated[str, typer.Argument(metavar="DATASET")],
     setting: Annotated[str, typer.Argument(metavar="SETTING")],
     method: Annotated[str, typer.Argument(metavar="METHOD")],
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR|PATTERN]")] = None,
     place: Annotated[
         str | None,
         typer.Option(metavar="none|fit|align|cammap|cammap-recenter", help="[default: the method's own, or none]"),
@@ -83,6 +83,7 @@ def meshes(
 ) -> None:
     """Register one method's meshes, splats or rendered images, and queue their scoring.
 
+    DIR holds <obj>.glb and the like. A PATTERN has {obj} for the object's name, as in 'out/{obj}/mesh.obj'.
     A different DIR replaces the cell's whole set. With --tag seed=0,1,2, each seed is a cell and fills {seed} in DIR.
 
     Example: forge add meshes fb150 4v cupid runs/cupid --place align
@@ -91,7 +92,7 @@ def meshes(
     from forgebench.workflows.add import add_meshes, tagged_folders
 
     if pred_is_gt == (folder is not None):
-        raise InputError("give either a folder of meshes or --pred-is-gt; see `forge add meshes --help`")
+        raise InputError("give either a folder or pattern of meshes, or --pred-is-gt; see `forge add meshes --help`")
     place = with_mirror(place) if mirror else place
     with open_db(db, "write") as registry:
         options = {"placement": place, "placed_by": placed_by, "note": note, "alpha": alpha, "top_up": top_up}

@@ -4,11 +4,18 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Gpus, Settings, app, registry_path, say
+from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting
+from forgebench.cli.common import Cpu, Db, Gpus, Settings, app, registry_path
 
 
 @app.command()
 def claim(
+    dataset: AnyDataset = None,
+    setting: AnySetting = None,
+    method: AnyMethod = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", help="Take only the next N objects of each cell, as a smoke test.")
+    ] = None,
     gpu: Gpus = None,
     cpu: Cpu = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep running, and score meshes as they appear.")] = False,
@@ -20,26 +27,18 @@ def claim(
     settings: Settings = None,
     db: Db = None,
 ) -> None:
-    """Place and score whatever is pending. Stop it at any time: nothing is lost.
+    """Place and score whatever is pending, in all cells or in those named. Stop it at any time: nothing is lost.
 
     Example: forge claim --gpu all
     """
-    from forgebench.cli.progress import ClaimDisplay
-    from forgebench.workers.signals import Interrupted
+    from forgebench.cli.progress import scoring_display, summary
     from forgebench.workflows import claim as workflow
 
-    try:
-        with ClaimDisplay() as display:
-            done = workflow.claim(
-                registry_path(db), settings or (), gpu=gpu, cpu=cpu, ray=ray, watch=watch, time_limit=time_limit,
-                on_progress=display.show, say=display.say,
-            )  # fmt: skip
-    except Interrupted as interruption:
-        say("stopped; finished scores are kept, and `forge claim` goes on from here")
-        raise typer.Exit(interruption.exit_code) from None
-    if done.seconds:
-        print(f"{done.scored} scored, {done.placed} placed, {done.failed} failed in {done.seconds:.1f} s")
-    else:
-        print("nothing to claim")
+    with scoring_display("`forge claim`") as display:
+        done = workflow.claim(
+            registry_path(db), settings or (), dataset=dataset, setting=setting, method=method, limit=limit,
+            gpu=gpu, cpu=cpu, ray=ray, watch=watch, time_limit=time_limit, on_progress=display.show, say=display.say,
+        )  # fmt: skip
+    print(summary(done))
     if done.failed:
         raise typer.Exit(1)

@@ -3,9 +3,12 @@
 import sys
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+import typer
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -17,6 +20,25 @@ if TYPE_CHECKING:
 
 _LOG_SECONDS = 10.0
 _RATE_SECONDS = 60.0
+
+
+@contextmanager
+def scoring_display(resume: str) -> Iterator["ClaimDisplay"]:
+    """Show progress, and on a signal exit with its code. `resume` names the command that goes on."""
+    from forgebench.workers.signals import Interrupted
+
+    try:
+        with ClaimDisplay() as display:
+            yield display
+    except Interrupted as interruption:
+        display.say(f"stopped; finished scores are kept, and {resume} goes on from here")
+        raise typer.Exit(interruption.exit_code) from None
+
+
+def summary(done: "Progress") -> str:
+    if not done.seconds:
+        return "nothing to claim"
+    return f"{done.scored} scored, {done.placed} placed, {done.failed} failed in {done.seconds:.1f} s"
 
 
 class ClaimDisplay:

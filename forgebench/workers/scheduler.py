@@ -14,6 +14,7 @@ from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.queue.commands import queue_counts
 from forgebench.registry.queue.leases import Claim
+from forgebench.registry.queue.selection import JobSelection
 from forgebench.registry.queue.states import Verdict
 from forgebench.workers.handle import BatchLeases, SlowBatch, WorkerHandle
 from forgebench.workers.worker import Link, WorkerDied
@@ -42,6 +43,7 @@ class Scheduler:
         self,
         registry: Registry,
         protocols: Sequence[Protocol],
+        selection: JobSelection,
         slots: Slots,
         batch: int | None,
         lease_seconds: float,
@@ -51,7 +53,7 @@ class Scheduler:
     ) -> None:
         self._registry, self._protocols, self._slots = registry, list(protocols), slots
         self._batch, self._lease_seconds, self._on_progress, self._say = batch, lease_seconds, on_progress, say
-        self._job_seconds = job_seconds
+        self._job_seconds, self._selection = job_seconds, selection
         self._introduced: set[str] = set()
         self._handles: dict[str, WorkerHandle] = {}
         self._stopped: set[str] = set()
@@ -128,7 +130,7 @@ class Scheduler:
     def _poll(self) -> None:
         for name, connect in self._slots().items():
             if name not in self._handles and name not in self._stopped:
-                leases = BatchLeases(self._registry, self._lease_seconds)
+                leases = BatchLeases(self._registry, self._lease_seconds, self._selection)
                 self._leases.enter_context(leases)
                 self._handles[name] = WorkerHandle(
                     name, connect, leases, self._batch, self._job_seconds, lambda: self._answers.put(None)
@@ -139,7 +141,7 @@ class Scheduler:
         self._polled_at = time.monotonic()
 
     def _count(self) -> None:
-        counts = queue_counts(self._registry, self._protocols)
+        counts = queue_counts(self._registry, self._protocols, self._selection)
         self._left = counts.pending + counts.running
         self._other_workers = max(0, counts.workers - sum(handle.held > 0 for handle in self._handles.values()))
 

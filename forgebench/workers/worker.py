@@ -9,7 +9,7 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import Any, TypeAlias
 
-from forgebench.errors import DeviceBroken, ForgeError, InputError
+from forgebench.errors import DeviceBroken, ForgeError, InputError, LibraryMissing
 from forgebench.jobs import Job, Outcome, Provenance
 from forgebench.protocols.protocol import Protocol
 
@@ -108,7 +108,7 @@ def answer(worker: Worker, method: str, args: tuple[Any, ...]) -> Any:
     except ForgeError as error:
         return error
     except Exception as error:
-        return WorkerDied.of(error)
+        return LibraryMissing.of(error) or WorkerDied.of(error)
 
 
 class ThreadLink:

@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
+from forgebench.formats.dataset.patterns import root_of
+from forgebench.formats.dataset.predictions import entry_paths, no_prediction_found
 from forgebench.generators.definitions import definition_of
-from forgebench.registry.catalog import find_cell
+from forgebench.registry.catalog import Dataset, find_cell, object_ids
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest import runs
+from forgebench.registry.ingest.folders import read_folder, scene_photos
 from forgebench.registry.tags import TaggedName, read_tag_options
 
 
@@ -26,12 +29,31 @@ def tagged_folders(method: str, tags: Sequence[str], folder: Path | None) -> dic
 def add_meshes(
     registry: Registry, dataset: str, setting: str, method: str, folder: Path | None, **options: Any
 ) -> runs.AddedMeshes:
-    """`options` are those of `registry.runs.add_meshes`."""
+    """Register a folder or an `{obj}` pattern. `options` are those of `registry.ingest.runs.add_meshes`."""
     cell = find_cell(registry, dataset, setting, method)
     definition = definition_of(cell)
+    runs.check_setting(cell.dataset, setting)
+    if folder and (mismatch := find_mismatch(registry, cell.dataset, folder)):
+        raise mismatch
     return runs.add_meshes(
         *(registry, dataset, setting, method, folder),
         **options,
         label=definition.label,
         default_placement="none" if cell.dataset.has_scenes else definition.placement,
     )
+
+
+def find_mismatch(registry: Registry, dataset: Dataset, source: Path) -> InputError | None:
+    """Explain a source that holds files, but no object's prediction. An empty folder may yet be filled."""
+    source = source.expanduser()
+    if not entry_paths(root_of(source)):
+        return None
+    with registry.reading() as db:
+        names, photos = list(object_ids(db, dataset)), scene_photos(db, dataset)
+    notes: list[str] = []
+    for split in sorted({split for splits in photos.values() for split in splits}) or [None]:
+        contents = read_folder(source, names, photos, split, alpha="straight")
+        if contents.supplied or contents.refusals:
+            return None
+        notes = contents.notes
+    return no_prediction_found(source, names, notes)

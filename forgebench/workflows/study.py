@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.errors import InputError
-from forgebench.formats.dataset.patterns import root_of
+from forgebench.formats.dataset.patterns import files_below, lies_in, root_of
+from forgebench.formats.dataset.predictions import UNREAD_3D_SUFFIXES
 from forgebench.formats.files import naming, read_text
+from forgebench.formats.mesh.read import MESH_SUFFIXES
 from forgebench.generators.definitions import (
     DEFINITION_KEYS,
     OFF_CENTRE,
@@ -30,6 +32,7 @@ from forgebench.registry.ingest import runs
 from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
 from forgebench.registry.tags import TaggedName
 from forgebench.registry.user_metrics import save_user_metric
+from forgebench.workflows.add import find_mismatch
 
 _TOP_KEYS = {"datasets": (dict,), "methods": (dict,), "metrics": (dict,), "cells": (list,)}
 _DATASET_PATHS = ("exp", "objects", "heldout_root", "heldout_index", "exclude")
@@ -106,7 +109,14 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
         runs.describe_method(registry, name, method_label(TaggedName.parse(name).base), position, config)
     # Every cell is declared first, so that one bad folder cannot leave another method out of a table.
     cells = [runs.declare_cell(registry, *_names(cell), config=cell.config) for cell in study.cells]
-    added = [_fill(registry, *pair) for pair in zip(study.cells, cells, strict=True)]
+    added, mismatches = [], []
+    for planned, cell in zip(study.cells, cells, strict=True):
+        if mismatch := _mismatch(registry, study, planned, cell):
+            mismatches.append(f"{cell.words}: {mismatch}")
+        else:
+            added.append(_fill(registry, planned, cell))
+    if mismatches:
+        raise InputError("\n".join([*mismatches, "The rest of the study is registered."]))
     presets = [*map(load_preset, SHIPPED), *(each.protocol.preset for each in list_datasets(registry))]
     known = {name for preset in presets for name in (preset.name, *preset.settings)}
     known |= {OFF_CENTRE, *(each.name for each in list_datasets(registry))}
@@ -132,6 +142,19 @@ def _add_datasets(registry: Registry, study: Study) -> list[AddedDataset]:
         if dataset.name not in study.datasets and (dataset.name in named or not named):
             added.append(add_dataset(registry, dataset.name, own_metrics=own))
     return added
+
+
+def _mismatch(registry: Registry, study: Study, planned: StudyCell, cell: Cell) -> InputError | None:
+    """Find fault with a source that matches nothing, unless its meshes may be still to come.
+
+    They may, while every 3D file below it belongs to another cell, as with `runs/{obj}/{method}.glb`.
+    """
+    if not planned.meshes or not (mismatch := find_mismatch(registry, cell.dataset, planned.meshes)):
+        return None
+    others = [each.meshes for each in study.cells if each.meshes and each is not planned]
+    others = [source for source in others if not lies_in(planned.meshes, source)]
+    files = files_below(root_of(planned.meshes), MESH_SUFFIXES + UNREAD_3D_SUFFIXES)
+    return None if all(any(lies_in(file, source) for source in others) for file in files) else mismatch
 
 
 def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshes:

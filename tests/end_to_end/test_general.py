@@ -64,7 +64,8 @@ def test_every_command_copes_with_gt_meshes_alone(forge, tmp_path):
     (tmp_path / "small.toml").unlink()
     forge("add", "meshes", "gso", "text", "ours", "ours", "--place", "none")
     forge("add", "meshes", "gso", "text", "gt", "--pred-is-gt")
-    forge("add", "meshes", "gso", "later", "none-yet", tmp_path / "gso")
+    (tmp_path / "empty").mkdir()
+    forge("add", "meshes", "gso", "later", "none-yet", "empty")
     forge("claim", "--cpu")
 
     table = forge("table", "gso", "text", "--md").out

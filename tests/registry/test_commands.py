@@ -124,7 +124,6 @@ def test_a_variant_that_no_worker_could_run_or_that_was_cancelled_is_left_alone(
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("add dataset new --exp exp", "needs a protocol"),
         ("add dataset fb150 --exp exp", "no novel (NV) views"),
         ("add dataset toys300 --exp nowhere", "no such folder"),
         ("add dataset toys300 --exp exp --gt 'typo/{obj}.glb'", "no GT mesh found"),

@@ -59,7 +59,7 @@ def suggest_patterns(source: Path, suffixes: tuple[str, ...], names: Collection[
     """Find the patterns below a source's root that match the most of `names`, or with none the most objects."""
     root, known = root_of(source), None if names is None else set(map(canonical, names))
     objects: dict[str, set[str]] = defaultdict(set)
-    for file in islice(_files_below(root, suffixes), _SEARCH_FILES):
+    for file in islice(files_below(root, suffixes), _SEARCH_FILES):
         relative = canonical(str(file.relative_to(root)))
         stem, suffix = relative.removesuffix(file.suffix), file.suffix.lower()
         for name in stem.split(os.sep) if known is None else _names_in(stem, known):  # noqa: PTH206
@@ -89,7 +89,8 @@ def _expression(pattern: str) -> re.Pattern[str]:
     return re.compile(re.escape(first) + "(?P<name>[^/]+)" + "(?P=name)".join(map(re.escape, rest)) + suffix)
 
 
-def _files_below(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+def files_below(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """Walk a limited number of folders, for the files that have one of the suffixes."""
     for folder, subfolders, files in islice(os.walk(root, followlinks=True), _SEARCH_FOLDERS):
         is_deepest = len(Path(folder).relative_to(root).parts) == _SEARCH_DEPTH
         subfolders[:] = [] if is_deepest else sorted(name for name in subfolders if not name.startswith("."))

@@ -18,6 +18,7 @@ from forgebench.registry.files.refresh import notice_side_files
 from forgebench.registry.ingest.runs import scan_folders
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
+from forgebench.registry.queue.selection import EVERY_JOB, JobSelection
 from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import by_dataset, current_cells
 from forgebench.registry.state.values import ProtocolKeys, retire_metrics
@@ -64,12 +65,17 @@ def _with_work(registry: Registry, standing: bool) -> list[Protocol]:
         ]
 
 
-def queue_counts(registry: Registry, protocols: Iterable[Protocol] | None = None) -> QueueCounts:
+def queue_counts(
+    registry: Registry, protocols: Iterable[Protocol] | None = None, selection: JobSelection = EVERY_JOB
+) -> QueueCounts:
     with registry.reading() as db:
         ids = as_list(read_protocols(db) if protocols is None else [known_protocol_id(db, each) for each in protocols])
-        scope = f"FROM job WHERE state = ? AND protocol_id {IN_LIST}"
-        counts = {state.value: db.execute(f"SELECT count(*) {scope}", (state, ids)).fetchone()[0] for state in JobState}
-        (workers,) = db.execute(f"SELECT count(DISTINCT worker_id) {scope}", (JobState.RUNNING, ids)).fetchone()
+        scope = f"FROM job WHERE state = ? AND protocol_id {IN_LIST} AND {selection.condition}"
+        values = (ids, *selection.values)
+        counts = {
+            state.value: db.execute(f"SELECT count(*) {scope}", (state, *values)).fetchone()[0] for state in JobState
+        }
+        (workers,) = db.execute(f"SELECT count(DISTINCT worker_id) {scope}", (JobState.RUNNING, *values)).fetchone()
         return QueueCounts(**counts, workers=workers)
 
 

@@ -26,6 +26,7 @@ from forgebench.registry.queue.outcomes import (
     store_placement,
     store_scores,
 )
+from forgebench.registry.queue.selection import EVERY_JOB, JobSelection
 from forgebench.registry.queue.states import JobState, Step, Verdict
 from forgebench.registry.state.gate import Gate, ObjectState
 from forgebench.registry.state.views import job_views
@@ -59,8 +60,8 @@ class LeaseHolder:
     which jobs are taken (`_scopes`, `_claims`) and what is kept of them (`_examine`, `_store`).
     """
 
-    def __init__(self, registry: Registry, lease_seconds: float = 60.0) -> None:
-        self.registry, self.lease_seconds = registry, lease_seconds
+    def __init__(self, registry: Registry, lease_seconds: float = 60.0, selection: JobSelection = EVERY_JOB) -> None:
+        self.registry, self.lease_seconds, self._selection = registry, lease_seconds, selection
         self.tally: Counter[Verdict] = Counter()
         self.held: dict[str, Claim] = {}
         self._protocols: dict[int, Protocol] = {}
@@ -133,8 +134,9 @@ class LeaseHolder:
         def head(suspect: bool, count: int) -> list[JobRow]:
             query = f"""SELECT {", ".join(JobRow._fields)} FROM job INDEXED BY ix_job_queue
                         WHERE state = ? AND suspect = ? AND protocol_id IS ? AND coalesce(cell_id = ?, 1)
-                        ORDER BY object_id LIMIT ?"""
-            cursors = (db.execute(query, (JobState.PENDING, suspect, *scope, count)) for scope in self._scopes())
+                        AND {self._selection.condition} ORDER BY object_id LIMIT ?"""
+            rest = (*self._selection.values, count)
+            cursors = (db.execute(query, (JobState.PENDING, suspect, *scope, *rest)) for scope in self._scopes())
             return sorted(JobRow(*row) for cursor in cursors for row in cursor)[:count]
 
         rows = head(False, limit)
