@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from forgebench.report.records import IncompleteCell, Results, open_registry
     from forgebench.workers.scheduler import Progress
     from forgebench.workflows.claim import claim
+    from forgebench.workflows.eval import Evaluation, evaluate
     from forgebench.workflows.score import PairScore, Scorer
 
 __all__ = [
+    "Evaluation",
     "ForgeError",
     "IncompleteCell",
     "InputError",
@@ -25,16 +27,19 @@ __all__ = [
     "WeightsUnavailable",
     "WorkerStopped",
     "claim",
+    "evaluate",
     "open_registry",
 ]
 
 _MODULES = {
+    "Evaluation": "workflows.eval",
     "IncompleteCell": "report.records",
     "PairScore": "workflows.score",
     "Progress": "workers.scheduler",
     "Results": "report.records",
     "Scorer": "workflows.score",
     "claim": "workflows.claim",
+    "evaluate": "workflows.eval",
     "open_registry": "report.records",
 }
 

@@ -7,12 +7,13 @@ from importlib import import_module
 from io import TextIOWrapper
 
 from forgebench.cli.common import app, say
-from forgebench.errors import ForgeError
+from forgebench.errors import ForgeError, LibraryMissing
 
 # In the order of `forge --help`, which puts groups such as `add` last. Each module registers its commands on `app`.
 _COMMAND_MODULES = (
     "demo",
     "doctor",
+    "eval",
     "add",
     "status",
     "claim",
@@ -41,6 +42,8 @@ def main() -> None:
     try:
         try:
             app(prog_name="forge")
+        except ImportError as error:
+            raise LibraryMissing.of(error) or error from None
         finally:
             sys.stdout.flush()  # at exit, a failure could no longer be reported
     except ForgeError as error:

@@ -56,6 +56,24 @@ def test_it_places_then_scores_and_reports_progress(bench):
     assert bench.state().final
 
 
+def test_a_limit_takes_the_next_objects_of_the_named_cell_and_they_count_later(bench):
+    bench = bench(5, methods=("m", "other"), placement="align")
+
+    def scored(method):
+        with open_registry(bench.db, "read") as registry:
+            return cell_state(registry, "d", "4v", method).scored
+
+    for upto in (2, 4):
+        done = on_cpu(bench, dataset="d", setting="4v", method="m", limit=2)
+        assert (done.placed, done.scored, done.left) == (2, 2, 0)
+        assert (scored("m"), scored("other")) == (bench.names[:upto], [])
+    assert on_cpu(bench, dataset="d", setting="4v", method="m").scored == 1 and not scored("other")
+    assert on_cpu(bench).scored == 5
+    for options in ({"limit": 0}, {"limit": 1, "watch": True}, {"dataset": "d", "method": "typo"}):
+        with pytest.raises(InputError):
+            on_cpu(bench, **options)
+
+
 def test_a_variant_is_scored_without_touching_the_default(bench):
     bench = bench(2)
     assert on_cpu(bench, "antialias=off").scored == 2
@@ -115,7 +133,7 @@ def test_a_full_device_stops_it_and_blames_no_mesh(bench):
 def test_a_registry_that_cannot_grow_stops_it_and_loses_nothing(bench):
     bench = bench(40)
 
-    def fill_the_disk(registry, _settings):
+    def fill_the_disk(registry, *_):
         registry._db.execute("PRAGMA max_page_count = 1")  # SQLite then reports a full disk
         return queue_work(registry)
 

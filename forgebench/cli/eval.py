@@ -1,0 +1,48 @@
+"""`forge eval`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forgebench.cli.common import Cpu, Db, Gpus, Json, Settings, app, registry_path, say
+
+
+@app.command("eval")
+def evaluate(
+    methods: Annotated[list[str], typer.Argument(metavar="METHOD=PATTERN...")],
+    gt: Annotated[str, typer.Option(metavar="PATTERN|DIR", help="The GT meshes, with {obj} for each one's name.")],
+    protocol: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="Shipped, or a .toml file.  [default: general]")
+    ] = None,
+    objects: Annotated[Path | None, typer.Option(metavar="FILE", help="The objects to use.  [default: all]")] = None,
+    place: Annotated[
+        str | None, typer.Option(metavar="none|fit|align", help="[default: the protocol's own, or fit]")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The dataset's name.  [default: the GT folder's]")
+    ] = None,
+    json: Json = False,
+    settings: Settings = None,
+    gpu: Gpus = None,
+    cpu: Cpu = False,
+    db: Db = None,
+) -> None:
+    """Register, place and score each method's meshes, and print the table. Running it again does only what is new.
+
+    Example: forge eval --gt 'gso/{obj}/meshes/model.obj' ours='out/{obj}/mesh.obj' base='b/{obj}_textured.glb'
+    """
+    from forgebench.cli.progress import scoring_display, summary
+    from forgebench.cli.table import table
+    from forgebench.protocols.loading import DEFAULT
+    from forgebench.report.output.text import command
+    from forgebench.workflows import eval as workflow
+
+    with scoring_display("the same command") as display:
+        done = workflow.evaluate(
+            gt, workflow.read_methods(methods), protocol=protocol or DEFAULT, settings=settings or (), objects=objects,
+            place=place, name=name, db=registry_path(db), gpu=gpu, cpu=cpu, on_progress=display.show, say=display.say,
+        )  # fmt: skip
+    say(summary(done.progress) if done.progress.seconds else "nothing new to score")
+    say(f"this is {command('table', done.dataset, done.setting)}; add --latex or --md for a paper\n")
+    table(done.dataset, done.setting, json=json, db=db)

@@ -1,0 +1,189 @@
+"""`forge eval`: from patterns of GT meshes and of predictions to scored cells, in one call."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, count
+from pathlib import Path
+
+from forgebench.errors import InputError
+from forgebench.formats.dataset.layout import DatasetFiles, find_gt_dataset
+from forgebench.formats.dataset.patterns import root_of
+from forgebench.formats.dataset.predictions import no_prediction_found
+from forgebench.formats.files import PathLike
+from forgebench.protocols.loading import DEFAULT
+from forgebench.protocols.placements import PLACEMENTS
+from forgebench.protocols.protocol import Protocol
+from forgebench.registry.catalog import Dataset, list_cells, list_datasets
+from forgebench.registry.db.connection import Registry, open_registry
+from forgebench.registry.files.stamps import examine
+from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
+from forgebench.registry.ingest.folders import read_folder
+from forgebench.registry.ingest.runs import AddedMeshes, check_name
+from forgebench.registry.state.views import select_views
+from forgebench.registry.tags import TaggedName
+from forgebench.report import added
+from forgebench.report.output.text import command
+from forgebench.report.records import Record, Results
+from forgebench.workers.scheduler import Progress
+from forgebench.workflows.add import add_meshes
+from forgebench.workflows.claim import claim
+
+# A dataset of GT meshes alone has no input views to choose, so its one setting needs no telling name.
+SETTING = "default"
+
+_METHOD_AND_SOURCE = re.compile(r"([^=]+:\w+=[^=,]+(?:,\w+=[^=,]+)*|[^=]+)=(.+)")
+_SAYS_NOTHING = {"gt", "gts", "mesh", "meshes", "model", "models"}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`dataset` and `setting` name the table in every other command and call."""
+
+    dataset: str
+    setting: str
+    rows: list[Record]  # those of `Results.table`
+    progress: Progress  # what this call placed and scored
+
+    @property
+    def final(self) -> bool:
+        return all(row["status"] == "final" for row in self.rows)
+
+
+def read_methods(arguments: Iterable[str]) -> dict[str, str]:
+    """Split arguments such as `ours=out/{obj}.glb`. The name may have tags, and the pattern may hold `=`."""
+    methods: dict[str, str] = {}
+    for argument in arguments:
+        if not (match := _METHOD_AND_SOURCE.fullmatch(argument)):
+            raise InputError(f"{argument}: expected METHOD=PATTERN, such as ours='out/{{obj}}/mesh.obj'")
+        if match[1] in methods:
+            raise InputError(f"{match[1]} is given twice; give each method a name of its own")
+        methods[match[1]] = match[2]
+    return methods
+
+
+def evaluate(
+    gt: PathLike,
+    methods: Mapping[str, PathLike],
+    *,
+    protocol: PathLike = DEFAULT,
+    settings: Sequence[str] = (),
+    objects: PathLike | None = None,
+    place: str | None = None,
+    name: str | None = None,
+    db: PathLike | None = None,
+    gpu: str | int | None = None,
+    cpu: bool = False,
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+    say: Callable[[str], None] = lambda note: None,
+) -> Evaluation:
+    """Register, place and score each method's predictions. A second call does only what is new.
+
+    `gt` and each value of `methods` is a folder, or a path with `{obj}` for the object's name. `objects` is a file
+    that lists the objects to use. `place` replaces the protocol's placement, and `name` the dataset's own name.
+    `db` is the registry: by default `$FORGE_DB`, or else ./forge.db.
+    """
+    chosen = Protocol.named(protocol, settings)
+    listing = Path(objects).expanduser().resolve() if objects else None
+    layout = find_gt_dataset(str(gt), listing)
+    sources = {method: Path(TaggedName.parse(method).fill(str(source))) for method, source in methods.items()}
+    # A mistyped pattern must leave nothing half registered.
+    _check_request(chosen, layout, sources, place)
+    path = Path(db or os.environ.get("FORGE_DB") or "forge.db")
+    with open_registry(path, "create") as registry:
+        name = _dataset_name(registry, layout, listing, chosen, name)
+        dataset = add_dataset(registry, name, None, chosen, gt=str(layout.gt), objects=listing, remember=False)
+        options = {"placement": place, "default_placement": _placement_of(chosen)}
+        cells = [add_meshes(registry, name, SETTING, method, source, **options) for method, source in sources.items()]
+    _say_what_was_added(dataset, cells, say)
+    progress = claim(path, dataset=name, setting=SETTING, gpu=gpu, cpu=cpu, on_progress=on_progress, say=say)
+    with Results(open_registry(path, "read")) as results:
+        return Evaluation(name, SETTING, results.table(name, SETTING), progress)
+
+
+def _placement_of(protocol: Protocol) -> str:
+    """Generators write in frames of their own, so predictions are fitted unless the protocol's file says otherwise."""
+    return protocol.preset.placement if "placement" in protocol.preset.model_fields_set else "fit"
+
+
+def _check_request(protocol: Protocol, layout: DatasetFiles, sources: Mapping[str, Path], place: str | None) -> None:
+    if protocol.has_scenes or (protocol.view_metrics and protocol.nv_set != "orbit"):
+        raise InputError(
+            f"{protocol.name} compares with photos, and forge eval takes GT meshes alone; "
+            "register the photos with `forge add dataset NAME --exp DIR`, or leave --protocol out"
+        )
+    if place is not None and place not in PLACEMENTS:
+        raise InputError(f"--place {place}: choose from {', '.join(PLACEMENTS)}")
+    if not sources:
+        raise InputError("name a method and its meshes, such as ours='out/{obj}/mesh.obj'")
+    names = [each.name for each in layout.objects]
+    for method, source in sources.items():
+        check_name("method", method)
+        source = source.expanduser()
+        if not root_of(source).exists():
+            raise InputError(f"{method}: {no_prediction_found(source, names)}")
+        contents = read_folder(source, names, {}, None, None)
+        if contents.refusals:
+            raise InputError("\n".join(contents.refusals))
+        if not contents.supplied:
+            raise InputError(f"{method}: {no_prediction_found(source, names, contents.notes)}")
+
+
+def _dataset_name(
+    registry: Registry, layout: DatasetFiles, listing: Path | None, protocol: Protocol, asked: str | None
+) -> str:
+    """Find the dataset of an earlier run with these GTs and this protocol, or else a name that is free.
+
+    Other GTs, another list or another protocol make another dataset, so that no earlier table changes.
+    """
+    datasets = {each.name: each for each in list_datasets(registry)}
+    if asked:
+        if asked in datasets and not _has_these_gts(registry, datasets[asked], layout, listing):
+            repoint = command("add", "dataset", asked, "--gt", layout.gt)
+            raise InputError(f"{asked} has other GT meshes; choose another --name, or replace them with: {repoint}")
+        return asked
+    evaluated = {cell.dataset.name for cell in list_cells(registry) if cell.setting == SETTING}
+    for name, dataset in datasets.items():
+        # The options of a dataset that `forge add` registered are its user's, and must not be overwritten.
+        is_ours = name in evaluated and dataset.protocol.preset.name == protocol.preset.name
+        if (is_ours or dataset.protocol == protocol) and _has_these_gts(registry, dataset, layout, listing):
+            return name
+    base = _telling_name(layout.gt)
+    taken = datasets.get(base)
+    variant = [protocol.preset.name] if taken and taken.protocol.preset.name != protocol.preset.name else []
+    longer = "-".join([base, *([listing.stem] if listing else []), *variant])
+    return next(name for name in chain([base, longer], (f"{longer}-{n}" for n in count(2))) if name not in datasets)
+
+
+def _telling_name(gt: Path) -> str:
+    """Name a dataset after its folder. `abo/meshes/{obj}.glb` gives `abo`, unless that is the working folder."""
+    folder = root_of(gt).resolve()
+    while folder.name.lower() in _SAYS_NOTHING and folder.parent != Path.cwd():
+        folder = folder.parent
+    return folder.name.lstrip("- ") or "gt"
+
+
+def _has_these_gts(registry: Registry, dataset: Dataset, layout: DatasetFiles, listing: Path | None) -> bool:
+    """Tell whether the dataset came from this pattern and list, or holds the same bytes from another place."""
+    if dataset.has_photos:
+        return False
+    if (dataset.sources["gt"], dataset.sources.get("objects")) == (str(layout.gt), listing and str(listing)):
+        return True
+    with registry.reading() as db:
+        hashes = {row.name: row.gt_sha256 for row in select_views(db, dataset, dataset.protocol).values()}
+    if hashes.keys() != {each.name for each in layout.objects}:
+        return False
+    files = ((each.name, str(each.gt)) for each in layout.objects)
+    return all(examine({path: "mesh"}, {})[path].sha256 == hashes[name] for name, path in files)
+
+
+def _say_what_was_added(dataset: AddedDataset, cells: Sequence[AddedMeshes], say: Callable[[str], None]) -> None:
+    for line in [added.dataset_line(dataset), *map(added.cell_line, cells)]:
+        say(line)
+    for note in chain(dataset.notes, *(cell.notes for cell in cells)):
+        say(f"note: {note}")
+    for line in added.warning(dataset).splitlines() if dataset.problems else ():
+        say(line)
+    if 2 * max(cell.n_supplied for cell in cells) < dataset.summary.n_objects:
+        say("note: most objects have no prediction; to evaluate a subset, list its names in a file for --objects")
