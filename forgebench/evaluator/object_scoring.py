@@ -11,6 +11,7 @@ from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
 from forgebench.evaluator.appearance.map_pairs import GtMaps, MapPair
 from forgebench.evaluator.appearance.reference import ImagePair, Reference
 from forgebench.evaluator.engines import engine_for
+from forgebench.evaluator.faults import may_be_the_machine
 from forgebench.evaluator.geometry.empty import empty_pair
 from forgebench.evaluator.geometry.surface import Surface
 from forgebench.evaluator.geometry.surfaces import MeshPair, SurfacePair
@@ -141,4 +142,9 @@ def _compute(
                 values[metric.name] = metric.compute(pair)
         except InputError as error:
             scene.fail(job, [metric], InputError(f"{job.prediction.source.path}: {error}"))
+        except Exception as error:
+            if not scene.is_last_try or may_be_the_machine(error):
+                raise
+            cause = f"{job.prediction.source.path}: {metric.name} raised {type(error).__name__}: {error}"
+            scene.fail(job, [metric], InputError(cause))
     return values

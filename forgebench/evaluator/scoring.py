@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch.profiler import record_function as stage
@@ -13,6 +13,7 @@ from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
 from forgebench.evaluator.appearance.reference import Reference
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.engines import engine_for
+from forgebench.evaluator.faults import machine_faults_only
 from forgebench.evaluator.inputs.loading import Decoders, ObjectInputs
 from forgebench.evaluator.inputs.reading import FileChanged
 from forgebench.evaluator.networks import Networks
@@ -37,6 +38,7 @@ _ROOM_BYTES = 1 << 30
 class Batch:
     jobs: Sequence[Job]
     objects: list[ObjectInputs]
+    is_last_try: bool = False
 
 
 class Evaluator:
@@ -81,7 +83,8 @@ class Evaluator:
                 reference = Reference(self.networks, queue := EmbeddingQueue(), protocol, atlas, None, blank)
                 for metric in shipped_metrics().values():
                     if metric.name in protocol.metrics and metric.on is Input.IMAGES and not metric.needs_photo:
-                        metric.compute(reference.pair(blank, protocol))
+                        with machine_faults_only():
+                            metric.compute(reference.pair(blank, protocol))
                 queue.flush(self._pool)
                 blank.sum().item()
         except torch.cuda.OutOfMemoryError as error:
@@ -151,7 +154,7 @@ class Evaluator:
                         pending.append(start_placing(job, inputs.for_placing(job).result(), self.device))
                     except InputError as error:
                         outcomes[job] = _failure(error)
-                scene = ObjectScene(inputs, self.device)
+                scene = ObjectScene(inputs, self.device, batch.is_last_try)
                 for chunk in scene.rounds():
                     scored = score_object(scene, chunk, self.networks, self._pool, queue)
                     pending += [scores for scores in scored if scores.job not in scene.errors]
@@ -162,7 +165,7 @@ class Evaluator:
         return [outcomes[job] for job in batch.jobs]
 
     def _run_alone(self, job: Job) -> Outcome:
-        result = self._attempt(self._prefetch([job], 0))
+        result = self._attempt(replace(self._prefetch([job], 0), is_last_try=True))
         if not isinstance(result, str):
             return result[0]
         self.check_device(job.protocol)  # before the job is blamed

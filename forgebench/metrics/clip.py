@@ -20,5 +20,6 @@ METRICS = [
     Metric(
         "clip", "CLIP", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "clip_weights"), clip,
         low=-1, high=1, network=NETWORK, aliases=("clip_sim", "clip_similarity", "clip_score"),
+        device_tolerance=0.012, likely_variant="clip_weights=laion2b_s34b_b79k",
     )
 ]  # fmt: skip

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from forgebench.evaluator.inputs.device_mesh import DeviceMesh
+
 # The options that change what a kind of metric is given. A metric lists these, and then any of its own.
 MESH_OPTIONS = ("frame", "materials")
 POINT_OPTIONS = (
@@ -56,7 +58,7 @@ class Metric:
     better: Better
     options: tuple[str, ...]
     # It returns a value for each tile of an image pair, or else one value. To read them would make the host wait for
-    # the device. If it raises InputError, this metric fails for the job and the others go on.
+    # the device. If it raises an error, this metric fails for the job and the others go on.
     compute: Callable[[Any], "Tensor"] = field(compare=False, repr=False)
     low: float = -math.inf
     high: float = math.inf
@@ -68,6 +70,10 @@ class Metric:
     reads_gt: bool = True
     smallest_side: int = 1  # of an image, in pixels
     network: Pretrained | None = None  # a worker loads it before it claims anything, and records its digests
+    # Slow work on the host that `compute` will need of each mesh that it reads. It is started in the background.
+    prepare: Callable[["DeviceMesh"], object] | None = field(default=None, compare=False, repr=False)
+    device_tolerance: float | None = None  # how far a GPU's value may be from the CPU's, if not a small share of it
+    likely_variant: str | None = None  # the setting to try first where another evaluator's values differ from ours
     aliases: tuple[str, ...] = ()  # what other groups' result files call it
     function_sha256: str | None = None  # of a user's metric
     when_empty: float | None = None  # its value for a declared failure, where `empty_value` would not be right

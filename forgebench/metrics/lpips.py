@@ -22,6 +22,6 @@ def lpips(pair: "ImagePair") -> "Tensor":
 METRICS = [
     Metric(
         "lpips", "LPIPS", Input.IMAGES, Better.LOWER, (*IMAGE_OPTIONS, "lpips_net", "lpips_range"), lpips,
-        low=0, network=NETWORK, aliases=("lpips_alex",),
+        low=0, network=NETWORK, aliases=("lpips_alex",), device_tolerance=0.002, likely_variant="lpips_range=unit",
     )
 ]  # fmt: skip

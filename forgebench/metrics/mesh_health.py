@@ -23,17 +23,21 @@ def _of_prediction(count: Callable[["DeviceMesh"], float]) -> Callable[["MeshPai
     return compute
 
 
+def _weld(mesh: "DeviceMesh") -> None:
+    mesh.holes.health()
+
+
 _OPTIONS = ("materials",)  # It decides which faces there are.
 METRICS = [
     Metric(
         "closedness", "Closed", Input.MESHES, Better.HIGHER, _OPTIONS,
         _of_prediction(lambda mesh: mesh.holes.health().is_closed),
-        low=0, high=1, digits=3, reads_gt=False, aliases=("closed", "watertight"),
+        low=0, high=1, digits=3, reads_gt=False, prepare=_weld, aliases=("closed", "watertight"),
     ),
     # An object may rightly be in several pieces, and more faces are neither better nor worse.
     Metric(
         "pieces", "Pieces", Input.MESHES, Better.NEITHER, _OPTIONS,
-        _of_prediction(lambda mesh: mesh.holes.health().pieces), low=0, digits=1, reads_gt=False,
+        _of_prediction(lambda mesh: mesh.holes.health().pieces), low=0, digits=1, reads_gt=False, prepare=_weld,
     ),
     Metric(
         "face_count", "Faces", Input.MESHES, Better.NEITHER, _OPTIONS,

@@ -18,6 +18,6 @@ def psnr(pair: "ImagePair") -> "Tensor":
 
 PSNR = Metric(
     "psnr", "PSNR", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "psnr_pool", "psnr_cap"), psnr,
-    digits=2, may_be_infinite=True, aliases=("psnr_db",),
+    digits=2, may_be_infinite=True, aliases=("psnr_db",), device_tolerance=0.08, likely_variant="antialias=off",
 )  # fmt: skip
 METRICS = [PSNR]

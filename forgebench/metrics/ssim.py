@@ -22,6 +22,6 @@ def ssim(pair: "ImagePair") -> "Tensor":
 METRICS = [
     Metric(
         "ssim", "SSIM", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "ssim_border", "ssim_window", "ssim_range"), ssim,
-        low=-1, high=1, smallest_side=WINDOW,
+        low=-1, high=1, device_tolerance=0.001, likely_variant="ssim_border=zero", smallest_side=WINDOW,
     )
 ]  # fmt: skip

@@ -19,6 +19,6 @@ def vol_iou(pair: "MeshPair") -> "Tensor":
 METRICS = [
     Metric(
         "vol_iou", "IoU", Input.MESHES, Better.HIGHER, MESH_OPTIONS, vol_iou,
-        low=0, high=1, revision=2, aliases=("volume_iou",),
+        low=0, high=1, revision=2, aliases=("volume_iou",), prepare=lambda mesh: mesh.holes.caps(),
     )
 ]  # fmt: skip

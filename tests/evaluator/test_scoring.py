@@ -221,6 +221,29 @@ def test_an_unforeseen_error_fails_its_own_job(evaluator, job, monkeypatch):
     assert [type(outcome) for outcome in evaluator.evaluate([poison, job])] == [Failed, Scores]
 
 
+def test_an_unforeseen_error_in_a_metric_fails_that_metric_alone(evaluator, job, monkeypatch):
+    protocol = job.protocol.with_settings(["metrics=psnr,ssim,cd_l1,vol_iou", "samples=500"])
+    job = replace(job, protocol=protocol, geometry=True)
+    (sound,) = evaluator.evaluate([job])
+    monkeypatch.setattr("forgebench.evaluator.appearance.pixel_metrics.ssim", Mock(side_effect=KeyError("odd")))
+    monkeypatch.setattr("forgebench.evaluator.geometry.holes.Holes.caps", Mock(side_effect=IndexError("odder")))
+    evaluator.check_device(job.protocol)
+    (scores,) = evaluator.evaluate([job])
+    assert scores.failures.keys() == {"ssim", "vol_iou"} and "IndexError: odder" in scores.failures["vol_iou"]
+    assert scores.geometry == {"cd_l1": sound.geometry["cd_l1"]}
+    assert scores.views == {tag: {"psnr": pytest.approx(row["psnr"])} for tag, row in sound.views.items()}
+
+
+@pytest.mark.parametrize(
+    ("error", "stop"),
+    [(RuntimeError("CUDA error: illegal address"), DeviceBroken), (torch.cuda.OutOfMemoryError(), WorkerStopped)],
+)
+def test_a_fault_of_the_device_within_a_metric_is_not_that_metric_s(evaluator, job, monkeypatch, error, stop):
+    monkeypatch.setattr("forgebench.evaluator.appearance.pixel_metrics.ssim", Mock(side_effect=error))
+    with pytest.raises(stop):
+        evaluator.evaluate([replace(job, protocol=job.protocol.with_settings(["metrics=psnr,ssim"]))])
+
+
 @pytest.mark.parametrize("error", [torch.cuda.OutOfMemoryError("no room"), OSError(28, "No space left")])
 def test_a_full_card_or_disk_blames_no_mesh(evaluator, job, monkeypatch, error):
     raise_from_run(monkeypatch, error, lambda jobs: True)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, product
@@ -182,10 +183,11 @@ class ObjectInputs:
         futures: list[Future] = [self.staged_gt(job)] if job.gt else []
         if job.prediction.kind == "mesh":
             futures.append(self.staged(job))
-            if job.geometry and "vol_iou" in job.protocol.metrics:
-                futures += [self._start(_close_holes, staged) for staged in futures]
-            if job.geometry and {"closedness", "pieces"}.intersection(job.protocol.metrics):
-                futures.append(self._start(_weld, self.staged(job)))
+            meshes = list(futures)
+            for metric in map(job.protocol.metric, job.protocol.geometry_metrics if job.geometry else ()):
+                if metric.prepare:
+                    read = meshes if metric.reads_gt else meshes[-1:]
+                    futures += [self._start(_prepare, metric.prepare, staged) for staged in read]
         elif job.prediction.kind == "splats":
             futures.append(self.splats(job.prediction.source))
         return futures
@@ -248,13 +250,11 @@ def _predicted_image(job: ScoreJob, source: Source) -> NDArray[np.float32]:
     return resized_prediction(pixels, side) if (side := job.protocol.image_size) else pixels
 
 
-def _close_holes(staged: Future[Staged]) -> None:
-    """Find a mesh's caps in the background, so that the thread which drives the device need not."""
-    staged.result().mesh.holes.caps()
-
-
-def _weld(staged: Future[Staged]) -> None:
-    staged.result().mesh.holes.health()
+def _prepare(work: Callable[[DeviceMesh], object], staged: Future[Staged]) -> None:
+    """Do a metric's work on a mesh in the background, so that the thread which drives the device need not."""
+    mesh = staged.result().mesh
+    with suppress(Exception):  # The metric will meet the error again, and fail alone.
+        work(mesh)
 
 
 def compares_with_gt_render(view: View, protocol: Protocol) -> bool:

@@ -57,8 +57,10 @@ class Drawn:
 class ObjectScene:
     """A job that cannot run at all drops out, with its error in `errors`. One that loses some metrics goes on."""
 
-    def __init__(self, inputs: ObjectInputs, device: torch.device) -> None:
+    def __init__(self, inputs: ObjectInputs, device: torch.device, is_last_try: bool = False) -> None:
         self._inputs, self.device = inputs, device
+        # Before the last try, an unforeseen error is raised, since a smaller batch may not meet it.
+        self.is_last_try = is_last_try
         self._resident: dict[object, DeviceMesh | DeviceSplats] = {}
         self.errors: dict[ScoreJob, InputError] = {}
         self.failures: dict[ScoreJob, dict[str, str]] = {}  # metric → cause

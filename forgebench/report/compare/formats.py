@@ -14,13 +14,6 @@ from forgebench.report.table.build import infinite_note, interval_note, signatur
 from forgebench.report.table.columns import Column, convention_label
 
 _LEVEL = 0.05
-# Our guesses where the original's description is silent, by the metric that each moves.
-_GUESSES = {
-    "psnr": "antialias=off",
-    "ssim": "ssim_border=zero",
-    "lpips": "lpips_range=unit",
-    "clip": "clip_weights=laion2b_s34b_b79k",
-}
 
 
 def print_comparison(result: Comparison) -> None:
@@ -149,8 +142,8 @@ def _notes(result: Comparison) -> Iterator[str]:
     if result.variants:
         cell = next(side.state.cell for side in (result.a, result.b) if side.state)
         tried = {setting for settings in result.variants for setting in settings}
-        apart = {column.metric for column, found in result.differences.items() if found.largest}
-        for metric, guess in _GUESSES.items():
-            if metric in apart and guess not in tried and cell.dataset.variant([guess]) != cell.dataset.protocol:
+        apart = [column.declaration for column, found in result.differences.items() if found.largest]
+        for metric, guess in {metric.heading: metric.likely_variant for metric in apart}.items():
+            if guess and guess not in tried and cell.dataset.variant([guess]) != cell.dataset.protocol:
                 queue = command("rescore", cell.dataset.name, cell.setting, cell.method, "--set", guess)
-                yield f"{metric.upper()} differs; try `{queue} && forge claim`, and compare again."
+                yield f"{metric} differs; try `{queue} && forge claim`, and compare again."

@@ -12,14 +12,14 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.mesh.gltf.write import encode_glb
 from forgebench.jobs import Camera, Failed, Prediction, ScoreJob, Scores, Source, View
+from forgebench.metrics.declaration import Metric
 from forgebench.protocols.protocol import Protocol
 from forgebench.workflows.demo.shapes import dented, shape
 from forgebench.workflows.doctor.diagnosis import Diagnosis, Health
 
 _SIDE = 256
 _EYES = {"front": (2.4, 0.6, 0.8), "back": (-1.5, -2.0, -0.7)}
-# These are the tolerances of the test fixtures. Every device samples the same points, so surfaces agree more closely.
-_TOLERANCES = {"lpips": 0.002, "ssim": 0.001, "psnr": 0.08, "clip": 0.012}
+# This is for a metric that declares no tolerance of its own. Every device samples the same points.
 _RELATIVE_TOLERANCE = 0.004
 _KERNELS_REMEDY = "Triton needs Linux, a C compiler and Python's headers: apt install gcc python3-dev, or the like"
 
@@ -84,7 +84,7 @@ def _check_sample(evaluator: Evaluator, protocol: Protocol) -> Diagnosis:
     faults = [
         f"{metric} of {place} is {ours[metric, place]:.5g} on {evaluator.device} and {value:.5g} on the CPU"
         for (metric, place), value in on_cpu.items()
-        if not _agree(metric, ours[metric, place], value)
+        if not _agree(protocol.metric(metric), ours[metric, place], value)
     ]
     if faults:
         remedy = "Do not trust this GPU's numbers: use another GPU or torch build, or --cpu"
@@ -120,9 +120,9 @@ def _values(evaluator: Evaluator, job: ScoreJob) -> dict[tuple[str, str], float]
     return {(metric, place): value for place, row in rows.items() for metric, value in row.items()}
 
 
-def _agree(metric: str, first: float, second: float) -> bool:
-    if metric in _TOLERANCES:
-        return math.isclose(first, second, abs_tol=_TOLERANCES[metric])
+def _agree(metric: Metric, first: float, second: float) -> bool:
+    if metric.device_tolerance is not None:
+        return math.isclose(first, second, abs_tol=metric.device_tolerance)
     return math.isclose(first, second, rel_tol=_RELATIVE_TOLERANCE)
 
 
