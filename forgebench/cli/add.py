@@ -45,6 +45,9 @@ def dataset(
     exclude: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Objects to leave out of the means, each with a reason.")
     ] = None,
+    expect: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A lock file from `forge export`. Name what differs from it.")
+    ] = None,
     settings: Settings = None,
     db: Db = None,
 ) -> None:
@@ -56,7 +59,7 @@ def dataset(
 
     with open_db(db, "create") as registry:
         files = (objects, heldout_root, heldout_index, exclude)
-        _print_added([add_dataset(registry, name, exp, protocol, settings or (), gt, *files)], [])
+        _print_added([add_dataset(registry, name, exp, protocol, settings or (), gt, *files, expect=expect)], [])
 
 
 @add.command()

@@ -4,32 +4,47 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.cells import Dataset, Method, Setting, Tags, fail_if_unfinished
-from forgebench.cli.common import Db, Force, Out, Settings, app, open_db, say
+from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting, Tags, fail_if_unfinished
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Out, Settings, app, open_db, say
+from forgebench.errors import InputError
 
 
 @app.command()
 def export(
-    dataset: Dataset,
-    setting: Setting,
-    method: Method,
     out: Out,
+    dataset: AnyDataset = None,
+    setting: AnySetting = None,
+    method: AnyMethod = None,
     partial: Annotated[bool, typer.Option("--partial", help="Write an unfinished cell's means, marked.")] = False,
+    meshes: Annotated[bool, typer.Option("--meshes", help="Also write each prediction as it was placed.")] = False,
+    renders: Annotated[bool, typer.Option("--renders", help="Also write each scored view's raw render.")] = False,
     tags: Tags = None,
     force: Force = False,
+    gpu: Gpu = None,
+    cpu: Cpu = False,
     settings: Settings = None,
     db: Db = None,
 ) -> None:
-    """Write a cell's summary.json, results.json and results.csv. An unfinished cell has no means, and exits 1.
+    """Write every cell's numbers, a lock file for each dataset and MANIFEST.sha256; or one cell's files alone.
 
-    Example: forge export fb150 4v pixal3d --out results/pixal3d
+    An unfinished cell has no means, and exits 1.
+
+    Example: forge export --out results
     """
-    from forgebench.registry.state.cells import cell_state
+    from forgebench.registry.catalog import counted
     from forgebench.registry.tags import with_tags
-    from forgebench.report.export import export_cell
+    from forgebench.workflows.export import run
 
+    if tags and not method:
+        raise InputError("--tag names one cell of a METHOD; give DATASET SETTING METHOD too")
+    options = run.ExportOptions(partial=partial, meshes=meshes, renders=renders, force=force, gpu=gpu, cpu=cpu)
     with open_db(db) as registry:
-        state = cell_state(registry, dataset, setting, with_tags(method, tags), settings or ())
-        export_cell(registry, state, out, partial=partial, force=force)
-    say(f"wrote summary.json, results.json and results.csv in {out}")
-    fail_if_unfinished([state], settings)
+        name = method and with_tags(method, tags)
+        done = run.export(registry, dataset, setting, name, out, options, settings or (), say)
+    if done.n_files is None:
+        say(f"wrote summary.json, results.json and results.csv in {out}")
+    else:
+        say(
+            f"wrote {counted(len(done.states), 'cell')} in {out}; MANIFEST.sha256 lists {counted(done.n_files, 'file')}"
+        )
+    fail_if_unfinished(done.states, settings)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from forgebench.formats.outputs import OutputFile, write_together
+from forgebench.formats.outputs import OutputFile
 from forgebench.protocols.protocol import REVISION
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
@@ -16,17 +16,17 @@ from forgebench.report.own_exports import is_own_csv, is_own_results, is_own_sum
 from forgebench.report.table.columns import VIEW_PARTS, cell_columns
 
 
-def export_cell(registry: Registry, state: CellState, out: Path, *, partial: bool = False, force: bool = False) -> None:
-    """Write each object's own scores always, and the means over objects only if the gate allows."""
+def cell_files(
+    registry: Registry, state: CellState, out: Path, *, partial: bool = False, force: bool = False
+) -> dict[OutputFile, str]:
+    """Give each object's own scores always, and the means over objects only if the gate allows."""
     per_object = object_means(registry, state)
     summary = cell_summary(registry, state, per_object, partial=partial)
-    write_together(
-        {
-            OutputFile(out / "results.json", force, is_own_results): json_text(view_results(registry, state)),
-            OutputFile(out / "results.csv", force, is_own_csv): csv_text(object_records(state, per_object)),
-            OutputFile(out / "summary.json", force, is_own_summary): json_text(summary),
-        }
-    )
+    return {
+        OutputFile(out / "results.json", force, is_own_results): json_text(view_results(registry, state)),
+        OutputFile(out / "results.csv", force, is_own_csv): csv_text(object_records(state, per_object)),
+        OutputFile(out / "summary.json", force, is_own_summary): json_text(summary),
+    }
 
 
 def cell_summary(

@@ -40,6 +40,7 @@ from forgebench.registry.ingest.views import (
     store_views,
     stored_views,
 )
+from forgebench.registry.lock_file import read_lock, require_same
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.views import DatasetSummary, ObjectRow, lack_of_novel_views, select_views, summarise
@@ -74,13 +75,16 @@ def add_dataset(
     exclude: Path | None = None,
     remember: bool = True,
     own_metrics: Sequence[str] = (),
+    expect: Path | None = None,
 ) -> AddedDataset:
     """Register the dataset in `exp`, or with no `exp` the GT meshes alone.
 
     With `remember`, options and flags that are left out keep the values that an earlier call gave them.
     `own_metrics` names a study's metrics, which are scored beside those that `settings` choose.
+    With `expect`, nothing is registered unless the dataset is the one that this lock file describes.
     """
     check_name("dataset", name)
+    lock = read_lock(expect) if expect else None
     with registry.reading() as db:
         old = next((dataset for dataset in read_datasets(db) if dataset.name == name), None)
         before = select_views(db, old, old.protocol).values() if old else ()
@@ -123,6 +127,7 @@ def add_dataset(
         retire_views(db, object_ids(db, dataset), retired)
         store_views(db, object_ids(db, dataset), file_ids, views)
         exclude_objects(registry, name, exclusions)
+        notes += [require_same(db, dataset, lock)] if lock else []
         rows = select_views(db, dataset, chosen).values()
         if problem := lack_of_novel_views(dataset, chosen, rows):
             raise InputError(problem)

@@ -3,6 +3,7 @@
 import io
 import json
 import struct
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +17,11 @@ _WRAPS = {wrap: code for code, wrap in WRAPS.items()}
 _FLOAT, _UNSIGNED_INT = 5126, 5125
 
 
-def encode_glb(mesh: Mesh) -> bytes:
-    """Encode parts that `read_mesh` gives back to be drawn the same, whether as stored or as authored."""
+def encode_glb(mesh: Mesh, shift: Sequence[float] = ()) -> bytes:
+    """Encode parts that `read_mesh` gives back to be drawn the same, whether as stored or as authored.
+
+    `shift` moves the whole mesh. It keeps double precision, which glTF's vertices cannot.
+    """
     writer, parts = _Writer(), list(mesh.parts)
     if any(part.has_colour for part in parts):
         # Beside coloured parts, glTF would make a bare one white.
@@ -27,7 +31,7 @@ def encode_glb(mesh: Mesh) -> bytes:
         "asset": {"version": "2.0", "generator": "forgebench"},
         "scene": 0,
         "scenes": [{"nodes": [0]}],
-        "nodes": [{"mesh": 0}],
+        "nodes": [{"mesh": 0} | ({"translation": list(shift)} if shift else {})],
         "meshes": [{"primitives": primitives}],
         "buffers": [{"byteLength": len(writer.binary)}],
     }

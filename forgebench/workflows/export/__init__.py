@@ -1,0 +1,1 @@
+"""`forge export`: cells, lock files, placed meshes and renders, under one manifest."""

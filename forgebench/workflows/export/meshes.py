@@ -1,0 +1,63 @@
+"""A prediction as a file that stands where its placement put it, beside the GT as that is stored."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from forgebench.evaluator.inputs.frames import transformed
+from forgebench.evaluator.inputs.reading import MeshReader, checked
+from forgebench.formats.files import read_bytes
+from forgebench.formats.hashing import sha256_bytes
+from forgebench.formats.mesh.gltf.write import encode_glb
+from forgebench.formats.mesh.model import Mesh
+from forgebench.formats.mesh.read import mesh_files
+from forgebench.jobs import ScoreJob
+
+_FAR = 10  # times its own size. Float32 vertices would blur a mesh that is much further from the origin.
+
+
+class PlacedFile(NamedTuple):
+    suffix: str
+    data: bytes
+
+
+def placed_file(job: ScoreJob) -> PlacedFile | None:
+    """Give None for what has no such file: images, a declared failure, and splats that were moved."""
+    prediction, path = job.prediction, Path(job.prediction.source.path)
+    if prediction.kind not in ("mesh", "splats"):
+        return None
+    if prediction.transform is None and len(mesh_files(path)) == 1:
+        return PlacedFile(path.suffix.lower(), checked(prediction.source, read_bytes, sha256_bytes))
+    if prediction.kind == "splats":
+        return None
+    mesh = checked(prediction.source, MeshReader(job.protocol.materials, with_textures=True))
+    linear = np.eye(3) if prediction.transform is None else np.array(prediction.transform)[:3, :3]
+    moved = [transformed(part.vertices, prediction.transform) for part in mesh.parts]
+    points = np.concatenate(moved)
+    if not any(len(part.faces) for part in mesh.parts):
+        return PlacedFile(".ply", _encode_points(mesh, points, linear))
+    centre = points.mean(0, np.float64)
+    is_far = np.abs(centre).max() > _FAR * np.ptp(points, axis=0).max()
+    # A mirror image keeps its outside out only if its faces are wound the other way.
+    order = -1 if np.linalg.det(linear) < 0 else 1
+    parts = [
+        replace(part, vertices=vertices - centre * is_far, faces=part.faces[:, ::order])
+        for part, vertices in zip(mesh.parts, moved, strict=True)
+    ]
+    return PlacedFile(".glb", encode_glb(replace(mesh, parts=tuple(parts)), centre.tolist() if is_far else ()))
+
+
+def _encode_points(cloud: Mesh, points: np.ndarray, linear: np.ndarray) -> bytes:
+    columns = {("double", "x y z"): points}
+    if cloud.normals is not None:
+        normals = cloud.normals @ np.linalg.pinv(linear)
+        columns["float", "nx ny nz"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
+    if (colours := cloud.parts[0].colours) is not None:
+        columns["uchar", "red green blue"] = (colours * 255).round()
+    types = {"double": "<f8", "float": "<f4", "uchar": "u1"}
+    rows = np.hstack([values.astype(types[kind], order="C").view(np.uint8) for (kind, _), values in columns.items()])
+    properties = [f"property {kind} {name}" for kind, names in columns for name in names.split()]
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}", *properties, "end_header\n"]
+    return "\n".join(header).encode() + rows.tobytes()
