@@ -42,14 +42,15 @@ Tags = Annotated[
 
 
 def fail_if_unfinished(states: Sequence["CellState"], settings: Sequence[str] | None) -> None:
-    from forgebench.report.status import next_steps
+    from forgebench.report.advice import obstacles
+    from forgebench.report.output.text import plain
 
     unfinished = [state for state in states if not state.final]
     for state in unfinished:
         say(f"{state.cell.words} is not final: {state.count}")
-        if state.failed:
-            say(f"  {len(state.failed)} failed, such as {state.failed[0]}: {state.causes[state.failed[0]]}")
-        for step in next_steps(state, settings or ()):
-            say(f"  {step}")
+        for advice in obstacles(state, settings or ()):
+            say(f"  {advice.text}")
+            for line in filter(None, [*advice.details, advice.remedy]):
+                say(f"    {plain(line)}")
     if unfinished:
         raise typer.Exit(1)

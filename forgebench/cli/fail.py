@@ -30,8 +30,8 @@ def fail(
     from forgebench.registry.queue.failures import declare_failures, undo_failures
     from forgebench.registry.state.cells import cell_state
     from forgebench.registry.tags import with_tags
+    from forgebench.report.advice import next_steps
     from forgebench.report.output.text import plain
-    from forgebench.report.status import next_steps
 
     if not objects and (reason or undo):
         raise InputError("name the objects that the method failed on")

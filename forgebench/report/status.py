@@ -2,31 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from forgebench.errors import InputError
-from forgebench.generators.command import require_defined
-from forgebench.generators.definitions import definition_of
-from forgebench.metrics.remarks import REMARKS
-from forgebench.protocols.placements import FITS
-from forgebench.registry.catalog import Dataset, counted, excluded_note, listing
+from forgebench.registry.catalog import Dataset, counted, excluded_note
 from forgebench.registry.state.cells import STATES, CellState
 from forgebench.registry.state.failures import failed_note
-from forgebench.report.output.text import command, console, plain, set_options
+from forgebench.report.advice import RESCORE, doubts, next_steps, obstacles
+from forgebench.report.output.text import command, console, plain
 
 _STYLES = {"missing": "magenta", "pending": "yellow", "running": "cyan", "failed": "red", "stale": "yellow"}
-_NAMES_SHOWN, _CAUSES_SHOWN = 5, 5
-_ROUTINE_FLAGS = ("grey_factor_ignored",)  # most exporters cause it, so it is left to --json
-
-
-class Advice(NamedTuple):
-    text: str
-    remedy: str = ""
-    details: Sequence[str] = ()
 
 
 def print_status(states: Sequence[CellState], settings: Sequence[str] = (), datasets: Sequence[Dataset] = ()) -> None:
@@ -36,7 +24,7 @@ def print_status(states: Sequence[CellState], settings: Sequence[str] = (), data
         terminal.print(_grid(states))
     lines = [plain(line, "dim") for line in _dataset_lines(states)]
     for state in states:
-        if findings := list(_findings(state, settings)):
+        if findings := [*obstacles(state, settings), *doubts(state, settings)]:
             lines += [Text(), plain(f"{state.cell.dataset.name} {state.cell.setting} {state.cell.method}", "bold")]
         for finding in findings:
             lines += [plain(f"  {finding.text}"), *[plain(f"    {detail}") for detail in finding.details]]
@@ -59,11 +47,6 @@ def status_json(states: Sequence[CellState], settings: Sequence[str] = ()) -> di
     }
     final = bool(states) and all(state.final for state in states)
     return {"final": final, "datasets": datasets, "cells": [_cell_json(state, settings) for state in states]}
-
-
-def next_steps(state: CellState, settings: Sequence[str] = ()) -> list[str]:
-    """The commands that would make the cell final."""
-    return list(dict.fromkeys(finding.remedy for finding in _unfinished(state, settings) if finding.remedy))
 
 
 def _cell_json(state: CellState, settings: Sequence[str]) -> dict[str, Any]:
@@ -107,8 +90,11 @@ def _entry(state: CellState) -> Text:
     entry = Text()
     entry.append(f"{len(state.scored)}/{len(state.expected)}" + " final" * state.final, "green" * state.final)
     entry.append(failed_note(len(state.failures)))
-    for name, style in _STYLES.items():
-        if count := len(state.by_state[name]):
+    counts = {name: len(names) for name, names in state.by_state.items()}
+    counts[RESCORE] = sum((state.objects[name].detail or "").startswith(RESCORE) for name in state.stale)
+    counts["stale"] -= counts[RESCORE]
+    for name, style in (_STYLES | {RESCORE: "yellow"}).items():
+        if count := counts[name]:
             entry.append(f", {count} {name}", style)
     if count := len(state.flags.get("other_frame", ())):
         entry.append(f", {count} in another frame", "red")
@@ -123,74 +109,3 @@ def _dataset_lines(states: Sequence[CellState]) -> Iterator[str]:
         objects = counted(len(state.expected), "object") + excluded_note(summary.n_excluded)
         yield f"{state.cell.dataset.name}: {objects}; {state.protocol.signature}; fingerprint {summary.fingerprint}"
         yield from (f"  {departure}" for departure in summary.departures)
-
-
-def _findings(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
-    yield from _unfinished(state, settings)
-    run = state.cell.run
-    placement = run.placement if run else None
-    for code, names in state.flags.items():
-        if code in _ROUTINE_FLAGS:
-            continue
-        meaning = f" ({REMARKS[code].meaning})" if code in REMARKS else ""
-        remedy = ""
-        if (code == "other_frame" and run and not run.pred_is_gt and placement not in ("align", *FITS)) or (
-            code == "poor_fit" and placement == "align"
-        ):
-            remedy = f"{_adding(state)} --place fit"
-        elif code == "mirrored":
-            remedy = f"{_adding(state)} --place fit" + " --mirror" * (placement == "fit")
-        elif code == "ambiguous_pose" and placement == "align" and state.protocol.align_tiebreak != "colour":
-            remedy = command("claim", *set_options([*settings, "align_tiebreak=colour"]))
-        yield Advice(f"{len(names)} flagged {code}{meaning}: {listing(names, _NAMES_SHOWN)}", remedy)
-
-
-def _unfinished(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
-    cell, claim = state.cell, command("claim", *set_options(settings))
-    if not state.expected:
-        yield Advice("every object is excluded", command("exclude", cell.dataset.name, "OBJECT", "--undo"))
-    if state.missing:
-        remedy = f"forge generate {cell.words}" if _is_generated(state) else _adding(state)
-        yield Advice(_named(state.missing, "missing"), remedy, _details(state, state.missing))
-    if state.pending:
-        yield Advice(f"{len(state.pending)} pending", claim)
-    if state.running:
-        yield Advice(_named(state.running, "running"))
-    reasons = defaultdict(list)
-    for name in state.stale:
-        reasons[state.objects[name].detail].append(name)
-    for reason, names in reasons.items():
-        yield Advice(_named(names, f"stale ({reason})"), claim)
-    # With no step, the fault is in the dataset's own files, and no job was ever run.
-    if tried := [name for name in state.failed if state.objects[name].step]:
-        yield Advice(f"{len(tried)} failed", f"forge retry {cell.words}", _details(state, tried))
-    if refused := [name for name in state.failed if not state.objects[name].step]:
-        check = command("check", cell.dataset.name, *set_options(settings))
-        yield Advice(f"{len(refused)} failed", check, _details(state, refused))
-
-
-def _is_generated(state: CellState) -> bool:
-    cell = state.cell
-    if cell.run and (cell.run.driver or any(each.artifact for each in state.objects.values())):
-        return cell.run.driver is not None
-    try:
-        require_defined(definition_of(cell))
-    except InputError:
-        return False
-    return True
-
-
-def _adding(state: CellState) -> str:
-    cell = state.cell
-    source = "DIR" if cell.run is None else "--pred-is-gt" if cell.run.pred_is_gt else cell.run.folders[0]
-    return command("add", "meshes", cell.dataset.name, cell.setting, cell.method, source)
-
-
-def _named(names: Sequence[str], what: str) -> str:
-    return f"{len(names)} {what}: {listing(names, _NAMES_SHOWN)}"
-
-
-def _details(state: CellState, names: Sequence[str]) -> list[str]:
-    details = [f"{name}: {detail}" for name in names if (detail := state.objects[name].detail)]
-    more = [f"and {len(details) - _CAUSES_SHOWN} more, listed by --json"] if len(details) > _CAUSES_SHOWN else []
-    return details[:_CAUSES_SHOWN] + more

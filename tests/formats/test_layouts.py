@@ -112,7 +112,7 @@ def test_a_prediction_folder(tmp_path):
     assert matches.duplicates == {"b": (tmp_path / "b.glb", tmp_path / "b.obj")}
     near = {path.name: name for path, name in matches.unmatched.items()}
     assert near == {"Cup-1_textured.glb": "cup_001", "scisors_002.glb": "scissors_002", "zzz.stl": None}
-    assert matches.unsupported == (tmp_path / "d.fbx",)
+    assert matches.unsupported == {"d": tmp_path / "d.fbx"}
 
 
 def test_listing_files_needs_no_numpy():

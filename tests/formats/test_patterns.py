@@ -40,7 +40,7 @@ def test_equally_good_patterns_are_all_offered_even_with_no_names(tmp_path):
 def test_a_pattern_reports_strays_and_unread_formats(tmp_path):
     touch(tmp_path, "cup/m.glb", "Mug/m.GLB", "mug/m.fbx")
     assert match_predictions(tmp_path / "{obj}/m.glb", ["cup", "mug"]).unmatched == {tmp_path / "Mug/m.GLB": "mug"}
-    assert match_predictions(tmp_path / "{obj}/m.fbx", ["cup", "mug"]).unsupported == (tmp_path / "mug/m.fbx",)
+    assert match_predictions(tmp_path / "{obj}/m.fbx", ["cup", "mug"]).unsupported == {"mug": tmp_path / "mug/m.fbx"}
 
 
 def test_a_pattern_holds_its_own_matches_alone():

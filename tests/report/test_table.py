@@ -131,7 +131,7 @@ def test_each_row_has_its_own_interval(forge, tmp_path):
 def test_the_cause_of_a_failure_comes_with_the_table(forge, tmp_path):
     make_study(tmp_path, ["good"])
     notes = forge("table", "d", "4v", "--set", "min_vis=0.95", code=1).err
-    assert "3 failed, such as cup_1: d has no novel (NV) views" in notes
+    assert "3 failed\n    cup_1: d has no novel (NV) views" in notes
     assert "forge check d --set min_vis=0.95" in notes
 
 

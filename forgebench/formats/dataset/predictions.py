@@ -25,7 +25,7 @@ class MatchedFiles:
     files: dict[str, Path]  # objects with exactly one file
     duplicates: dict[str, tuple[Path, ...]]  # objects with several, such as a.glb and a.obj
     unmatched: dict[Path, str | None]  # meshes named after no object, each with the object that it nearly names
-    unsupported: tuple[Path, ...]  # 3D files in formats that are not read, for objects that have no other file
+    unsupported: dict[str, Path]  # 3D files in formats that are not read, by the name that has no other file
 
 
 def named_files(source: Path, suffixes: tuple[str, ...]) -> list[tuple[str, Path]]:
@@ -70,7 +70,7 @@ def match_predictions(source: Path, names: Sequence[str]) -> MatchedFiles:
         files={name: found[name][0] for name in names if len(found.get(name, ())) == 1},
         duplicates={name: tuple(paths) for name, paths in found.items() if len(paths) > 1},
         unmatched={path: near.get(word) for path, word in strays.items()},
-        unsupported=tuple(path for path, word in others.items() if objects.get(word) not in found),
+        unsupported={objects.get(word, word): path for path, word in others.items() if objects.get(word) not in found},
     )
 
 

@@ -93,7 +93,7 @@ def read_folder(
         ]
         contents.notes.append(f"in {root}, these match no object: {listing(hinted, 20)}")
     if matches.unsupported:
-        others = listing([str(path.relative_to(root)) for path in matches.unsupported])
+        others = listing([str(path.relative_to(root)) for path in matches.unsupported.values()])
         contents.notes.append(f"in {root}, these are in formats that are not read; convert them to .glb: {others}")
     return contents
 

@@ -19,6 +19,7 @@ from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import records_by_name
+from forgebench.report.advice import next_steps
 from forgebench.report.output.text import command, set_options
 from forgebench.report.show import object_facts, state_text
 from forgebench.report.site.charts import threshold_position
@@ -31,7 +32,6 @@ from forgebench.report.site.data import (
     file_name,
     view_tags,
 )
-from forgebench.report.status import next_steps
 from forgebench.report.table.formats import table_grid
 
 # All but index.html goes in this folder.
