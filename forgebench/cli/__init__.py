@@ -23,6 +23,7 @@ _COMMAND_MODULES = (
     "export",
     "show",
     "compare",
+    "plot",
     "report",
     "import_",
     "score",

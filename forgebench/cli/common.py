@@ -30,6 +30,9 @@ Partial = Annotated[bool, typer.Option("--partial", help="Show unfinished cells'
 Metrics = Annotated[
     str | None, typer.Option("--metrics", metavar="LIST", help="The columns, such as nv_lpips,psnr,geometry or all.")
 ]
+Methods = Annotated[
+    str | None, typer.Option("--methods", metavar="LIST", help="The methods to show, in this order, such as ours,base.")
+]
 
 _DEFAULT_DB = Path("forge.db")
 _chosen = {"db": _DEFAULT_DB}

@@ -19,6 +19,10 @@ def compare(
     common: Annotated[
         bool, typer.Option("--common", "--partial", help="Compare unfinished cells on the objects that both have.")
     ] = False,
+    over: Annotated[
+        str | None,
+        typer.Option("--over", metavar="TAG", help="Average each object over this tag first.  [default: seed]"),
+    ] = None,
     settings: Settings = None,
     db: Db = None,
 ) -> None:
@@ -30,10 +34,12 @@ def compare(
     from forgebench.report.compare.formats import comparison_data, print_comparison
 
     with open_db(db) as registry:
-        result = compare_methods(registry, dataset, setting, a, b, settings or (), metrics=metrics, common=common)
+        result = compare_methods(
+            registry, dataset, setting, a, b, settings or (), metrics=metrics, common=common, over=over
+        )
     if json:
         print_json(comparison_data(result))
     else:
         print_comparison(result)
-    fail_if_unfinished([side.state for side in (result.a, result.b) if side.state], settings)
+    fail_if_unfinished([*result.a.states, *result.b.states], settings)
     raise typer.Exit(0 if result.status == "final" else 1)

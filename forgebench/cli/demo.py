@@ -27,7 +27,7 @@ def demo(
     from forgebench.report.output.text import command
     from forgebench.report.status import print_status
     from forgebench.report.table.build import build_table
-    from forgebench.report.table.formats import table_grid
+    from forgebench.report.table.layout import table_grid
     from forgebench.workflows.demo.run import DATASET, SETTING, UNFINISHED, run_demo
 
     with ClaimDisplay() as display:

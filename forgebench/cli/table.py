@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset, Setting, fail_if_unfinished
-from forgebench.cli.common import Db, Json, Metrics, Partial, Settings, app, open_db, say
+from forgebench.cli.common import Db, Json, Methods, Metrics, Partial, Settings, app, open_db, say
 from forgebench.errors import InputError
 
 
@@ -20,12 +20,20 @@ def table(
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     json: Json = False,
     metrics: Metrics = None,
+    methods: Methods = None,
+    over: Annotated[
+        str | None,
+        typer.Option("--over", metavar="TAG", help="Print mean ± standard deviation over a tag, such as seed."),
+    ] = None,
     partial: Partial = False,
     common: Annotated[bool, typer.Option("--common", help="Use the objects that all cells have, as partial.")] = False,
     ci: Annotated[bool, typer.Option("--ci", help="Add 95% bootstrap intervals over objects.")] = False,
     by: Annotated[
         str | None, typer.Option("--by", metavar="CSV[:COLUMN]", help="Group by an attribute of the objects.")
     ] = None,
+    include_excluded: Annotated[
+        bool, typer.Option("--include-excluded", help="Average over the excluded objects too.")
+    ] = False,
     into: Annotated[
         Path | None, typer.Option("--into", metavar="FILE", help="Rewrite the marked block in a .md or .tex file.")
     ] = None,
@@ -40,12 +48,15 @@ def table(
 ) -> None:
     """Print the report table. An unfinished cell shows no numbers, and the exit code is then 1.
 
+    DATASET and SETTING may be lists, such as 1v,4v or all, which are set side by side.
+
     Example: forge table fb150 4v --latex --ci
     """
     from forgebench.report.output.grids import print_grid, print_lines
     from forgebench.report.table.blocks import style_of, update_block
-    from forgebench.report.table.build import build_table
-    from forgebench.report.table.formats import WRITERS, table_grid
+    from forgebench.report.table.build import TableOptions, build_tables
+    from forgebench.report.table.formats import WRITERS
+    from forgebench.report.table.layout import table_grid, table_notes
 
     styles = {style for style, chosen in {"md": md, "latex": latex, "csv": csv, "json": json}.items() if chosen}
     if len(styles) > 1:
@@ -54,20 +65,21 @@ def table(
         raise InputError(f"--into {into} takes --{style_of(into)}; a .tex file gets LaTeX, and any other Markdown")
     if not into and (check or block):
         raise InputError("--check and --block need --into FILE")
+    options = TableOptions(
+        metrics=metrics or ("all" if csv or json else None), methods=methods, over=over,
+        partial=partial, common=common, ci=ci, by=by, include_excluded=include_excluded,
+    )  # fmt: skip
     with open_db(db) as registry:
-        result = build_table(
-            registry, dataset, setting, settings or (),
-            metrics=metrics or ("all" if csv or json else None), partial=partial, common=common, ci=ci, by=by,
-        )  # fmt: skip
+        tables = build_tables(registry, dataset, setting, settings or (), options)
     if into:
-        current = update_block(into, block or f"{dataset} {setting}", WRITERS[style_of(into)](result), check=check)
+        current = update_block(into, block or f"{dataset} {setting}", WRITERS[style_of(into)](*tables), check=check)
         if check and not current:
             say(f"{into} is out of date; run this command again without --check")
             raise typer.Exit(1)
         say(f"{into} is up to date" if current else f"updated {into}")
     elif styles:
-        sys.stdout.write(WRITERS[styles.pop()](result))
+        sys.stdout.write(WRITERS[styles.pop()](*tables))
     else:
-        print_grid(table_grid(result))
-        print_lines("", *result.notes)
-    fail_if_unfinished(result.states, settings)
+        print_grid(table_grid(*tables))
+        print_lines("", *table_notes(*tables))
+    fail_if_unfinished([state for each in tables for state in each.states], settings)

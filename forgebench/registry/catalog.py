@@ -184,6 +184,13 @@ def find_cell(registry: Registry, dataset: str, setting: str, method: str) -> Ce
     return Cell(chosen, StoredCell(id=0, dataset_id=chosen.id, setting=setting, method_id=known.id), known, None, base)
 
 
+def tagged_labels(registry: Registry) -> dict[str, str]:
+    """Read the labels that a study gives to names with tags."""
+    with registry.reading() as db:
+        rows = db.execute("SELECT name, label FROM method WHERE label IS NOT NULL")
+        return {name: label for name, label in rows if TaggedName.parse(name).tags}
+
+
 def stored_name(db: Db, method: str) -> str:
     """Put a name's tags in order, unless the registry holds it as it is written."""
     return method if orm.find(db, StoredMethod, name=method) else str(TaggedName.parse(method))

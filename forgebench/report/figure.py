@@ -3,17 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from itertools import groupby
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from forgebench.errors import InputError
-from forgebench.formats.outputs import MARK
+from forgebench.report.output.pages import one_line, page_bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -54,30 +51,13 @@ class Grid:
     bar: ColourBar | None = None
 
 
-def figure_format(path: Path) -> str:
-    if (kind := path.suffix.lower()[1:]) not in ("png", "pdf", "svg"):
-        raise InputError(f"--out {path}: give a name that ends in .png, .pdf or .svg")
-    return kind
-
-
 def panel_pixels(columns: int, width: float, dpi: int) -> int:
     return math.ceil(_panel_width(columns, width) * dpi)
 
 
 def figure_bytes(grid: Grid, kind: str, width: float, dpi: int, with_caption: bool) -> bytes:
     """Lay the grid out `width` inches wide. The caption is in the file's metadata, even where it is not drawn."""
-    import matplotlib.style
-
-    # Publishers refuse Type 3 fonts. Fixed ids and no date make the same figure the same bytes.
-    settings = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": MARK, "text.parse_math": False}
-    metadata: dict[str, dict[str, Any]] = {
-        "png": {"Software": MARK, "Description": grid.caption},
-        "pdf": {"Creator": MARK, "Subject": grid.caption, "CreationDate": None},
-        "svg": {"Creator": MARK, "Description": _one_line(grid.caption), "Date": None},
-    }
-    with matplotlib.style.context(["default", settings]):
-        _lay_out(grid, width, with_caption).savefig(data := BytesIO(), format=kind, dpi=dpi, metadata=metadata[kind])
-    return data.getvalue()
+    return page_bytes(lambda: _lay_out(grid, width, with_caption), kind, dpi, grid.caption)
 
 
 def _panel_width(columns: int, width: float) -> float:
@@ -147,7 +127,7 @@ def _fitted(texts: Sequence[str], room: float, size: float, lines: int = 3) -> t
     """Find the largest size, up to `size`, at which every text fits. Words are broken only once it is small."""
     while True:
         wrapped = [_wrapped(text, room, size) for text in texts]
-        whole = all(" ".join(parts) == _one_line(text) for parts, text in zip(wrapped, texts, strict=True))
+        whole = all(" ".join(parts) == one_line(text) for parts, text in zip(wrapped, texts, strict=True))
         if size < 2 or (max(map(len, wrapped)) <= lines and (whole or size <= 5)):
             return ["\n".join(parts) for parts in wrapped], size
         size -= 0.5
@@ -164,7 +144,7 @@ def _wrapped(text: str, room: float, size: float) -> list[str]:
         return text_to_path.get_text_width_height_descent(line, font, ismath=False)[0] <= 72 * room
 
     lines: list[str] = []
-    for word in _one_line(text).split():
+    for word in one_line(text).split():
         if lines and fits(f"{lines[-1]} {word}"):
             lines[-1] += f" {word}"
         elif fits(word):
@@ -174,8 +154,3 @@ def _wrapped(text: str, room: float, size: float) -> list[str]:
             for letter in word:
                 lines[-1:] = [lines[-1] + letter] if fits(lines[-1] + letter) else [lines[-1], letter]
     return lines or [""]
-
-
-def _one_line(text: str) -> str:
-    """Drop line breaks and control characters, which SVG cannot hold."""
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())

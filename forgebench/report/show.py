@@ -9,8 +9,9 @@ from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.history import object_record, object_views
 from forgebench.registry.state.results import view_results
 from forgebench.report.output.grids import print_grid, print_lines, text_grid
-from forgebench.report.table.build import signature_line, table_states
+from forgebench.report.table.build import signature_line
 from forgebench.report.table.columns import VIEW_PARTS, convention_label
+from forgebench.report.table.scope import table_states
 
 
 def object_states(

@@ -29,6 +29,7 @@ class Means:
     iv: PartMeans = field(default_factory=PartMeans)
     nv: PartMeans = field(default_factory=PartMeans)
     geometry: PartMeans = field(default_factory=PartMeans)
+    cost: PartMeans = field(default_factory=PartMeans)  # time and memory, which only a table that shows them reads
 
     def part(self, name: str) -> PartMeans:
         part: PartMeans = getattr(self, name)
@@ -52,6 +53,7 @@ def means(per_object: Mapping[str, Means], names: Iterable[str]) -> Means:
         _over_objects([each.iv for each in objects if each.iv.values or each.iv.not_applicable]),
         _over_objects([each.nv for each in objects if each.nv.values or each.nv.not_applicable]),
         _over_objects([each.geometry for each in objects]),
+        _over_objects([each.cost for each in objects if each.cost.n_objects]),
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from forgebench.errors import InputError
@@ -12,9 +12,12 @@ from forgebench.registry.ingest.imported import load_imported
 from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.means import VIEW_PARTS, Means, PartMeans, means
 from forgebench.registry.state.results import object_means, view_results
+from forgebench.registry.tags import ambiguous, matching
 from forgebench.report.compare.statistics import bootstrap_intervals, holm, permutation_p_values
-from forgebench.report.table.build import judged_on, table_states
+from forgebench.report.table.build import judged_on
 from forgebench.report.table.columns import Column, cell_columns, choose_columns, column_values, mean
+from forgebench.report.table.entries import Entry, entries_of, read_over
+from forgebench.report.table.scope import table_states
 
 _LARGEST = 3
 
@@ -25,12 +28,16 @@ Pairs = dict[str, tuple[float, float]]  # object → A's value, B's value
 class Side:
     name: str
     per_object: Mapping[str, Means]
-    state: CellState | None  # None for imported rows
+    entry: Entry | None  # None for imported rows
     tags: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)  # imported: object → part → views
 
     @property
+    def states(self) -> Sequence[CellState]:
+        return self.entry.states if self.entry else ()
+
+    @property
     def failures(self) -> list[str]:
-        return list(self.state.failures) if self.state else []
+        return self.entry.failures if self.entry else []
 
 
 @dataclass(frozen=True)
@@ -87,26 +94,25 @@ def compare_methods(
     *,
     metrics: str | None = None,
     common: bool = False,
+    over: str | None = None,
 ) -> Comparison:
+    """Pair two methods' objects. A name that leaves out the tags `over`, or `seed`, is first averaged over them."""
     states = table_states(registry, dataset, setting, settings)
     columns = choose_columns(cell_columns(states[0]), metrics or "all")
-    imported = {name: _imported_side(registry, states, name) for name in (a, b)}
-    for side in filter(None, imported.values()):
+    averaged = read_over(over, states) or ("seed",)
+    own = {name: _entry_named(states, name, averaged) for name in (a, b)}
+    imported = {name: _imported_side(registry, states, name) for name in (a, b) if not own[name]}
+    for side in imported.values():
         columns = [column for column in columns if column_values(side.per_object, side.per_object, column)] or columns
-    states = judged_on(states, columns)
-    first, second = (imported[name] or _own_side(registry, states, name) for name in (a, b))
+    states = judged_on(states[:1], columns)
+    first, second = (_own_side(registry, entry, columns) if (entry := own[name]) else imported[name] for name in (a, b))
     expected = states[0].expected
     names = [name for name in expected if name in first.per_object and name in second.per_object]
     # As in the table, a metric that does not apply to one of a cell's predictions does not apply to the cell.
     columns = [
         column
         for column in columns
-        if not any(
-            side.state.why_not(name, column.declaration, column.part)
-            for side in (first, second)
-            if side.state
-            for name in names
-        )
+        if not any(side.entry.why_not(name, column) for side in (first, second) if side.entry for name in names)
     ]
     pairs = {column: found for column in columns if (found := _pairs(first, second, names, column))}
     if names and not pairs:
@@ -117,9 +123,9 @@ def compare_methods(
     result = Comparison(first, second, states[0], "partial" if gaps else "final", len(names), gaps, pairs)
     result.differences = paired_differences(pairs)
     for ours, theirs in ((first, second), (second, first)):
-        if ours.state and not theirs.state:
-            result.variants = _variants(registry, ours.state, theirs, names, list(pairs))
-            result.other_views = _other_views(registry, ours.state, theirs, names)
+        if len(ours.states) == 1 and not theirs.states:
+            result.variants = _variants(registry, ours.states[0], theirs, names, list(pairs))
+            result.other_views = _other_views(registry, ours.states[0], theirs, names)
     return result
 
 
@@ -169,16 +175,25 @@ def _mean_abs_difference(pairs: Pairs) -> float:
     return mean(finite) if finite else max(map(abs, _deltas(pairs).values()))
 
 
-def _own_side(registry: Registry, states: Sequence[CellState], name: str) -> Side:
-    state = next(state for state in states if state.cell.method == name)
-    return Side(name, object_means(registry, state), state)
+def _entry_named(states: Sequence[CellState], name: str, over: Sequence[str]) -> Entry | None:
+    """Find the one cell that has this name, or else the cells that differ only by the tags `over`."""
+    for keys in ((), over):
+        entries = {entry.method: entry for entry in entries_of(states, keys)}
+        if len(found := matching(name, entries)) == 1:
+            return entries[found[0]]
+    if found := found or matching(name, [state.cell.method for state in states]):
+        raise ambiguous(name, found, ", or average them with --over TAG")
+    return None
 
 
-def _imported_side(registry: Registry, states: Sequence[CellState], name: str) -> Side | None:
-    """Read the imported rows called `name`, unless it is one of our own methods."""
+def _own_side(registry: Registry, entry: Entry, columns: Sequence[Column]) -> Side:
+    entry = replace(entry, states=(*judged_on(entry.states, columns),))
+    shown = {state.cell.method: object_means(registry, state) for state in entry.states}
+    return Side(entry.method, entry.object_means(shown), entry)
+
+
+def _imported_side(registry: Registry, states: Sequence[CellState], name: str) -> Side:
     cell, methods = states[0].cell, [state.cell.method for state in states]
-    if name in methods:
-        return None
     imported = {
         f"{rows.method}@{rows.evaluator}": rows.rows
         for rows in load_imported(registry, cell.dataset.name, cell.setting)
@@ -235,7 +250,7 @@ def _variants(
         state = cell_state(registry, cell.dataset.name, cell.setting, cell.method, settings)
         state = state.showing(column.metric for column in columns)
         if set(names) <= set(state.scored):
-            variant = Side(cell.method, object_means(registry, state), state)
+            variant = Side(cell.method, object_means(registry, state), None)
             pairs = {column: _pairs(variant, theirs, names, column) for column in columns}
             gaps[settings] = {column: _mean_abs_difference(found) for column, found in pairs.items() if found}
     return gaps

@@ -102,7 +102,7 @@ def _fields(result: Comparison, column: Column, found: Difference) -> list[str]:
 
 def _better(result: Comparison, column: Column, found: Difference) -> str | None:
     """Partial numbers are never ranked, nor are two evaluators' numbers, nor a difference that prints as zero."""
-    comparable = column.declaration.is_ranked and result.status == "final" and result.a.state and result.b.state
+    comparable = column.declaration.is_ranked and result.status == "final" and result.a.entry and result.b.entry
     if not comparable or found.p_holm >= _LEVEL or not float(column.spell(found.difference)):
         return None
     return result.a.name if (found.difference < 0) == column.lower_is_better else result.b.name
@@ -118,10 +118,9 @@ def _notes(result: Comparison) -> Iterator[str]:
     if result.status == "partial":
         yield f"† partial: {'; '.join(result.gaps)}. Only the objects that both have are compared."
     yield interval_note(found.n for found in result.differences.values())
-    if counts := [
-        f"{side.name} has {side.state.count}" for side in (result.a, result.b) if side.state and side.failures
-    ]:
-        yield from ("; ".join(counts) + ".", FAILED_MEANING)
+    own = [*result.a.states, *result.b.states]
+    if failing := [f"{state.cell.method} has {state.count}" for state in own if state.failures]:
+        yield from ("; ".join(failing) + ".", FAILED_MEANING)
     yield "p: paired permutation test over objects; Holm's correction is over the metrics shown."
     for column, found in result.differences.items():
         if 0 < found.n_infinite < found.n:
@@ -130,9 +129,11 @@ def _notes(result: Comparison) -> Iterator[str]:
     for side in (result.a, result.b):
         if counts := result.infinite_values(side):
             yield infinite_note(side.name, counts)
-        if side.state is None:
+        if len(side.states) > 1:
+            cells = " ".join(state.cell.method for state in side.states)
+            yield f"{side.name}: each object is first averaged over {cells}. Their spread is no part of the test."
+        if not side.states:
             yield f"{side.name} comes from another evaluator; the protocol above is ours alone."
-    own = [side.state for side in (result.a, result.b) if side.state]
     yield from footnotes(own, [column.declaration for column in result.differences])
     if result.other_views:
         yield (
@@ -140,7 +141,7 @@ def _notes(result: Comparison) -> Iterator[str]:
             "--set min_vis, min_px and nv_set choose ours."
         )
     if result.variants:
-        cell = next(side.state.cell for side in (result.a, result.b) if side.state)
+        cell = own[0].cell
         tried = {setting for settings in result.variants for setting in settings}
         apart = [column.declaration for column, found in result.differences.items() if found.largest]
         for metric, guess in {metric.heading: metric.likely_variant for metric in apart}.items():

@@ -32,7 +32,7 @@ from forgebench.report.site.data import (
     file_name,
     view_tags,
 )
-from forgebench.report.table.formats import table_grid
+from forgebench.report.table.layout import table_grid
 
 # All but index.html goes in this folder.
 SITE_FOLDER = "forge-report"

@@ -1,71 +1,74 @@
-"""The report table of one dataset and setting, with the completeness gate applied. formats.py writes it out."""
+"""The report table of each dataset and setting, with the completeness gate applied. formats.py writes it out."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from forgebench.errors import InputError
-from forgebench.registry.catalog import counted, excluded_note
+from forgebench.registry.catalog import counted, tagged_labels
+from forgebench.registry.costs import Costs
 from forgebench.registry.db.connection import Registry
-from forgebench.registry.state.cells import CellState, cell_states
-from forgebench.registry.state.failures import FAILED_MEANING, failed_note
-from forgebench.registry.state.means import Means, means
+from forgebench.registry.state.cells import CellState
+from forgebench.registry.state.failures import FAILED_MEANING
+from forgebench.registry.state.means import Means
 from forgebench.registry.state.results import object_means
 from forgebench.report.footnotes import footnotes
-from forgebench.report.output.text import command
 from forgebench.report.table.columns import (
+    COST_PART,
     Column,
     cell_columns,
     choose_columns,
-    column_values,
     convention_label,
     headline_columns,
 )
+from forgebench.report.table.costs import add_costs, cell_costs, cost_columns, cost_notes
+from forgebench.report.table.entries import Entry, Shown, entries_of, pick_methods, read_over
 from forgebench.report.table.groups import read_groups
 from forgebench.report.table.not_applicable import not_applicable_notes
+from forgebench.report.table.rows import Row, add_intervals, make_row, rank
+from forgebench.report.table.scope import including_excluded, read_scope, table_states
 
 _FEW_OBJECTS = 20
 
 
-@dataclass
-class Row:
-    """A pending row holds no number at all, so no format can leak one."""
+@dataclass(frozen=True)
+class TableOptions:
+    """The options of `forge table` that have these names."""
 
-    state: CellState
-    status: Literal["final", "partial", "pending"]
-    group: str | None
-    n: int  # the objects behind the numbers; in a pending row, those scored so far
-    n_expected: int
-    n_excluded: int
-    n_failed: int  # declared failures, which are scored as empty predictions
-    n_without_nv: int = 0
-    objects: Sequence[str] = ()  # those behind the numbers
-    values: dict[str, float] = field(default_factory=dict)  # by column key, like the next three
-    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
-    ranks: dict[str, int] = field(default_factory=dict)  # 1 and 2 only
-    n_infinite: dict[str, int] = field(default_factory=dict)  # the values that a mean leaves out, if any
-
-    @property
-    def count(self) -> str:
-        done = str(self.n) if self.status == "final" else f"{self.status} {self.n}/{self.n_expected}"
-        return done + failed_note(self.n_failed) + excluded_note(self.n_excluded)
+    metrics: str | None = None
+    methods: str | None = None
+    over: str | None = None
+    partial: bool = False
+    common: bool = False
+    ci: bool = False
+    by: str | Path | None = None
+    include_excluded: bool = False
 
 
 @dataclass(frozen=True)
 class Table:
-    states: list[CellState]
+    """The rows of one dataset and setting."""
+
+    entries: list[Entry]
     columns: list[Column]
     rows: list[Row]
+    options: TableOptions
     group_by: str | None = None
-    common: bool = False
-    ci: bool = False
+    over: tuple[str, ...] = ()  # the tags that rows average over
+    costs: Mapping[str, Mapping[str, Costs]] = field(default_factory=dict)  # a cell's method → object → costs
+
+    @cached_property
+    def states(self) -> list[CellState]:
+        return [state for entry in self.entries for state in entry.states]
 
     @property
     def final(self) -> bool:
         return all(state.final for state in self.states)
+
+    @property
+    def title(self) -> str:
+        return f"{self.states[0].cell.dataset.name} {self.states[0].cell.setting}"
 
     @property
     def convention(self) -> str:
@@ -73,36 +76,57 @@ class Table:
 
     @cached_property
     def notes(self) -> list[str]:
-        """What a reader needs to trust the numbers; every format carries all of it."""
+        """List what a reader needs to trust the numbers. Every format carries all of it."""
+        return self.notes_on_numbers + self._notes_on_marks()
+
+    @cached_property
+    def notes_on_numbers(self) -> list[str]:
         first = self.states[0]
         notes = [signature_line(first), *(f"Note: {text}" for text in first.dataset_summary.departures)]
-        if any(row.status == "partial" for row in self.rows):
-            basis = "that all these methods have" if self.common else "scored so far"
-            notes.append(f"† partial: means over the objects {basis}; not final, and not ranked.")
-        if len(self.states) > 1 and any(state.cell.is_ceiling for state in self.states):
-            notes.append("The GT ceiling is not ranked.")
-        if any(row.n_failed for row in self.rows):
-            notes.append(FAILED_MEANING)
-        nv_shown = any(column.part == "nv" for column in self.columns)
-        if nv_shown and (lacking := self._objects_without_nv()):
-            notes.append(f"NV means leave out {counted(lacking, 'object')} with no eligible novel view.")
-        for state in self.states:
-            rows = [row for row in self.rows if row.state is state and row.objects]
-            lacking_columns = [column for column in self.columns if any(column.key not in row.values for row in rows)]
-            notes += not_applicable_notes(state, [name for row in rows for name in row.objects], lacking_columns)
-        if first.cell.dataset.has_scenes:
-            notes.append("Geometry: not applicable (n/a), since these scenes have no GT mesh.")
+        if any(row.n_kept_in for row in self.rows):
+            notes.append("These means include the excluded objects, so they are not the benchmark's numbers.")
+        if failing := [row.entry for row in self.rows if row.n_failed]:
+            summed = any(len(entry.states) > 1 for entry in failing)
+            notes.append(FAILED_MEANING + f" The count is summed over {' and '.join(self.over)}." * summed)
+        notes += self._gap_notes()
         for row in self.rows:
             if counts := {
                 column: row.n_infinite[column.key] for column in self.columns if column.key in row.n_infinite
             }:
-                notes.append(infinite_note(row.state.cell.label + f" ({row.group})" * bool(row.group), counts))
+                notes.append(infinite_note(row.entry.label + f" ({row.group})" * bool(row.group), counts))
+        return notes + footnotes(self.states, [column.declaration for column in _scored_columns(self.columns)])
+
+    def _notes_on_marks(self) -> list[str]:
+        notes = []
+        if any(row.status == "partial" for row in self.rows):
+            basis = "that all these methods have" if self.options.common else "scored so far"
+            notes.append(f"† partial: means over the objects {basis}; not final, and not ranked.")
+        if any(row.std for row in self.rows):
+            notes.append(f"±: sample standard deviation over {' and '.join(self.over)}, of the means over objects.")
+        if len(self.entries) > 1 and any(entry.is_ceiling for entry in self.entries):
+            notes.append("The GT ceiling is not ranked.")
         if any(row.intervals for row in self.rows):
             notes.append(interval_note(row.n for row in self.rows if row.intervals))
-        return notes + footnotes(self.states, [column.declaration for column in self.columns])
+        return notes
 
-    def _objects_without_nv(self) -> int:
-        return max(sum(row.n_without_nv for row in self.rows if row.state is state) for state in self.states)
+    def _gap_notes(self) -> Iterator[str]:
+        """Say which objects a mean leaves out, and why a field is n/a."""
+        rows_of = {entry: [row for row in self.rows if row.entry is entry and row.objects] for entry in self.entries}
+        without_nv = max(sum(row.n_without_nv for row in rows) for rows in rows_of.values())
+        if without_nv and any(column.part == "nv" for column in self.columns):
+            yield f"NV means leave out {counted(without_nv, 'object')} with no eligible novel view."
+        for entry, rows in rows_of.items():
+            names = [name for row in rows for name in row.objects]
+            lacking = [
+                each for each in _scored_columns(self.columns) if any(each.key not in row.values for row in rows)
+            ]
+            yield from not_applicable_notes(entry, names, lacking)
+            if rows and self.costs:
+                cells = [self.costs[state.cell.method] for state in entry.states]
+                costs = [cell[name] for cell in cells for name in names if name in cell]
+                yield from cost_notes(entry.label, costs, [each for each in self.columns if each.part == COST_PART])
+        if self.states[0].cell.dataset.has_scenes:
+            yield "Geometry: not applicable (n/a), since these scenes have no GT mesh."
 
 
 def signature_line(state: CellState) -> str:
@@ -118,47 +142,84 @@ def infinite_note(label: str, counts: Mapping[Column, int]) -> str:
     return f"{label}: mean {', and mean '.join(parts)}."
 
 
-def interval_note(counts: Iterable[int]) -> str:
+def interval_note(counts: Iterable[int], mark: str = "Brackets") -> str:
     caveat = f"; they are too narrow for fewer than {_FEW_OBJECTS}" if any(n < _FEW_OBJECTS for n in counts) else ""
-    return f"Brackets: 95% bootstrap intervals over objects{caveat}."
+    return f"{mark}: 95% bootstrap intervals over objects{caveat}."
 
 
-def table_states(registry: Registry, dataset: str, setting: str, settings: Sequence[str] = ()) -> list[CellState]:
-    states = cell_states(registry, dataset, setting, settings=settings)
-    if not states:
-        add = command("add", "meshes", dataset, setting, "METHOD", "DIR")
-        raise InputError(f"{dataset} {setting} has no method yet; add one with: {add}")
-    return states
+def build_table(registry: Registry, dataset: str, setting: str, settings: Sequence[str] = (), **options: Any) -> Table:
+    """Build the table of one dataset and setting. `options` are the fields of `TableOptions`."""
+    return tables_of(registry, [table_states(registry, dataset, setting, settings)], settings, TableOptions(**options))[
+        0
+    ]
 
 
-def build_table(
-    registry: Registry,
-    dataset: str,
-    setting: str,
-    settings: Sequence[str] = (),
-    *,
-    metrics: str | None = None,
-    partial: bool = False,
-    common: bool = False,
-    ci: bool = False,
-    by: str | Path | None = None,
+def build_tables(
+    registry: Registry, datasets: str, setting_names: str, settings: Sequence[str], options: TableOptions
+) -> list[Table]:
+    """Build a table for each pair from two lists of names, to be set side by side."""
+    scope = read_scope(registry, datasets, setting_names)
+    return tables_of(registry, [table_states(registry, *pair, settings) for pair in scope], settings, options)
+
+
+def tables_of(
+    registry: Registry, panels: Sequence[list[CellState]], settings: Sequence[str], options: TableOptions
+) -> list[Table]:
+    """Build a table from each list of cells. A method or a metric that is asked for need not be in all of them."""
+    over, labels = read_over(options.over, (state for states in panels for state in states)), tagged_labels(registry)
+    chosen = [entries_of(states, over, labels) for states in panels]
+    if options.methods is None:
+        chosen = [sorted(entries, key=lambda entry: entry.is_ceiling) for entries in chosen]
+    else:
+        # The rows are picked once the seeds are joined, so that no choice can drop an unfinished seed.
+        picked = pick_methods(options.methods, (entry.method for entries in chosen for entry in entries))
+        chosen = [[entry for name in picked for entry in entries if entry.method == name] for entries in chosen]
+    chosen = list(filter(None, chosen))
+    if options.metrics is None:
+        columns = [headline_columns(entries[0].states[0], settings) for entries in chosen]
+    else:
+        offered = [_offered_columns(registry, entries) for entries in chosen]
+        wanted = choose_columns(dict.fromkeys(column for each in offered for column in each), options.metrics)
+        columns = [[column for column in wanted if column in each] for each in offered]
+    return [_table(registry, *pair, over, options) for pair in zip(chosen, columns, strict=True)]
+
+
+def _offered_columns(registry: Registry, entries: Sequence[Entry]) -> list[Column]:
+    states = [state for entry in entries for state in entry.states]
+    return cell_columns(states[0]) + cost_columns(registry, states)
+
+
+def _table(
+    registry: Registry, entries: list[Entry], columns: list[Column], over: tuple[str, ...], options: TableOptions
 ) -> Table:
-    states = table_states(registry, dataset, setting, settings)
-    columns = (
-        headline_columns(states[0], settings) if metrics is None else choose_columns(cell_columns(states[0]), metrics)
-    )
-    states = judged_on(states, columns)
-    shown = shown_means(registry, states, partial or common)
-    return tabulate(states, shown, columns, common=common, ci=ci, by=by)
+    kept_in = list(entries[0].states[0].excluded) if options.include_excluded else []
+    entries = [
+        replace(
+            entry, states=(*judged_on(map(including_excluded, entry.states) if kept_in else entry.states, columns),)
+        )
+        for entry in entries
+    ]
+    partial = options.partial or options.common
+    states = [state for entry in entries if entry.final or (partial and entry.scored) for state in entry.states]
+    shown, costs = shown_means(registry, states, partial), {}
+    if len(_scored_columns(columns)) < len(columns):
+        costs = {state.cell.method: cell_costs(registry, state) for state in states}
+        for method, per_object in shown.items():
+            add_costs(per_object, costs[method])
+    return replace(_tabulate(entries, shown, columns, options, kept_in), over=over, costs=costs)
+
+
+def _scored_columns(columns: Iterable[Column]) -> list[Column]:
+    return [column for column in columns if column.part != COST_PART]
 
 
 def judged_on(states: Iterable[CellState], columns: Sequence[Column]) -> list[CellState]:
     """Judge each cell on the metrics of these columns alone."""
-    return [state.showing(column.metric for column in columns) for state in states]
+    return [state.showing(column.metric for column in _scored_columns(columns)) for state in states]
 
 
 def shown_means(registry: Registry, states: Sequence[CellState], partial: bool) -> dict[str, Mapping[str, Means]]:
-    """Method → object → means, for the cells whose numbers may be shown. The others are not even read."""
+    """Read method → object → means, for the cells whose numbers may be shown. The others are not even read."""
     return {
         state.cell.method: object_means(registry, state)
         for state in states
@@ -166,81 +227,24 @@ def shown_means(registry: Registry, states: Sequence[CellState], partial: bool) 
     }
 
 
-def tabulate(
-    states: list[CellState],
-    shown: Mapping[str, Mapping[str, Means]],
-    columns: list[Column],
-    *,
-    common: bool = False,
-    ci: bool = False,
-    by: str | Path | None = None,
+def tabulate(states: list[CellState], shown: Shown, columns: list[Column]) -> Table:
+    """Build the default table, a row for each cell, from means that are read already."""
+    return _tabulate(sorted(entries_of(states), key=lambda entry: entry.is_ceiling), shown, columns, TableOptions())
+
+
+def _tabulate(
+    entries: list[Entry], shown: Shown, columns: list[Column], options: TableOptions, kept_in: Collection[str] = ()
 ) -> Table:
-    everything = list(states[0].objects)
-    group_by, groups = read_groups(str(by), everything) if by else (None, {"": everything})
+    everything = list(entries[0].states[0].objects)
+    group_by, groups = read_groups(str(options.by), everything) if options.by else (None, {"": everything})
     usable = set(everything)
-    if common:
-        usable = usable.intersection(*(state.scored for state in states if state.cell.method in shown))
+    if options.common:
+        usable = usable.intersection(*(entry.scored for entry in entries if entry.states[0].cell.method in shown))
     rows = []
     for group, members in groups.items():
-        peers = [
-            _row(state, shown.get(state.cell.method), columns, group or None, set(members), usable)
-            for state in sorted(states, key=lambda state: state.cell.is_ceiling)
-        ]
-        _rank([row for row in peers if row.status == "final" and not row.state.cell.is_ceiling], columns)
+        peers = [make_row(entry, shown, columns, group or None, set(members), usable, kept_in) for entry in entries]
+        rank([row for row in peers if row.status == "final" and not row.entry.is_ceiling], columns)
         rows += peers
-    if ci:
-        _add_intervals(rows, shown, columns)
-    return Table(states, columns, rows, group_by, common, ci)
-
-
-def _row(
-    state: CellState,
-    per_object: Mapping[str, Means] | None,
-    columns: Sequence[Column],
-    group: str | None,
-    members: set[str],
-    usable: set[str],
-) -> Row:
-    scored = [name for name in state.scored if name in members]
-    totals = [len(members.intersection(names)) for names in (state.expected, state.excluded, state.failures)]
-    names = [name for name in scored if name in usable]
-    if per_object is None or (not names and not state.final):
-        return Row(state, "pending", group, len(scored), *totals)
-    final = state.final and usable.issuperset(state.expected)
-    row = Row(state, "final" if final else "partial", group, len(names), *totals, objects=names)
-    row.n_without_nv = sum(not state.objects[name].row.novel for name in names)
-    averages = means(per_object, names)
-    row.values = {column.key: value for column in columns if (value := column.of(averages)) is not None}
-    row.n_infinite = {
-        column.key: n for column in columns if (n := averages.part(column.part).n_left_out(column.metric))
-    }
-    return row
-
-
-def _add_intervals(rows: Sequence[Row], shown: Mapping[str, Mapping[str, Means]], columns: Sequence[Column]) -> None:
-    """In one call, since rows with equally many objects share their resamples."""
-    from forgebench.report.compare.statistics import bootstrap_intervals  # scipy takes a second to load
-
-    samples = {
-        (index, column.key): list(
-            filter(math.isfinite, column_values(shown[row.state.cell.method], row.objects, column).values())
-        )
-        for index, row in enumerate(rows)
-        for column in columns
-        if column.key in row.values
-    }
-    intervals = bootstrap_intervals(samples)
-    for index, key in filter(intervals.__contains__, samples):
-        rows[index].intervals[key] = intervals[index, key]
-
-
-def _rank(rows: Sequence[Row], columns: Sequence[Column]) -> None:
-    """After rounding, so that rows which print the same are marked the same."""
-    for column in columns:
-        printed = [(row, float(column.spell(row.values[column.key]))) for row in rows if column.key in row.values]
-        if len(printed) < 2 or not column.declaration.is_ranked:
-            continue
-        podium = sorted({value for _, value in printed}, reverse=not column.lower_is_better)[:2]
-        for row, value in printed:
-            if value in podium:
-                row.ranks[column.key] = podium.index(value) + 1
+    if options.ci:
+        add_intervals(rows, shown, columns)
+    return Table(entries, columns, rows, options, group_by)

@@ -7,6 +7,7 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.metrics.catalogue import find_metric
+from forgebench.metrics.costs import COSTS
 from forgebench.metrics.declaration import Metric
 from forgebench.metrics.means import finite_mean
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
@@ -15,11 +16,12 @@ from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.means import Means
 
 VIEW_PARTS = ("iv", "nv")
+COST_PART = "cost"
 
 
 @dataclass(frozen=True)
 class Column:
-    part: str  # iv, nv or geometry
+    part: str  # iv, nv, geometry or cost
     declaration: Metric
 
     @property
@@ -28,7 +30,7 @@ class Column:
 
     @property
     def key(self) -> str:
-        return self.metric if self.part == "geometry" else f"{self.part}_{self.metric}"
+        return f"{self.part}_{self.metric}" if self.part in VIEW_PARTS else self.metric
 
     @property
     def lower_is_better(self) -> bool:
@@ -42,7 +44,7 @@ class Column:
         return means.part(self.part).values.get(self.metric)
 
     def title(self, convention: str = "") -> str:
-        if self.part == "geometry":
+        if self.part not in VIEW_PARTS:
             return self.declaration.heading
         return f"{self.part.upper()} {self.declaration.heading}" + (f" ({convention})" if convention else "")
 
@@ -109,6 +111,8 @@ def choose_columns(available: Collection[Column], wanted: str) -> list[Column]:
             if word in (column.key, _canonical(column.metric), column.part, "all")
             or (word == "appearance" and column.declaration.per_view)
         ]
+        if not named and word in (COST_PART, *(cost.name for cost in COSTS)):
+            raise InputError(f"--metrics: no {word} is recorded here; give it with `forge add meshes --times FILE`")
         if not named:
             keys = ", ".join(column.key for column in available)
             raise InputError(f"--metrics: {word!r} is not scored here; choose a metric, iv, nv, all, or one of {keys}")

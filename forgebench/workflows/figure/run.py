@@ -17,10 +17,12 @@ from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import object_jobs
 from forgebench.registry.state.results import object_means
 from forgebench.registry.state.views import job_views
-from forgebench.report.figure import ColourBar, Grid, GridRow, Panel, figure_bytes, figure_format, panel_pixels
+from forgebench.report.figure import ColourBar, Grid, GridRow, Panel, figure_bytes, panel_pixels
+from forgebench.report.output.pages import figure_format
 from forgebench.report.site.data import DISTANCE_RANGE, ERROR_RANGE
-from forgebench.report.table.build import judged_on, signature_line, table_states
+from forgebench.report.table.build import judged_on, signature_line
 from forgebench.report.table.columns import Column, cell_columns, choose_columns, column_values, headline_columns
+from forgebench.report.table.scope import table_states
 from forgebench.workflows.figure import picking
 from forgebench.workflows.figure.picking import Picked, Rule
 from forgebench.workflows.gallery.images import heat

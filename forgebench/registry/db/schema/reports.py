@@ -19,7 +19,7 @@ class StoredCost(SQLModel, table=True):
     __tablename__ = "cost"
     cell_id: int = Field(foreign_key="cell.id", primary_key=True)
     object_id: int = Field(foreign_key="object.id", primary_key=True)
-    prediction_sha256: str = Field(primary_key=True)  # `empty` where the method made nothing
+    prediction_sha256: str = Field(primary_key=True)
     name: str = Field(primary_key=True)  # time, in seconds, or memory, in GiB
     value: float
     basis: str  # how it was measured

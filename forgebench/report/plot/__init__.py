@@ -1,0 +1,1 @@
+"""`forge plot`: metrics against a tag or the setting."""
