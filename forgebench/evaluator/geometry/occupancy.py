@@ -16,6 +16,7 @@ from forgebench.protocols.options import Options
 _NODES = 64
 _RANDOM_POINTS, _RANDOM_REACH = 100_000, 0.55
 _COLUMNS = 1024
+_EDGES = ((1, 2), (2, 0), (0, 1))  # Edge k faces corner k.
 # The two axes across the lines, and then the one along them.
 _AXES = {"before_x": (1, 2, 0), "both_z": (0, 1, 2)}
 
@@ -49,30 +50,42 @@ def inside(mesh: DeviceMesh, options: Options) -> Tensor:
 
 def _crossings(vertices: Tensor, faces: Tensor, lines: _Lines) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """For lines near (3, F) faces, yield the line, how far past its first point the face lies, and if they meet."""
-    spans = []
-    for coordinate, cells in ((vertices[0], _COLUMNS), (vertices[1], lines.rows)):
-        a, b, c = _cell(coordinate, lines.reach, cells).take(faces)
-        spans.append((a.minimum(b).minimum(c).clamp_(0, cells), a.maximum(b).maximum(c).add_(1).clamp_(0, cells)))
-    (left, right), rows = spans
+    corners = _columns(vertices, faces.flatten()).view(3, 3, -1)  # axis, corner, face
+    ties = _tie_sides(corners[0], corners[1])
+    (left, right), rows = (
+        (
+            _cell(axis.amin(0), lines.reach, cells).clamp_(0, cells),
+            _cell(axis.amax(0), lines.reach, cells).add_(1).clamp_(0, cells),
+        )
+        for axis, cells in ((corners[0], _COLUMNS), (corners[1], lines.rows))
+    )
     for face, row in expand(*rows):
-        runs = (lines.cell_starts.take(side.take(face).add_(row, alpha=_COLUMNS).long()) for side in (left, right))
+        ends = (side.index_select(0, face).add_(row, alpha=_COLUMNS).long() for side in (left, right))
+        runs = (lines.cell_starts.index_select(0, cell) for cell in ends)
         for run, number in expand(*runs):
-            line, owner = number.long(), face.take(run)
-            corners = torch.stack([corner.take(owner) for corner in faces])
-            u, v, w = (axis.take(corners).sub_(at.take(line)) for axis, at in zip(vertices, lines.places, strict=True))
-            (a, side_a), (b, side_b), (c, side_c) = (_edge(u, v, start, end) for start, end in ((1, 2), (2, 0), (0, 1)))
-            total = a + b + c
-            yield line, (a * w[0] + b * w[1] + c * w[2]) / total, (side_a == side_b) & (side_a == side_c) & (total != 0)
+            line, owner = number.long(), face.index_select(0, run)
+            u, v = (_columns(corners[axis], owner).sub_(lines.places[axis].index_select(0, line)) for axis in (0, 1))
+            # Twice the signed area between the line and each edge. Two faces get opposite values for the edge they share.
+            areas = torch.stack([(v[start] * u[end]).sub_(u[start] * v[end]) for start, end in _EDGES])
+            near = (areas.amin(0) * areas.amax(0) >= 0).nonzero()[:, 0]
+            line, owner, areas = line.index_select(0, near), owner.index_select(0, near), _columns(areas, near)
+            sides = (areas > 0) | (areas == 0) & _columns(ties, owner)
+            total = areas.sum(0)
+            along = (areas * _columns(corners[2], owner)).sum(0) / total - lines.places[2].index_select(0, line)
+            yield line, along, (sides[0] == sides[1]) & (sides[0] == sides[2]) & (total != 0)
 
 
-def _edge(u: Tensor, v: Tensor, start: int, end: int) -> tuple[Tensor, Tensor]:
-    """Give twice the signed area between an edge and the line, and the side that the line is on.
+def _tie_sides(u: Tensor, v: Tensor) -> Tensor:
+    """For (3, F) corners, give the side of each edge that a line through it counts as being on.
 
-    A line through the edge counts as moved a little along u, and far less along v, so that it meets just one face.
+    The line is moved a little along u, and far less along v, so that it meets just one of the faces around it.
     """
-    area = v[start] * u[end] - u[start] * v[end]
-    tie = torch.where(v[end] == v[start], u[start] > u[end], v[end] > v[start])
-    return area, (area > 0) | (area == 0) & tie
+    return torch.stack([(v[end] > v[start]) | (v[end] == v[start]) & (u[start] > u[end]) for start, end in _EDGES])
+
+
+def _columns(table: Tensor, index: Tensor) -> Tensor:
+    """Give `table[:, index]`, by a route that is several times faster on a CPU."""
+    return table.gather(1, index.expand(len(table), -1))
 
 
 def _cell(coordinate: Tensor, reach: float, cells: int) -> Tensor:

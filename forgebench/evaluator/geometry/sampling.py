@@ -30,17 +30,23 @@ def pick_faces(vertices: Tensor, faces: Tensor, count: int, stream: int | None =
     """Draw (count, 3) faces by area, and (count, 3, 1) barycentric weights of a point on each."""
     picks, weights = _draws(count, stream, vertices.device)
     precise = vertices.double()
-    areas = torch.cat([_normals(precise[piece]).norm(dim=1) for piece in faces.split(_FACES_AT_ONCE)])
+    areas = torch.cat([_normals(_corners(precise, piece)).norm(dim=1) for piece in faces.split(_FACES_AT_ONCE)])
     # A GPU adds a running total in no fixed order, which integers do not mind.
     table = (areas / areas.max() * (2**62 // len(faces))).long().cumsum(0)
     chosen = torch.searchsorted(table, (picks * table[-1]).long(), right=True).clamp_(max=len(faces) - 1)
-    return faces[chosen], weights
+    return faces.index_select(0, chosen), weights
 
 
 def points_on(vertices: Tensor, faces: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Give the points and unit normals of what `pick_faces` drew."""
-    corners = vertices[faces].double()
-    return (corners * weights).sum(1).float(), F.normalize(_normals(corners), dim=1, eps=1e-100).float()
+    corners = _corners(vertices, faces).double()
+    a, b, c = (corners * weights).unbind(1)
+    return (a + b + c).float(), F.normalize(_normals(corners), dim=1, eps=1e-100).float()
+
+
+def _corners(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Give `vertices[faces]`, by a route that is several times faster on a CPU."""
+    return vertices.index_select(0, faces.flatten()).view(-1, 3, 3)
 
 
 def _normals(corners: Tensor) -> Tensor:
@@ -57,6 +63,8 @@ def _draws(count: int, stream: int | None, device: torch.device) -> tuple[Tensor
         edges = np.linspace(0, count, max(1, count // _REGION_POINTS) + 1).astype(int)
         sizes = np.diff(edges)
         picks = (edges[:-1].repeat(sizes) + picks * sizes.repeat(sizes)) / count
+        # Points that come in order of place are quicker to draw, and to search.
+        picks, radius, turn = np.stack([picks, radius, turn])[:, picks.argsort()]
     radius = np.sqrt(radius)
     weights = np.column_stack([1 - radius, radius * (1 - turn), radius * turn])
     return upload(picks, device), upload(weights[..., None], device)

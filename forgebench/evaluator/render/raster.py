@@ -26,12 +26,12 @@ def nearness_of(hits: Tensor) -> Tensor:
     return (hits >> 32).int().view(torch.float32)
 
 
-def rasterise(projection: Projection) -> Tensor:
-    """(H·W,) hits for the atlas."""
+def rasterise(projection: Projection, subpixels: int = SUBPIXELS) -> Tensor:
+    """(H·W,) hits for the atlas, with vertices snapped to a grid of that many steps a pixel."""
     atlas, faces = projection.atlas, projection.mesh.faces
     hits = torch.zeros(atlas.height * atlas.width, dtype=torch.int64, device=faces.device)
     _, views, vertex_count = projection.points.shape
-    points, snapped = _snap(projection.points)
+    points, snapped = _snap(projection.points, subpixels)
     # The first pixel centre at or past each vertex. An unsnapped one may put its triangle anywhere.
     cells = (points[:2] - 0.5).ceil_().float()
     lows, highs = cells.masked_fill(~snapped, -torch.inf), cells.masked_fill(~snapped, torch.inf)
@@ -57,14 +57,14 @@ def _at(values: Tensor, index: Tensor) -> Tensor:
     return rows.gather(1, index.flatten().long().expand(len(rows), -1)).view(*values.shape[:-1], *index.shape)
 
 
-def _snap(points: Tensor) -> tuple[Tensor, Tensor]:
+def _snap(points: Tensor, subpixels: int) -> tuple[Tensor, Tensor]:
     """(4, N, V) float64 (x, y, 1, 1/z) on the subpixel grid, and which vertices could be put there.
 
     One behind the near plane or far off screen stays homogeneous, as (x·z, y·z, z, 1), so no triangle needs cutting.
     """
     x, y, z = points.double()
     one = torch.ones_like(z)
-    grid = (torch.stack([x, y]) / z * SUBPIXELS + 0.5).floor_() / SUBPIXELS
+    grid = (torch.stack([x, y]) / z * subpixels + 0.5).floor_() / subpixels
     snapped = (z >= NEAR) & (grid.abs().amax(0) < GUARD_BAND)
     return torch.where(snapped, torch.stack([*grid, one, 1 / z]), torch.stack([x, y, z, one])), snapped
 
