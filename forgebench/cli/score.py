@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.common import Cpu, Gpu, Json, Settings, app, print_json, say
+from forgebench.protocols.shipped import SHIPPED
 
 
 @app.command()
@@ -14,7 +15,8 @@ def score(
     pred: Annotated[Path, typer.Argument(help="The predicted mesh or point cloud, or a 3DGS .ply.")],
     gt: Annotated[Path, typer.Argument(help="The GT mesh or point cloud.")],
     protocol: Annotated[
-        str | None, typer.Option(metavar="NAME|FILE", help="Shipped, or a .toml file.  [default: general]")
+        str | None,
+        typer.Option(metavar="NAME|FILE", help=f"A .toml file, or one of {', '.join(SHIPPED)}.  [default: general]"),
     ] = None,
     place: Annotated[str, typer.Option(help="none; fit, to find PRED's pose and scale; or FORGE3D's align.")] = "none",
     mirror: Annotated[bool, typer.Option("--mirror", help="With --place fit: fit PRED's mirror image.")] = False,

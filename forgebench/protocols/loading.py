@@ -15,9 +15,8 @@ from forgebench.protocols.conventions import CONVENTIONS
 from forgebench.protocols.options import OPTIONS, Options, parse_option, spell
 from forgebench.protocols.placements import PLACEMENTS
 from forgebench.protocols.preset import Preset
+from forgebench.protocols.shipped import FOLDER, SHIPPED
 
-_FOLDER = Path(__file__).with_name("presets")
-SHIPPED = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 # The protocol of a dataset that names none, by its kind. `forge prepare` knows when its photos are occluded.
 DEFAULTS = {"objects": "general", "occluded": "general-occluded", "scenes": "nerf"}
 DEFAULT = DEFAULTS["objects"]
@@ -52,7 +51,7 @@ def kept_preset(definition: str) -> Preset:
 
 @cache
 def _shipped(name: str) -> Preset:
-    return _read(_FOLDER / f"{name}.toml", shipped=True)
+    return _read(FOLDER / f"{name}.toml", shipped=True)
 
 
 def _read(path: Path, shipped: bool) -> Preset:

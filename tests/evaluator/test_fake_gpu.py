@@ -23,6 +23,10 @@ from tests.support.fake_gpu.jobs import mesh_job, place_job, splat_job
 PLACEMENT_LAUNCHES = 500
 # How many splats a view shows, and on how many tiles, sets the sizes of its tensors.
 SPLAT_WAITS = 12
+# Depth points, inside tests and both alignments have sizes or steps that depend on values.
+PUBLISHED_WAITS = {
+    "partcrafter": 0, "meshrcnn": 0, "dso": 2, "zeroshape": 2, "eschernet": 14, "convonet": 14, "syncdreamer": 32,
+}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +67,12 @@ def test_maps_do_not_wait(gpu, tmp_path):
     metrics = "metrics=normal_psnr,normal_lpips,normal_angle,depth_error,silhouette_iou"
     launches = gpu.run([mesh_job(tmp_path, "toys300", [metrics], photos=1, orbit=2)]).launches["ball"]
     assert launches["triton draw_small"] == 4  # two meshes, on the photo's atlas and on the orbit's
+
+
+@pytest.mark.parametrize(("protocol", "waits"), PUBLISHED_WAITS.items())
+def test_published_protocols_keep_to_one_device(gpu, tmp_path, protocol, waits):
+    small = ["metrics=geometry", "samples=64", "depth_views=2", "depth_size=16"]
+    gpu.run([mesh_job(tmp_path, protocol, small, photos=0)], waits)
 
 
 def test_predicted_images_do_not_wait(gpu, tmp_path):

@@ -65,7 +65,7 @@ def _crossings(vertices: Tensor, faces: Tensor, lines: _Lines) -> Iterator[tuple
         for run, number in expand(*runs):
             line, owner = number.long(), face.index_select(0, run)
             u, v = (_columns(corners[axis], owner).sub_(lines.places[axis].index_select(0, line)) for axis in (0, 1))
-            # Twice the signed area between the line and each edge. Two faces get opposite values for the edge they share.
+            # Twice the signed area between the line and each edge. It is exactly opposite for the edge's other face.
             areas = torch.stack([(v[start] * u[end]).sub_(u[start] * v[end]) for start, end in _EDGES])
             near = (areas.amin(0) * areas.amax(0) >= 0).nonzero()[:, 0]
             line, owner, areas = line.index_select(0, near), owner.index_select(0, near), _columns(areas, near)

@@ -22,15 +22,6 @@ from forgebench.jobs import Camera, Matrix
 Draw: TypeAlias = Callable[[Projection, bool], Tensor]
 
 
-def find_hits(projection: Projection) -> Tensor:
-    """Rasterise to (H·W,) hits, for what needs no colour."""
-    if kernels.usable(projection.points.device):
-        from forgebench.evaluator.kernels import raster
-
-        return raster.rasterise(projection)
-    return rasterise(projection)
-
-
 def draw(projection: Projection, antialias: bool) -> Tensor:
     """(4, H·W) premultiplied RGBA."""
     if kernels.usable(projection.points.device):
