@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 @app.command()
 def todo(
     dataset: AnyDataset = None,
+    setting: AnySetting = None,
+    method: AnyMethod = None,
+    anew: Annotated[bool, typer.Option("--all", help="Plan to regenerate every object, not just the missing.")] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the missing_* files and SUMMARY.json here.")
     ] = None,
@@ -30,7 +33,7 @@ def todo(
     from forgebench.workflows.generate.todo import find_todo, matrix, summary, write_todo
 
     with open_db(db) as registry:
-        todos = find_todo(registry, dataset)
+        todos = find_todo(registry, dataset, setting, method, anew)
     if out:
         write_todo(todos, out, force)
         lacking = sum(bool(each.missing) for each in todos)
@@ -43,7 +46,10 @@ def todo(
         say("no cells yet; declare some with `forge add study`, or run: forge generate DATASET 4v visual-hull")
     for obstacle in dict.fromkeys(each.obstacle for each in todos if each.obstacle):
         say(obstacle)
-    if any(each.missing and not each.obstacle for each in todos):
+    commands = [each.command for each in todos if each.command and not each.obstacle]
+    for command in commands if anew else ():
+        say(f"next: {command}")
+    if commands and not anew:
         say("next: forge generate (with --gpu all to use every GPU)")
 
 

@@ -197,7 +197,9 @@ def _normalise(key: str, value: Any, base: Path, where: str, tags: Collection[st
                 raise InputError(f"{where}: `driver` is a .py file or one of {', '.join(SHIPPED_DRIVERS)}")
             return absolute(value)
         case "collect" if not value or Path(value).is_absolute():
-            raise InputError(f"{where}: `collect` is a folder inside the scratch folder, such as runs/*/glb")
+            raise InputError(
+                f"{where}: `collect` is a path in the scratch folder, such as runs/*/glb or {{obj}}/0/mesh.obj"
+            )
         case "checkpoints":
             paths = [value] if isinstance(value, str) else value
             return [path if path.startswith(HUB_PREFIX) else absolute(path) for path in paths]

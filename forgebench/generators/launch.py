@@ -13,6 +13,7 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.formats.mesh.read import MESH_SUFFIXES, read_mesh
+from forgebench.generators.collect import collect
 from forgebench.generators.command import Command, Workspace, build_command
 from forgebench.generators.definitions import SHIPPED_DRIVERS, Definition
 from forgebench.generators.origin import checkpoint_hashes, code_versions, hub_commits
@@ -54,6 +55,7 @@ class Launch:
     name: str = field(default_factory=lambda: time.strftime("%Y%m%d-%H%M%S-") + secrets.token_hex(3))
     exit_code: int = 0
     _rejected: dict[str, str] = field(default_factory=dict)
+    _uncollected: dict[str, str] = field(default_factory=dict)
 
     @property
     def log(self) -> Path:
@@ -79,8 +81,8 @@ class Launch:
                     self._harvest(origin)
         self.exit_code = process.returncode
         if definition.collect:
-            for file in workspace.scratch.glob(f"{definition.collect}/*"):
-                shutil.move(file, generator.out / file.name)
+            store = generator.out.parent / "collected" / self.name
+            self._uncollected = collect(definition.collect, workspace.scratch, self.left, generator.out, store)
         if self.exit_code != 0:
             self._distrust_last_file()
         self._harvest(origin)
@@ -100,7 +102,9 @@ class Launch:
             lines = log.read().decode(errors="replace").strip().splitlines()
         said = f": {lines[-1].strip()}" if lines else ""
         if code == 0 and (misnamed := self._misnamed(name)):
-            said = f", but {misnamed}; have it write {{out}}/<obj>.glb"
+            said = f", but {misnamed}; have it write {{out}}/<obj>.glb, or set `collect`"
+        if code == 0 and name in self._uncollected:
+            return f"the generator ended, but {self._uncollected[name]} (log: {self.log})"
         return f"the generator {ending} and wrote no {name}.glb{said} (log: {self.log})"
 
     def _misnamed(self, name: str) -> Path | None:

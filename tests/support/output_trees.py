@@ -10,7 +10,7 @@ _Z_UP_TO_Y_UP = trimesh.transformations.rotation_matrix(-np.pi / 2, [1, 0, 0])
 
 
 def write_trees(folder, scans, names, failed=None):
-    """`sharp` has floaters and lacks the object `failed`, and `grey` has no colour. All are Y-up, at own scales."""
+    """All are Y-up, at own scales. `sharp` has floaters, `grey` no colour, and `rough` lacks the object `failed`."""
     for number, name in enumerate(names):
         scan = trimesh.load(scans / f"{name}.glb", force="mesh", process=False)
         scan.visual.material = trimesh.visual.material.SimpleMaterial(
@@ -24,7 +24,7 @@ def write_trees(folder, scans, names, failed=None):
         for method, mesh in (("sharp", _with_floaters(sharp)), ("grey", grey), ("rough", rough)):
             path = folder / METHODS[method].format(obj=name)
             path.parent.mkdir(parents=True, exist_ok=True)
-            if (method, name) != ("sharp", failed):
+            if (method, name) != ("rough", failed):
                 mesh.export(path)
 
 

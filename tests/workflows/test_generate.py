@@ -17,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from forgebench.formats.mesh.side_files import SideFiles
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.state.cells import cell_state
 from forgebench.registry.state.history import object_record
@@ -453,6 +454,36 @@ def test_todo_writes_the_lists_and_removes_them_when_done(forge, lab):
     forge(*shlex.split(record["command"])[1:])
     forge("todo", "--out", "todo")
     assert [file.name for file in Path("todo").iterdir()] == ["SUMMARY.json"]
+
+
+def test_todo_plans_a_full_regeneration_and_changes_nothing(forge, lab):
+    forge("generate", *CELL)
+    forge("todo", *CELL, "--all", "--out", "todo")
+    assert Path("todo/missing_mine_toys_4v.txt").read_text().split() == NAMES and not lab.todo()["missing"]
+    forge(*shlex.split(json.loads(Path("todo/missing_mine_toys_4v.json").read_text())["command"])[1:])
+    assert [call["names"] for call in lab.calls()] == [NAMES, NAMES]
+
+
+OWN_FOLDERS = """
+import pathlib, sys
+for name in pathlib.Path(sys.argv[1]).read_text().split()[:-1]:
+    folder = pathlib.Path(sys.argv[2], "2027-01-01", name)
+    folder.mkdir(parents=True)
+    (folder / "mesh.obj").write_text("mtllib m.mtl\\nusemtl a\\nv 0 0 0\\nv 1 0 0\\nv 0 1 0\\nf 1 2 3\\n")
+    (folder / "m.mtl").write_text(f"newmtl a\\nKd 0.{name[-1]} 0 0\\n")
+"""
+
+
+def test_collect_takes_a_pattern_and_each_obj_keeps_its_own_material(forge, lab):
+    Path("own.py").write_text(OWN_FOLDERS)
+    lab.define("own.py {objects_file} {scratch}", 'collect = "*/{obj}/mesh.obj"')
+    result = forge("generate", *CELL, code=1)
+    assert "5 generated, 1 missing" in result.out and "matches no mesh" in result.err
+    for index, name in enumerate(NAMES[:-1]):
+        (path,) = Path("generated").rglob(f"meshes/{name}.obj")
+        with path.open("rb") as stream:
+            (library,) = SideFiles(path).listed(stream)
+        assert f"Kd 0.{index} " in library.read_text()
 
 
 def test_the_visual_hull_goes_from_photos_to_a_final_table(forge, shared):

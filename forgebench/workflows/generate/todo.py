@@ -1,7 +1,7 @@
 """`forge todo`: the meshes that each cell lacks, as a matrix and as files."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -57,18 +57,26 @@ class Todo:
         }
 
 
-def find_todo(registry: Registry, dataset: str | None = None) -> list[Todo]:
-    """One entry for each cell, complete or not, in row order."""
-    return [_todo(registry, state) for state in cell_states(registry, dataset) if not state.cell.is_ceiling]
+def find_todo(
+    registry: Registry,
+    dataset: str | None = None,
+    setting: str | None = None,
+    method: str | None = None,
+    anew: bool = False,
+) -> list[Todo]:
+    """Give an entry for each cell, complete or not, in row order. With `anew`, plan for runs that start empty."""
+    states = cell_states(registry, dataset, setting, method)
+    return [_todo(registry, state, anew) for state in states if not state.cell.is_ceiling]
 
 
-def _todo(registry: Registry, state: CellState) -> Todo:
-    cell, missing, n_expected = state.cell, state.missing, len(state.expected)
+def _todo(registry: Registry, state: CellState, anew: bool) -> Todo:
+    cell = replace(state.cell, run=None) if anew else state.cell
+    missing, n_expected = state.expected if anew else state.missing, len(state.expected)
     definition = definition_of(cell)
     jobs = generation_states(registry, cell) if missing and cell.run else {}
     command = obstacle = None
     if missing:
-        command = generate_command(cell, "--db", registry.path)
+        command = generate_command(cell, *["--all"] * anew, "--db", registry.path)
         try:
             require_inputs(cell)
             require_defined(definition)
@@ -81,7 +89,7 @@ def _todo(registry: Registry, state: CellState) -> Todo:
         cell,
         missing,
         n_expected,
-        n_unscored=n_expected - len(missing) - len(state.scored),
+        n_unscored=0 if anew else n_expected - len(missing) - len(state.scored),
         running=[name for name, job in jobs.items() if job.state is JobState.RUNNING],
         failed={name: job.cause for name, job in jobs.items() if job.state is JobState.FAILED},
         placement=cell.run.placement if cell.run else definition.placement,
