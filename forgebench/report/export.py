@@ -29,11 +29,15 @@ def cell_files(
     }
 
 
+def cell_status(state: CellState, partial: bool) -> str:
+    return "final" if state.final else "partial" if partial and state.scored else "pending"
+
+
 def cell_summary(
     registry: Registry, state: CellState, per_object: Mapping[str, Means], *, partial: bool = False
 ) -> dict[str, Any]:
     cell = state.cell
-    status = "final" if state.final else "partial" if partial and state.scored else "pending"
+    status = cell_status(state, partial)
     provenance = cell_provenance(registry, state)
     evaluators = sorted({record["evaluator_sha256"] for record in provenance})
     return {

@@ -1,17 +1,23 @@
 """The Python API's view of a registry: the reports of the CLI, as plain records."""
 
+import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from forgebench.errors import ForgeError
 from forgebench.registry.db import connection as database
 from forgebench.registry.state.cells import STATES, CellState, cell_state, cell_states
+from forgebench.registry.state.gate import ObjectState
+from forgebench.registry.state.means import Means, means
 from forgebench.registry.state.results import object_means, view_results
-from forgebench.report.export import cell_summary, object_records
+from forgebench.registry.state.views import job_views
+from forgebench.registry.tags import as_number
+from forgebench.report.export import cell_status, cell_summary, object_records
 from forgebench.report.table.build import build_table
-from forgebench.report.table.columns import VIEW_PARTS
+from forgebench.report.table.columns import VIEW_PARTS, cell_columns
 from forgebench.report.table.formats import table_records
 
 Record: TypeAlias = dict[str, Any]
@@ -73,26 +79,76 @@ class Results:
         state = cell_state(self._registry, dataset, setting, method, settings)
         return cell_summary(self._registry, state, object_means(self._registry, state), partial=partial)
 
-    def objects(
-        self, dataset: str, setting: str, method: str, *, partial: bool = False, settings: Sequence[str] = ()
+    def cells(
+        self,
+        dataset: str | None = None,
+        setting: str | None = None,
+        method: str | None = None,
+        *,
+        partial: bool = False,
+        settings: Sequence[str] = (),
     ) -> list[Record]:
-        """A record for each expected object, with its means over views and its geometry."""
-        state = self._gated(dataset, setting, method, partial, settings)
-        records = object_records(state, object_means(self._registry, state))
-        return [_names(state) | record for record in records if not record["excluded"]]
+        """A record of means for each cell that matches. They are None unless the cell is final, or `partial`."""
+        records = []
+        for state in cell_states(self._registry, dataset, setting, method, settings):
+            status = cell_status(state, partial)
+            averages = Means() if status == "pending" else means(object_means(self._registry, state), state.scored)
+            counts = {"n_scored": len(state.scored), "n_expected": len(state.expected)}
+            values = {column.key: column.of(averages) for column in cell_columns(state)}
+            marks = {"n_declared_failures": len(state.failures)} | _marks(state)
+            records.append(_names(state) | {"status": status} | counts | values | marks)
+        return records
+
+    def objects(
+        self,
+        dataset: str | None = None,
+        setting: str | None = None,
+        method: str | None = None,
+        *,
+        partial: bool = False,
+        settings: Sequence[str] = (),
+    ) -> list[Record]:
+        """A record for each expected object of each cell that matches: its means, geometry, files and transform."""
+        return [
+            _names(state) | record | _files(state, state.objects[record["object"]])
+            for state in self._gated(dataset, setting, method, partial, settings)
+            for record in object_records(state, object_means(self._registry, state))
+            if not record["excluded"]
+        ]
 
     def views(
-        self, dataset: str, setting: str, method: str, *, partial: bool = False, settings: Sequence[str] = ()
+        self,
+        dataset: str | None = None,
+        setting: str | None = None,
+        method: str | None = None,
+        *,
+        partial: bool = False,
+        settings: Sequence[str] = (),
     ) -> list[Record]:
-        """A record for each scored view of each expected object."""
-        state = self._gated(dataset, setting, method, partial, settings)
-        names, marks = _names(state), {"cell_final": state.final, "signature": state.protocol.signature}
-        return [
-            names | {"object": name, "part": part, "view": tag} | values | marks
-            for name, results in view_results(self._registry, state, state.scored).items()
-            for part in VIEW_PARTS
-            for tag, values in results[part].items()
-        ]
+        """A record for each scored view of each expected object, in each cell that matches."""
+        states = self._gated(dataset, setting, method, partial, settings)
+        with self._registry.reading() as db:
+            ids = {view.id for state in states for each in state.objects.values() for view in each.views}
+            photos = {key: view.photo.path for key, view in job_views(db, ids).items() if view.photo}
+        records = []
+        for state in states:
+            names, marks = _names(state), _marks(state)
+            for name, results in view_results(self._registry, state, state.scored).items():
+                paths = {view.tag: photos.get(view.id) for view in state.objects[name].views}
+                records += [
+                    {
+                        **names,
+                        "object": name,
+                        "part": part,
+                        "view": tag,
+                        **values,
+                        **marks,
+                        "photo_path": paths.get(tag),
+                    }
+                    for part in VIEW_PARTS
+                    for tag, values in results[part].items()
+                ]
+        return records
 
     def compare(
         self,
@@ -114,11 +170,14 @@ class Results:
         result = compare_methods(self._registry, dataset, setting, a, b, settings, metrics=names, common=common)
         return comparison_data(result)
 
-    def _gated(self, dataset: str, setting: str, method: str, partial: bool, settings: Sequence[str]) -> CellState:
-        state = cell_state(self._registry, dataset, setting, method, settings)
-        if not (state.final or partial):
-            raise IncompleteCell(f"{state.cell.words} is {state.count}; finish it, or pass partial=True")
-        return state
+    def _gated(
+        self, dataset: str | None, setting: str | None, method: str | None, partial: bool, settings: Sequence[str]
+    ) -> list[CellState]:
+        states = cell_states(self._registry, dataset, setting, method, settings)
+        for state in states:
+            if not (state.final or partial):
+                raise IncompleteCell(f"{state.cell.words} is {state.count}; finish it, or pass partial=True")
+        return states
 
 
 def open_registry(path: str | os.PathLike[str] | None = None) -> Results:
@@ -131,4 +190,34 @@ def _joined(metrics: str | Sequence[str]) -> str:
 
 
 def _names(state: CellState) -> Record:
-    return {"dataset": state.cell.dataset.name, "setting": state.cell.setting, "method": state.cell.method}
+    cell = state.cell
+    tags = {f"tag_{key}": _typed(value) for key, value in cell.name.tags.items()}
+    names = {"dataset": cell.dataset.name, "setting": cell.setting, "method": cell.method}
+    return names | {"base_method": cell.name.base} | tags
+
+
+def _typed(value: str) -> int | float | str:
+    """Give a tag that is a number as one, so that steps sort and plot in order."""
+    with suppress(ValueError):
+        return int(value)
+    return value if (number := as_number(value)) is None else number
+
+
+def _marks(state: CellState) -> Record:
+    return {"cell_final": state.final, "signature": state.protocol.signature}
+
+
+def _files(state: CellState, each: ObjectState) -> Record:
+    """The transform takes the prediction into the frame of the GT's file. It is None until that is known."""
+    artifact, run = None if each.failure else each.artifact, state.cell.run
+    transform = json.loads(each.transform) if each.transform else None
+    if artifact and artifact.kind != "images" and run and run.placement == "none":
+        transform = [[float(row == column) for column in range(4)] for row in range(4)]
+    return {
+        "prediction_path": artifact and artifact.path,
+        "prediction_sha256": artifact and artifact.sha256,
+        "gt_path": each.row.gt_path,
+        "gt_sha256": each.row.gt_sha256,
+        "placement": run and run.placement,
+        "transform": transform,
+    }

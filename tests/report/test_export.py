@@ -116,7 +116,8 @@ def test_the_documented_python_examples_run(tmp_path, monkeypatch, capsys):
     for name in ("prediction.glb", "gt.glb"):
         trimesh.creation.box().export(name)
     page = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+    for heading in ("Score two meshes", "Read a registry"):
+        example = re.search(rf"## {heading}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
         exec(example.replace('"fb150"', '"d"').replace("pixal3d", "good").replace("ssim,geometry", "cd_l1"), {})
     scored, read = (line.split() for line in capsys.readouterr().out.splitlines())
     assert (scored[:2], float(read[0]), read[1]) == (["inf", "0.0"], pytest.approx(0.15), "18")
