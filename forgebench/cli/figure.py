@@ -28,7 +28,7 @@ def figure(
     of: Annotated[str | None, Option(metavar="METHOD", help="Rank by this one.  [default: the mean of all]")] = None,
     style: Annotated[
         list[str] | None,
-        Option(metavar="LIST", help="A row for each of colour, clay, normals, error, missing and overlay."),
+        Option(metavar="LIST", help="A row for each of colour, shaded, clay, normals, error, missing and overlay."),
     ] = None,
     view: Annotated[
         list[str] | None,

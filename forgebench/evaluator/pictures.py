@@ -3,13 +3,15 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from forgebench.evaluator.appearance.pairs import prediction_image, reference_image
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.render.drawing import ObjectScene
-from forgebench.evaluator.viewer import distance_views
+from forgebench.evaluator.render.maps import view_maps
+from forgebench.evaluator.viewer import Shape
 from forgebench.formats.dataset.rig import look_at
 from forgebench.jobs import Camera, ScoreJob
 
@@ -44,10 +46,9 @@ def object_pictures(scene: ObjectScene) -> dict[ScoreJob, Pictures]:
                 )
         for job in jobs:
             if job.geometry and job.gt and job.prediction.kind == "mesh":
-                mesh, gt = scene.mesh(job), scene.gt(job)
-                if mesh.is_cloud or gt.is_cloud:
-                    continue
-                found[job].pred_to_gt, found[job].gt_to_pred = _distances(mesh, gt, gt), _distances(gt, mesh, gt)
+                mesh, gt = Shape(scene.mesh(job)), Shape(scene.gt(job))
+                found[job].pred_to_gt = _distances(mesh, gt, scene.gt(job))
+                found[job].gt_to_pred = _distances(gt, mesh, scene.gt(job))
     return found
 
 
@@ -55,7 +56,7 @@ def _as_bytes(image: Tensor) -> Tensor:
     return image.clamp(0, 1).mul_(255).round_().byte().cpu()
 
 
-def _distances(shown: DeviceMesh, other: DeviceMesh, gt: DeviceMesh) -> NDArray[np.float32]:
+def _distances(shown: Shape, other: Shape, gt: DeviceMesh) -> NDArray[np.float32]:
     size = ERROR_VIEW_SIZE
     centre, radius = gt.bounds.mean(0), 2 * np.linalg.norm(gt.bounds[1] - gt.bounds[0])
     eyes = centre + radius * _DIRECTIONS / np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
@@ -63,4 +64,6 @@ def _distances(shown: DeviceMesh, other: DeviceMesh, gt: DeviceMesh) -> NDArray[
         Camera(1.8 * size, 1.8 * size, size / 2, size / 2, look_at(eye, centre), (size, size), (0, size, 0, size))
         for eye in eyes
     ]
-    return distance_views(shown, other, cameras).cpu().numpy()
+    assert shown.mesh
+    views = zip(view_maps(shown.mesh, cameras), cameras, strict=True)
+    return torch.stack([shown.distances(other, maps, camera) for maps, camera in views]).cpu().numpy()

@@ -1,8 +1,9 @@
 """One object's GT and predictions, where they are scored, seen from any camera."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.inputs.loading import ObjectInputs, Staged
 from forgebench.evaluator.render.atlas import atlas_height, pack
 from forgebench.evaluator.render.cameras import NEAR, window_size
-from forgebench.evaluator.render.maps import Maps, view_maps
+from forgebench.evaluator.render.maps import Maps
 from forgebench.evaluator.render.mesh import render_atlas
 from forgebench.evaluator.render.projection import Viewports
 from forgebench.evaluator.render.splats.project import DeviceSplats
@@ -29,26 +30,57 @@ from forgebench.formats.dataset.rig import rig_views
 from forgebench.jobs import Camera, ScoreJob, View
 from forgebench.protocols.rig import Rig
 
+_MOST_BEADS = 50_000
+
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """A mesh or splats, on the device and in the protocol's frame."""
+    """A mesh, a point cloud or splats, on the device and in the protocol's frame."""
 
     body: DeviceMesh | DeviceSplats
     has_colour: bool = True
 
-    @property
+    @cached_property
     def mesh(self) -> DeviceMesh | None:
-        return self.body if isinstance(self.body, DeviceMesh) else None
+        """Give the triangles to draw: a mesh's own, or a bead at each of a cloud's points."""
+        if isinstance(self.body, DeviceSplats):
+            return None
+        return _beads(self.body) if self.body.is_cloud else self.body
+
+    def distances(self, other: "Shape", maps: Maps, camera: Camera) -> Tensor:
+        """Measure from what each pixel of `maps` shows to the other shape, as (H, W) with NaN on the background.
+
+        Distances are taken at pixels, not vertices, so that a coarse mesh's error shows within its faces.
+        """
+        rows, columns = maps.mask.nonzero().T
+        distances = torch.full_like(maps.depth, torch.nan)
+        if not len(rows):
+            return distances
+        top, _, left, _ = camera.bbox
+        x, y = (columns + left + 0.5 - camera.cx) / camera.fx, (rows + top + 0.5 - camera.cy) / camera.fy
+        rays = torch.stack([x, y, torch.ones_like(x)], 1) * maps.depth[rows, columns, None]
+        c2w = upload(np.array(camera.c2w[:3], np.float32), rays.device)
+        seen = Cloud(rays @ c2w[:, :3].T + c2w[:, 3])
+        if self.mesh is not self.body:  # A bead is measured from its point.
+            seen = Cloud(self._points.points[seen.nearest_in(self._points)[1]])
+        distances[rows, columns] = seen.nearest_in(other._points)[0]
+        return distances
+
+    @cached_property
+    def _points(self) -> Cloud:
+        body = self.body
+        assert isinstance(body, DeviceMesh)
+        return Cloud(body.vertices if body.is_cloud else sample_surface(body.vertices, body.faces, SURFACE_POINTS)[0])
 
     def colour(self, camera: Camera) -> Tensor:
         """Draw the unlit colours that are scored, as (4, H, W) premultiplied RGBA."""
         size = window_size(camera)
         if isinstance(self.body, DeviceSplats):
             return render_splats(self.body, camera, size).permute(2, 0, 1).clamp(0, 1)
+        assert self.mesh
         device = self.body.vertices.device
         (atlas,) = pack([size], atlas_height(device))
-        return atlas.tiles[0].of(render_atlas(self.body, Viewports.of(atlas, [camera], device), antialias=False))
+        return atlas.tiles[0].of(render_atlas(self.mesh, Viewports.of(atlas, [camera], device), antialias=False))
 
     def outline(self, camera: Camera) -> NDArray[np.float64] | None:
         """Find the box around the shape in the camera's frame, as (2, 2) pixels: the least x and y, then the most."""
@@ -77,7 +109,6 @@ class ObjectViewer:
         self._inputs, self._device = inputs, device
         self._job = next(job for job in inputs.jobs if isinstance(job, ScoreJob))
         self.gt = self._shape(inputs.staged_gt(self._job).result()) if self._job.gt else None
-        self.samples = cache(surface_samples)
 
     def prediction(self, job: ScoreJob) -> Shape | None:
         """Load a job's prediction. A folder of images and a declared failure have no shape."""
@@ -90,9 +121,13 @@ class ObjectViewer:
             return None
         shape = self._shape(self._inputs.staged(job).result())
         realigns = job.protocol.points_frame == "mean_xy" or job.protocol.points_alignment != "none"
-        if realigns and shape.mesh and self.gt and self.gt.mesh:
-            return replace(shape, body=_as_measured(shape.mesh, self.gt.mesh, job))
+        if realigns and self.gt and isinstance(shape.body, DeviceMesh) and isinstance(self.gt.body, DeviceMesh):
+            return replace(shape, body=_as_measured(shape.body, self.gt.body, job))
         return shape
+
+    def image(self, job: ScoreJob, tag: str) -> NDArray[np.float32]:
+        """Read one view from a folder of images, as (H, W, 4) premultiplied RGBA."""
+        return self._inputs.images(job, [dict(job.prediction.images)[tag]])[0]
 
     def camera(self, view: View) -> Camera:
         """A photo's camera is in the GT's stored frame, and a rig's is already in the protocol's."""
@@ -101,33 +136,27 @@ class ObjectViewer:
         return self._inputs.frame(self._job).camera(view.camera) if view.photo else view.camera
 
     def _shape(self, staged: Staged) -> Shape:
-        return Shape(staged.mesh.to(self._device), "no_colour" not in staged.flags and not staged.colour_error)
+        mesh = staged.mesh
+        is_grey = mesh.texels.numel() == 1 and bool((mesh.attributes[:, 2:5] == 0.5).all())
+        return Shape(mesh.to(self._device), not (is_grey or staged.colour_error))
 
 
-def surface_samples(mesh: DeviceMesh) -> Cloud:
-    return Cloud(sample_surface(mesh.vertices, mesh.faces, SURFACE_POINTS)[0])
-
-
-def pixel_distances(maps: Maps, camera: Camera, targets: Cloud) -> Tensor:
-    """Measure from the surface under each pixel to the nearest target, as (H, W) with NaN on the background.
-
-    Distances are taken at pixels, not vertices, so that a coarse mesh's error shows within its faces.
-    """
-    rows, columns = maps.mask.nonzero().T
-    distances = torch.full_like(maps.depth, torch.nan)
-    if len(rows):
-        top, _, left, _ = camera.bbox
-        x, y = (columns + left + 0.5 - camera.cx) / camera.fx, (rows + top + 0.5 - camera.cy) / camera.fy
-        seen = torch.stack([x, y, torch.ones_like(x)], 1) * maps.depth[rows, columns, None]
-        c2w = upload(np.array(camera.c2w[:3], np.float32), seen.device)
-        distances[rows, columns] = Cloud(seen @ c2w[:, :3].T + c2w[:, 3]).nearest_in(targets)[0]
-    return distances
-
-
-def distance_views(shown: DeviceMesh, other: DeviceMesh, cameras: Sequence[Camera]) -> Tensor:
-    """Stack `pixel_distances` from one mesh to another, for cameras of one size."""
-    targets, views = surface_samples(other), zip(view_maps(shown, cameras), cameras, strict=True)
-    return torch.stack([pixel_distances(maps, camera, targets) for maps, camera in views])
+def _beads(cloud: DeviceMesh) -> DeviceMesh:
+    """Put a small octahedron at each point, or at evenly many of a large cloud. The box stays that of the points."""
+    device, step = cloud.vertices.device, math.ceil(len(cloud.vertices) / _MOST_BEADS)
+    points = cloud.vertices[::step]
+    radius = cloud.extent * min(0.012, 0.9 / math.sqrt(len(points)))
+    corners = upload(radius * np.concatenate([np.eye(3), -np.eye(3)]).astype(np.float32), device)
+    sides = upload(np.array(list(product((0, 3), (1, 4), (2, 5))), np.int32), device)
+    firsts = len(corners) * torch.arange(len(points), dtype=torch.int32, device=device)
+    return replace(
+        cloud,
+        vertices=(points[:, None] + corners).flatten(0, 1),
+        faces=(firsts[:, None, None] + sides).flatten(0, 1),
+        attributes=cloud.attributes[::step].repeat_interleave(len(corners), 0),
+        backs=None,
+        normals=None,
+    )
 
 
 def _as_measured(mesh: DeviceMesh, gt: DeviceMesh, job: ScoreJob) -> DeviceMesh:

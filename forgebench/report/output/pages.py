@@ -24,6 +24,7 @@ def page_bytes(draw: Callable[[], "Figure"], kind: str, dpi: int, caption: str) 
 
     # Publishers refuse Type 3 fonts. Fixed ids and no date make the same figure the same bytes.
     settings = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": MARK, "text.parse_math": False}
+    settings["text.hinting"] = "no_hinting"  # Hinted text is wider than it measures.
     metadata: dict[str, dict[str, Any]] = {
         "png": {"Software": MARK, "Description": caption},
         "pdf": {"Creator": MARK, "Subject": caption, "CreationDate": None},

@@ -11,15 +11,16 @@ from forgebench.errors import InputError
 from forgebench.evaluator.inputs.reading import checked
 from forgebench.evaluator.viewer import ObjectViewer, Shape
 from forgebench.formats.dataset.rig import look_at
-from forgebench.formats.image.photos import read_photo, read_rendered
-from forgebench.jobs import Camera, Prediction, ScoreJob, View
+from forgebench.formats.image.photos import read_photo
+from forgebench.jobs import Camera, ScoreJob, View
 from forgebench.report.figure import Panel
 from forgebench.workflows.gallery.images import contact_sheet, error_map
 from forgebench.workflows.gallery.styles import Style, ViewPainter, Window
 
 _DISTANCE = 2.6  # of a camera that is given by angles, in longest sides of the GT
 # A window is this much larger than the shapes in it, and grows past the GT by at most this share on each side.
-_MARGIN, _MOST_GROWTH = 1.06, 0.2
+_MARGIN, _MOST_GROWTH = 1.1, 0.2
+_FLATTEST = 0.6  # of a row, as height over width; the object's name needs room beside it
 _MOST_INPUTS = 4
 # Each turns +Z to the axis that is up.
 UP_AXES = {"z": np.eye(3), "y": np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]]), "x": np.roll(np.eye(3), 1, 0)}
@@ -59,8 +60,8 @@ class RowPainter:
                 drawn = Style.COLOUR if photo and style is Style.ERROR else style
                 panels = []
                 for job, shape in zip(jobs, shapes, strict=True):
-                    if job and job.prediction.kind == "images" and drawn is Style.COLOUR:
-                        panel = Panel(self._cut(_rendered(job.prediction, view), camera, window))
+                    if job and job.prediction.kind == "images" and drawn.shows_colour:
+                        panel = Panel(self._cut(_rendered(viewer, job, view), camera, window))
                     else:
                         panel = _panel(painter, job, shape, drawn)
                     if photo and panel.image and style is Style.ERROR:
@@ -104,11 +105,11 @@ def _panel(painter: ViewPainter, job: ScoreJob | None, shape: Shape | None, styl
     image = painter.paint(shape, style) if shape else None
     if shape is None or image is None:
         return Panel(text="no surface")
-    return Panel(image, is_stand_in=style is Style.COLOUR and not shape.has_colour)
+    return Panel(image, is_stand_in=style.shows_colour and not shape.has_colour)
 
 
 def _window(camera: Camera, gt: Shape | None, shapes: Sequence[Shape | None]) -> Window:
-    """Frame a row: one square for all its panels, around the GT and what the predictions add near it."""
+    """Frame a row: one window for all its panels, around the GT and what the predictions add near it."""
     if gt is None or (box := gt.outline(camera)) is None:
         return Window.of(camera)
     room = _MOST_GROWTH * (box[1] - box[0]).max()
@@ -116,8 +117,9 @@ def _window(camera: Camera, gt: Shape | None, shapes: Sequence[Shape | None]) ->
     corners = np.concatenate([box, *others]).clip(box[0] - room, box[1] + room)
     low, high = corners.min(0), corners.max(0)
     side = _MARGIN * float((high - low).max())
-    left, top = ((low + high - side) / 2).tolist()
-    return Window(left, top, side, side) if side else Window.of(camera)
+    height = max(side * _FLATTEST, float(high[1] - low[1]) + side * (1 - 1 / _MARGIN))
+    left, top = ((low + high - (side, height)) / 2).tolist()
+    return Window(left, top, side, height) if side else Window.of(camera)
 
 
 def _photo(view: View) -> Image.Image:
@@ -127,11 +129,10 @@ def _photo(view: View) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo).convert("RGB")
 
 
-def _rendered(prediction: Prediction, view: View | Angles) -> Image.Image:
+def _rendered(viewer: ObjectViewer, job: ScoreJob, view: View | Angles) -> Image.Image:
     assert isinstance(view, View)
-    pixels, _ = checked(dict(prediction.images)[view.tag], read_rendered, lambda pair: pair[1])
-    colour, alpha = pixels[..., :3], pixels[..., 3:]
-    on_white = (colour if prediction.premultiplied else colour * alpha) + 1 - alpha
+    pixels = viewer.image(job, view.tag)
+    on_white = pixels[..., :3] + 1 - pixels[..., 3:]
     return Image.fromarray((on_white.clip(0, 1) * 255).round().astype(np.uint8))
 
 

@@ -18,6 +18,7 @@ from forgebench.registry.state.history import object_jobs
 from forgebench.registry.state.results import object_means
 from forgebench.registry.state.views import job_views
 from forgebench.report.figure import ColourBar, Grid, GridRow, Panel, figure_bytes, panel_pixels
+from forgebench.report.footnotes import footnotes
 from forgebench.report.output.pages import figure_format
 from forgebench.report.site.data import DISTANCE_RANGE, ERROR_RANGE
 from forgebench.report.table.build import judged_on, signature_line
@@ -36,6 +37,7 @@ _THREE_QUARTERS = (25.0, 315.0)  # the default view's elevation and azimuth
 _MOST_PIXELS, _LARGEST_PANEL = 200_000_000, 2048
 _STYLE_WORDS = {
     Style.COLOUR: "unlit colour",
+    Style.SHADED: "shaded colour",
     Style.CLAY: "shaded clay",
     Style.NORMALS: "normals in the camera's frame",
     Style.ERROR: "each prediction's distance to the GT",
@@ -107,7 +109,7 @@ def write_figure(
     if column:
         rows = _with_numbers(rows, [values[state] for state in states], column, has_inputs)
 
-    caption = _caption(states[0], picked, styles, seen_from, column, rows)
+    caption = _caption(states, picked, styles, seen_from, column, rows)
     bar = _colour_bar(states[0], styles, options)
     grid = Grid(headings, rows, caption, bar)
     file.write(figure_bytes(grid, kind, options.width, options.dpi, options.caption))
@@ -157,7 +159,7 @@ def _column(
     if options.metric is None and options.pick in (None, Rule.RANDOM):
         return None
     columns = choose_columns(cell_columns(state), options.metric) if options.metric else shown
-    wanted = "nv" if styles[0] is Style.COLOUR else "geometry"
+    wanted = "nv" if styles[0].shows_colour else "geometry"
     column = min(columns, key=lambda column: (column.part != wanted, column.part == "iv"))
     if options.metric and len({each.metric for each in columns}) > 1:
         raise InputError(f"--metric {options.metric}: name one metric, such as {column.key}")
@@ -296,13 +298,14 @@ def _colour_bar(state: CellState, styles: Sequence[Style], options: FigureOption
 
 
 def _caption(
-    state: CellState,
+    states: Sequence[CellState],
     picked: Picked,
     styles: Sequence[Style],
     seen_from: Sequence[str],
     column: Column | None,
     rows: Sequence[GridRow],
 ) -> str:
+    state = states[0]
     words = _STYLE_WORDS | ({Style.ERROR: "colour error against the photo"} if state.protocol.has_scenes else {})
     panels = [panel for row in rows for panel in row.panels]
     sentences = [
@@ -311,6 +314,7 @@ def _caption(
         f"View{'s' * (len(seen_from) > 1)}: {'; '.join(seen_from)}.",
         "A mesh with no colour is shown as clay." * any(panel.is_stand_in for panel in panels),
         f"Numbers: each object's {column.headed()}." if column else "",
+        *footnotes(states, [column.declaration] if column else []),
         f"{signature_line(state)}.",
     ]
     return " ".join(filter(None, sentences))

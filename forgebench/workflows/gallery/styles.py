@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,11 +24,16 @@ _PREDICTION_TINT, _GT_TINT = (1.15, 0.68, 0.25), (0.4, 0.72, 1.1)  # orange and 
 
 class Style(StrEnum):
     COLOUR = "colour"
+    SHADED = "shaded"  # the colours, under the clay's light
     CLAY = "clay"
     NORMALS = "normals"
     ERROR = "error"  # the prediction, by its distance to the GT
     MISSING = "missing"  # the GT, by its distance to the prediction
     OVERLAY = "overlay"
+
+    @property
+    def shows_colour(self) -> bool:
+        return self in (Style.COLOUR, Style.SHADED)
 
     @property
     def shows_distance(self) -> bool:
@@ -72,19 +76,22 @@ class ViewPainter:
         width, height = window.size(pixels)
         self._viewer, self._error_range = viewer, error_range
         self._camera = window.zoom(camera, (width * _SUPERSAMPLING, height * _SUPERSAMPLING))
-        self._maps = cache(self._draw_maps)
+        self._drawn: dict[Shape, Maps] = {}
 
     def paint(self, shape: "Shape", style: Style) -> Image.Image | None:
         """Give None if the style needs a surface or a GT, and there is none."""
         gt = self._viewer.gt
-        if style is Style.COLOUR and shape.has_colour:
-            return _on_white(shape.colour(self._camera))
+        if style.shows_colour and shape.has_colour:
+            image = shape.colour(self._camera)
+            if style is Style.SHADED and shape.mesh:
+                image[:3] *= 0.32 + 0.8 * self._maps(shape).clay_image()[:3]
+            return _on_white(image)
         if shape.mesh is None:
             return None
         if style is Style.NORMALS:
             return _on_white(self._maps(shape).normal_image())
         # Unlit, a mesh with no colour would be a flat silhouette.
-        if style in (Style.COLOUR, Style.CLAY) or shape is gt:
+        if style.shows_colour or style is Style.CLAY or shape is gt:
             return _on_white(self._maps(shape).clay_image())
         if gt is None:
             return None
@@ -93,11 +100,13 @@ class ViewPainter:
         shown, other = (shape, gt) if style is Style.ERROR else (gt, shape)
         return _on_white(self._distances(shown, other, gt))
 
-    def _draw_maps(self, shape: "Shape") -> "Maps":
+    def _maps(self, shape: "Shape") -> "Maps":
         from forgebench.evaluator.render.maps import view_maps
 
         assert shape.mesh
-        return view_maps(shape.mesh, [self._camera])[0]
+        if shape not in self._drawn:
+            (self._drawn[shape],) = view_maps(shape.mesh, [self._camera])
+        return self._drawn[shape]
 
     def _overlay(self, shape: "Shape", gt: "Shape") -> "Tensor":
         """Show whichever surface is nearer, as if both stood in one scene."""
@@ -108,11 +117,9 @@ class ViewPainter:
         return front.where(ours.mask & (~theirs.mask | (ours.depth <= theirs.depth)), back)
 
     def _distances(self, shown: "Shape", other: "Shape", gt: "Shape") -> "Tensor":
-        from forgebench.evaluator.viewer import pixel_distances
-
-        assert other.mesh and gt.mesh
+        assert gt.mesh
         maps = self._maps(shown)
-        distances = pixel_distances(maps, self._camera, self._viewer.samples(other.mesh)).nan_to_num().cpu().numpy()
+        distances = shown.distances(other, maps, self._camera).nan_to_num().cpu().numpy()
         colours = heat(distances / (self._error_range * gt.mesh.extent)).transpose(2, 0, 1) / 255
         image = maps.clay_image()
         # The light is weak, so that a colour can still be read off the bar, and a white part has an edge.
