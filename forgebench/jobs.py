@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from forgebench.metrics.sets import Features
 from forgebench.protocols.protocol import Protocol
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]  # 4×4, row by row, acting on column vectors
@@ -91,6 +92,7 @@ class Scores:
     flags: dict[str, str] = field(default_factory=dict)
     # The cause, for each metric that could not be computed. Such a metric has no value in any view.
     failures: dict[str, str] = field(default_factory=dict)
+    features: dict[str, Features] = field(default_factory=dict)  # by tag, for the set metrics, which share them
 
 
 @dataclass(frozen=True)

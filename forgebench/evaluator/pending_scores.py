@@ -14,6 +14,7 @@ from torch import Tensor
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.placement.pending import PendingPlacement
 from forgebench.jobs import F_CURVE_THRESHOLDS, Failed, Job, Outcome, ScoreJob, Scores
+from forgebench.metrics.sets import Features, pack_features
 
 _NEAR_ZERO_COVERAGE, _SEVERAL_TIMES = 0.05, 3.0
 
@@ -21,7 +22,7 @@ _NEAR_ZERO_COVERAGE, _SEVERAL_TIMES = 0.05, 3.0
 @dataclass(frozen=True, eq=False)
 class AtlasValues:
     tiles: dict[str, int]  # the job's views on this atlas: tag → tile number
-    values: dict[str, Tensor]  # metric → a value for each tile
+    values: dict[str, Tensor]  # metric → a value for each tile, or for a set metric its features
     covered_share: Tensor | None  # of each photo's mask
 
 
@@ -43,8 +44,9 @@ class PendingScores:
         views: dict[str, dict[str, float]] = {view.tag: {} for view in self.job.views}
         covered = []
         for atlas in self.atlases:
+            values = {name: numbers[each] for name, each in atlas.values.items() if not self._is_set_metric(name)}
             for tag, tile in atlas.tiles.items():
-                views[tag] |= {metric: numbers[tensor][tile] for metric, tensor in atlas.values.items()}
+                views[tag] |= {metric: by_tile[tile] for metric, by_tile in values.items()}
                 if atlas.covered_share is not None and not math.isnan(share := numbers[atlas.covered_share][tile]):
                     covered.append(share)
         is_empty = self.job.prediction.kind == "empty"
@@ -57,13 +59,30 @@ class PendingScores:
         for place, row in [*views.items(), ("the geometry", geometry)]:
             self._check(place, row)
         views, geometry = {tag: self._sound(row) for tag, row in views.items()}, self._sound(geometry)
+        features = self._features(numbers)
         causes = set(self.failures.values())
-        if len(causes) == 1 and not geometry and not any(views.values()):
+        if len(causes) == 1 and not geometry and not features and not any(views.values()):
             return Failed(causes.pop())
         curve = None if self.f_curve is None else tuple(numbers[self.f_curve])
         if is_empty and self.job.geometry and self.job.protocol.samples_surfaces:
             curve = (0.0,) * len(F_CURVE_THRESHOLDS)
-        return Scores(views, geometry if self.job.geometry else None, curve, self.flags, self.failures)
+        return Scores(views, geometry if self.job.geometry else None, curve, self.flags, self.failures, features)
+
+    def _is_set_metric(self, name: str) -> bool:
+        return self.job.protocol.metric(name).over_set is not None
+
+    def _features(self, numbers: Mapping[Tensor, list[float]]) -> dict[str, Features]:
+        found = {}
+        for atlas in self.atlases:
+            names = [name for name in atlas.values if self._is_set_metric(name) and name not in self.failures]
+            for tag, tile in atlas.tiles.items() if names else ():
+                size = math.prod((tensor := atlas.values[names[0]]).shape[1:])
+                if (packed := pack_features(numbers[tensor][tile * size : (tile + 1) * size])) is None:
+                    cause = f"{self.job.prediction.source.path}: the features of {tag} are not finite; check its values"
+                    self.failures |= dict.fromkeys(names, cause)
+                    return {}
+                found[tag] = packed
+        return found if len(found) == len(self.job.views) else {}
 
     def _check(self, place: str, row: dict[str, float]) -> None:
         for metric, value in row.items():

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -20,6 +20,9 @@ PINNED = {
     "lpips-alex": "fe47fe248a4e995d0b0dd65b7ab587c70728e6784637e8556ec00bf4e24d91f9",
     "lpips-vgg": "59a9a46c1eb2f7f4dd2fa0c92177860fd185b52133c424d35b7f8561b51938db",
     "clip-openai": "44253616abdce1e5fcf66cd6ef8ce45378876fbdf6ecd9db60f57be355af7173",
+    "dinov2-small": "3a697b872089933d345fd71087af86e85ff31886cf1e2654763dc1884ef2af27",
+    "dinov2-base": "56ea4798c15f10259a6cde315259386329478d41f05908472be56e608cfe7daf",
+    "dinov2-large": "ea7bdd68230559e97a6ba37e1b53944cb649649b2d8492cfa664a8794269aafc",
 }
 
 
@@ -47,8 +50,11 @@ def locate(name: str, hub: HubFile) -> Path | None:
     return hub.cached()
 
 
-def load(metric: str, name: str, prefix: str, hub: HubFile) -> tuple[dict[str, Tensor], str]:
-    """Return the tensors under `prefix` and their digest. Download them only if they are not on this machine."""
+def load(metric: str, name: str, prefix: str, hub: HubFile, also: Sequence[str] = ()) -> tuple[dict[str, Tensor], str]:
+    """Return the tensors under `prefix` and their digest. Download them only if they are not on this machine.
+
+    `also` names the other metrics that need them.
+    """
     path = locate(name, hub)
     try:
         with redirect_stdout(sys.stderr):  # the hubs may report to stdout, which holds results
@@ -60,7 +66,7 @@ def load(metric: str, name: str, prefix: str, hub: HubFile) -> tuple[dict[str, T
         raise WeightsUnavailable(
             metric,
             f"{failure} ({error}); put {name}.safetensors in the folder that FORGE_WEIGHTS names, "
-            f"or leave the metric out: --set metrics=-{metric}",
+            f"or leave the metric out: --set metrics={','.join('-' + each for each in (metric, *also))}",
         ) from error
     try:
         return tensors, check(metric, name, tensors, path)

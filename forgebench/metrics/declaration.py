@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from torch import Tensor
 
     from forgebench.evaluator.inputs.device_mesh import DeviceMesh
@@ -49,6 +50,14 @@ class Pretrained:
 
 
 @dataclass(frozen=True)
+class SetDistance:
+    """How a metric of a whole cell compares the features of all its views with those of their references."""
+
+    distance: Callable[["ndarray", "ndarray"], float]  # of two (N, D) arrays
+    enough_views: int  # a smaller sample is reported as too small
+
+
+@dataclass(frozen=True)
 class Metric:
     """A value is stored under the metric's name and `revision`, and the protocol's values of its `options`."""
 
@@ -77,6 +86,8 @@ class Metric:
     aliases: tuple[str, ...] = ()  # what other groups' result files call it
     function_sha256: str | None = None  # of a user's metric
     when_empty: float | None = None  # its value for a declared failure, where `empty_value` would not be right
+    # With this, `compute` returns (T, 2, D) features, and neither a view nor an object has a value of its own.
+    over_set: SetDistance | None = None
 
     @property
     def per_view(self) -> bool:

@@ -40,6 +40,7 @@ class Options:
     lpips_net: str = "alex"
     lpips_range: str = "signed"
     clip_weights: str = "openai"
+    dinov2_model: str = "large"
 
     points: str = "samples"
     samples: int = 100_000
@@ -85,6 +86,7 @@ CHOICES = {
     "lpips_net": ("alex", "vgg"),
     "lpips_range": ("signed", "unit"),
     "clip_weights": ("openai", "laion400m_e32", "laion2b_s34b_b79k"),
+    "dinov2_model": ("large", "base", "small"),
     "points": ("samples", "vertices", "depth"),
     "sample_draws": ("shared", "independent"),
     "points_frame": ("same", "mean_xy"),

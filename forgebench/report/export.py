@@ -79,7 +79,8 @@ def cell_summary(
 
 def object_records(state: CellState, per_object: Mapping[str, Means]) -> list[dict[str, Any]]:
     """A flat record for every object, scored or not, so that no gap is hidden."""
-    columns, final, signature = cell_columns(state), state.final, state.protocol.signature
+    columns = [column for column in cell_columns(state) if not column.declaration.over_set]
+    final, signature = state.final, state.protocol.signature
     unbounded = [
         column
         for column in columns

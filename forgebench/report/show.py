@@ -45,6 +45,7 @@ def print_object(state: CellState, record: Mapping[str, Any]) -> None:
     scores = record["scores"] or {}
     metrics, convention = _with_values(state, record["object"]).protocol.view_metrics, convention_label(state.protocol)
     declared = {name: state.protocol.metric(name) for name in state.protocol.metrics}
+    metrics = tuple(name for name in metrics if not declared[name].over_set)
     if views := [
         [f"{part.upper()} {tag}", *(declared[key].spell(values[key]) if key in values else "n/a" for key in metrics)]
         for part in VIEW_PARTS

@@ -75,6 +75,10 @@ def test_published_protocols_keep_to_one_device(gpu, tmp_path, protocol, waits):
     gpu.run([mesh_job(tmp_path, protocol, small, photos=0)], waits)
 
 
+def test_dinov2_does_not_wait(gpu, tmp_path):
+    gpu.run([mesh_job(tmp_path, overrides=["metrics=dinov2,fd_dinov2,kd_dinov2", "dinov2_model=small"], photos=2)])
+
+
 def test_predicted_images_do_not_wait(gpu, tmp_path):
     job = mesh_job(tmp_path, overrides=["metrics=psnr"])
     images = Prediction(job.gt, "images", images=tuple((view.tag, view.photo) for view in job.views))

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from forgebench.jobs import F_CURVE_THRESHOLDS, Placed, PlaceJob, Provenance, Scores
-from forgebench.metrics.catalogue import find_metric
+from forgebench.metrics.catalogue import as_reported
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.ingest.datasets import add_dataset
 from forgebench.registry.ingest.runs import add_meshes
@@ -110,8 +110,8 @@ def fake_outcome(job):
 def set_revisions(monkeypatch, **revisions):
     """Give the named metrics these revisions, and every other one its first."""
     monkeypatch.setattr(
-        "forgebench.protocols.protocol.find_metric",
-        lambda name: replace(find_metric(name), revision=revisions.get(name, 1)),
+        "forgebench.protocols.protocol.as_reported",
+        lambda name, *spelling: replace(as_reported(name, *spelling), revision=revisions.get(name, 1)),
     )
 
 

@@ -80,4 +80,4 @@ class Clip(Embedder):
         with stage("forge: clip"):
             # cuDNN plans anew for each batch size.
             batch = F.pad(crops, (0,) * 7 + (-len(crops) % 32,)) if crops.is_cuda else crops
-            return F.normalize(self._tower(batch)[: len(crops)].float(), dim=1)
+            return self._tower(batch)[: len(crops)].float()

@@ -1,9 +1,11 @@
 """Gathering the crops of many atlases and objects into each pass of an embedding network."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from forgebench.evaluator.networks import Network
@@ -21,7 +23,7 @@ class Embedder(Network, ABC):
 
     @abstractmethod
     def embed(self, crops: Tensor) -> Tensor:
-        """Compute (T, width) unit vectors."""
+        """Compute (T, width) embeddings."""
 
 
 class EmbeddingQueue:
@@ -29,7 +31,7 @@ class EmbeddingQueue:
 
     def __init__(self) -> None:
         self._crops: dict[Embedder, list[tuple[Tensor, Tensor]]] = {}
-        self._comparisons: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._comparisons: list[Callable[[], object]] = []
 
     def embeddings(self, net: Embedder, crops: Tensor) -> Tensor:
         embeddings = crops.new_empty(len(crops), net.width, dtype=torch.float32)
@@ -37,8 +39,14 @@ class EmbeddingQueue:
         return embeddings
 
     def cosines(self, first: Tensor, second: Tensor) -> Tensor:
-        self._comparisons.append((first, second, cosines := first.new_empty(len(first))))
+        cosines = first.new_empty(len(first))
+        self._comparisons.append(lambda: cosines.copy_(F.cosine_similarity(first, second).clamp_(-1, 1)))
         return cosines
+
+    def side_by_side(self, first: Tensor, second: Tensor) -> Tensor:
+        both = first.new_empty(len(first), 2, first.shape[1])
+        self._comparisons.append(lambda: torch.stack([first, second], dim=1, out=both))
+        return both
 
     def take(self, other: "EmbeddingQueue", pool: TaskPool) -> None:
         """Empty `other` into this queue, which is flushed first where the two together would overfill a pass."""
@@ -57,8 +65,8 @@ class EmbeddingQueue:
             embeddings = torch.cat(pool.run([partial(net.embed, piece) for piece in crops.chunk(passes)]))
             for output, piece in zip(outputs, embeddings.split(list(map(len, outputs))), strict=True):
                 output.copy_(piece)
-        for first, second, cosines in self._comparisons:
-            torch.sum(first * second, dim=1, out=cosines)
+        for compare in self._comparisons:
+            compare()
         self._crops, self._comparisons = {}, []
 
     def _count(self, net: Embedder) -> int:

@@ -1,7 +1,7 @@
 """What an image metric is given: a prediction's atlas, and a reference that any number of predictions share."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -48,6 +48,7 @@ class ImagePair:
     render: Tensor  # (4, H, W) premultiplied, before any mask or background
     protocol: Protocol
     shared: Reference
+    _embedded: dict[Embedder, Tensor] = field(default_factory=dict)
 
     @property
     def reference(self) -> Tensor:
@@ -73,9 +74,18 @@ class ImagePair:
 
     def cosines(self, network: Embedder) -> Tensor:
         """Compare the tiles' embeddings. Return the (T,) result as it is: it is unset until the queue's `flush`."""
+        return self.shared.queue.cosines(*self._embeddings(network))
+
+    def features(self, network: Embedder) -> Tensor:
+        """Give each tile's embedding and its reference's. The (T, 2, D) result too is unset until the `flush`."""
+        return self.shared.queue.side_by_side(*self._embeddings(network))
+
+    def _embeddings(self, network: Embedder) -> tuple[Tensor, Tensor]:
         queue = self.shared.queue
         reference = self.reference_features(_embed, network, queue)
-        return queue.cosines(_embed(self.prediction, self.shared.atlas, network, queue), reference)
+        if network not in self._embedded:
+            self._embedded[network] = _embed(self.prediction, self.shared.atlas, network, queue)
+        return self._embedded[network], reference
 
     @cached_property
     def covered_share(self) -> Tensor:

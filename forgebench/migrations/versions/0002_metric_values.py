@@ -258,6 +258,17 @@ def _create_tables() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "result_features",
+        sa.Column("result_id", sa.Integer(), sa.ForeignKey("result.id"), primary_key=True),
+        sa.Column("view_id", sa.Integer(), primary_key=True),
+        sa.Column("features", sa.LargeBinary(), nullable=False),
+    )
+    op.create_table(
+        "set_value",
+        sa.Column("digest", sa.String(), primary_key=True),
+        sa.Column("value", sa.Float(), nullable=False),
+    )
+    op.create_table(
         "variant_metric",
         sa.Column("cell_id", sa.Integer(), sa.ForeignKey("cell.id"), primary_key=True),
         sa.Column("revision", sa.Integer(), primary_key=True),

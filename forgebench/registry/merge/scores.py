@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
+from forgebench.metrics.sets import Features, feature_gap
 from forgebench.registry.db.connection import IN_LIST, Db, as_list, insert, put, update
 from forgebench.registry.merge.link import RegistryPair, Row, rows_of
 from forgebench.registry.state.owed import NO_VIEW
@@ -121,10 +122,10 @@ class CellMerge:
                 }
                 later = self._finished[theirs.attempt_id] > self._finished[own.attempt_id]
                 gaps += [
-                    (abs(own.values[metric][view] - theirs.values[metric][view]), metric, later)
+                    (gap, metric, later)
                     for metric, views in shared.items()
                     for view in views
-                    if own.values[metric][view] != theirs.values[metric][view]
+                    if (gap := _gap(own.values[metric][view], theirs.values[metric][view]))
                 ]
                 if shared and later:
                     retire_values(self.db, score_id, own_id, shared)
@@ -140,6 +141,12 @@ class CellMerge:
 
     def _kept(self, theirs: bool) -> str:
         return f"kept the later row, from {self.link.name if theirs else 'this registry'}"
+
+
+def _gap(first: float | Features, second: float | Features) -> float:
+    if isinstance(first, bytes) or isinstance(second, bytes):
+        return feature_gap(cast(Features, first), cast(Features, second))
+    return 0.0 if first == second else abs(first - second)
 
 
 def _key(score: Row) -> tuple[Any, ...]:

@@ -54,16 +54,23 @@ def check_scores(claim: Claim, scores: Scores) -> Checked:
     assert claim.state and claim.state.lacking
     tags = {view.id: view.tag for view in claim.state.views}
     rows = {view_id: scores.views.get(tag, {}) for view_id, tag in tags.items()} | {NO_VIEW: scores.geometry or {}}
-    values, faults = {}, defaultdict(list)
+    values: Values = {}
+    faults = defaultdict(list)
     for name, view_ids in claim.state.lacking.items():
         if name in scores.failures:
             faults[scores.failures[name]].append(name)
+            continue
+        if job.protocol.metric(name).over_set:
+            if all(tags[view_id] in scores.features for view_id in view_ids):
+                values[claim.metric_ids[name]] = {view_id: scores.features[tags[view_id]] for view_id in view_ids}
+            else:
+                faults["the evaluator gave no features"].append(name)
             continue
         by_view = {view_id: float(row.get(name, math.nan)) for view_id, row in rows.items() if view_id in view_ids}
         allowed = math.inf if job.protocol.metric(name).may_be_infinite else None
         bad = next((key for key, value in by_view.items() if not math.isfinite(value) and value != allowed), None)
         if bad is None:
-            values[claim.metric_ids[name]] = by_view
+            values[claim.metric_ids[name]] = dict(by_view)
         else:
             value = rows[bad].get(name)
             fault = (

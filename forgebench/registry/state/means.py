@@ -1,11 +1,21 @@
 """An object's or a cell's means, for input views, novel views and geometry."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from forgebench.metrics.declaration import Metric
 from forgebench.metrics.means import finite_mean
+from forgebench.metrics.sets import FEWEST_VIEWS, Features, is_too_small
 
 VIEW_PARTS = ("iv", "nv")
+
+
+class ViewSet(NamedTuple):
+    """One object's share of a set metric's sample, and the function that gives the value of a whole sample."""
+
+    features: Sequence[Features]
+    measure: Callable[[Sequence[Features]], float]
 
 
 @dataclass(slots=True)
@@ -17,6 +27,12 @@ class PartMeans:
     n_objects: int = 0
     n_infinite: dict[str, int] = field(default_factory=dict)  # among the values behind each mean, if there are any
     not_applicable: bool = False  # The object has views, but no metric applies to them, as with a point cloud.
+    sets: Mapping[Metric, ViewSet] = field(default_factory=dict)  # An object has these in place of values.
+    sample_sizes: dict[Metric, int] = field(default_factory=dict)  # the views behind each set metric's value
+
+    @property
+    def has_views(self) -> bool:
+        return bool(self.values or self.sets or self.not_applicable)
 
     def n_left_out(self, metric: str) -> int:
         """Count the infinite values that a mean leaves out. One that is itself infinite leaves out none."""
@@ -43,6 +59,8 @@ class Means:
             counts = {"n_views_total": part.n_views, "n_objects": part.n_objects} if name in VIEW_PARTS else {}
             left_out = {f"{metric}_n_infinite": n for metric in part.n_infinite if (n := part.n_left_out(metric))}
             data[name] = part.values | counts | left_out
+            for metric, size in part.sample_sizes.items():
+                data[name] |= {f"{metric.name}_n_views": size, f"{metric.name}_too_small": is_too_small(metric, size)}
         return data
 
 
@@ -50,11 +68,16 @@ def means(per_object: Mapping[str, Means], names: Iterable[str]) -> Means:
     """Average over the objects `names`. One with no view in a part is left out of it, and `n_objects` shows that."""
     objects = [per_object[name] for name in names]
     return Means(
-        _over_objects([each.iv for each in objects if each.iv.values or each.iv.not_applicable]),
-        _over_objects([each.nv for each in objects if each.nv.values or each.nv.not_applicable]),
+        _over_objects([each.iv for each in objects if each.iv.has_views]),
+        _over_objects([each.nv for each in objects if each.nv.has_views]),
         _over_objects([each.geometry for each in objects]),
         _over_objects([each.cost for each in objects if each.cost.n_objects]),
     )
+
+
+def without_sets(own: Means) -> Means:
+    """Drop an object's shares of the set metrics, so that a mean over its seeds gives it no value of one."""
+    return replace(own, iv=replace(own.iv, sets={}), nv=replace(own.nv, sets={}))
 
 
 def _over_objects(parts: Sequence[PartMeans]) -> PartMeans:
@@ -67,4 +90,9 @@ def _over_objects(parts: Sequence[PartMeans]) -> PartMeans:
             result.values[metric] = finite_mean([part.values[metric] for part in parts]).value
             if count := sum(part.n_infinite.get(metric, 0) for part in parts):
                 result.n_infinite[metric] = count
+    for declared, share in parts[0].sets.items() if parts else ():
+        if all(declared in part.sets for part in parts):
+            views = [features for part in parts for features in part.sets[declared].features]
+            if len(views) >= FEWEST_VIEWS:
+                result.values[declared.name], result.sample_sizes[declared] = share.measure(views), len(views)
     return result

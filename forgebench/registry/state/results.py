@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from forgebench.metrics.declaration import Input
@@ -13,6 +14,7 @@ from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.gate import ObjectState
 from forgebench.registry.state.means import VIEW_PARTS, Means, PartMeans
 from forgebench.registry.state.owed import NO_VIEW
+from forgebench.registry.state.sets import StoredSets
 from forgebench.registry.state.values import id_set
 from forgebench.registry.state.views import ViewRow
 
@@ -32,11 +34,15 @@ def object_means(registry: Registry, state: CellState) -> dict[str, Means]:
     scored, protocol = scored_objects(state), state.protocol
     found = {each.row.name: Means() for each in scored}
     with registry.reading() as db:
+        sets = StoredSets(registry, state, scored)
         for part in VIEW_PARTS if protocol.view_metrics else ():
             view_ids = {each.row.name: [view.id for view in _views(state, each, part)] for each in scored}
             averaged = _view_means(db, state, scored, view_ids)
             for name, ids in view_ids.items():
-                setattr(found[name], part, averaged.get(name) or PartMeans(not_applicable=bool(ids)))
+                own = averaged.get(name) or PartMeans(not_applicable=bool(ids))
+                if shares := sets.of(name, ids):
+                    own = replace(own, sets=shares, n_views=len(ids), n_objects=1, not_applicable=False)
+                setattr(found[name], part, own)
         for name, values in _read_values(db, state, scored, protocol.geometry_metrics).items():
             geometry = {metric: by_view[NO_VIEW] for metric, by_view in values.items()}
             infinite = {metric: 1 for metric, value in geometry.items() if math.isinf(value)}

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from forgebench.metrics.sets import Features
 from forgebench.protocols.protocol import FUNCTION_MARK, Protocol
 from forgebench.registry.db.connection import IN_LIST, Db, as_list, find_or_insert, insert
 from forgebench.registry.state.owed import NO_VIEW
 
-Values: TypeAlias = dict[int, dict[int, float]]  # metric id → view id → value
+Values: TypeAlias = dict[int, dict[int, float | Features]]  # metric id → view id → value, or a set metric's features
 
 
 class MetricKey(NamedTuple):
@@ -99,10 +100,14 @@ def write_result(db: Db, score_id: int, result: Result, retired: bool = False) -
             metric_ids=as_list(metric_ids), view_ids=as_list(view_ids),
             remarks=result.remarks, f_curve=result.f_curve if NO_VIEW in view_ids else None,
         )  # fmt: skip
+        rows = [(result_id, metric, view, result.values[metric][view]) for metric in metric_ids for view in view_ids]
         db.executemany(
             "INSERT INTO result_value (result_id, metric_id, view_id, value) VALUES (?, ?, ?, ?)",
-            [(result_id, metric, view, result.values[metric][view]) for metric in metric_ids for view in view_ids],
+            [(*key, value) for *key, value in rows if not isinstance(value, bytes)],
         )
+        if features := {view: value for *_, view, value in rows if isinstance(value, bytes)}:
+            query = "INSERT INTO result_features (result_id, view_id, features) VALUES (?, ?, ?)"
+            db.executemany(query, [(result_id, *row) for row in features.items()])
 
 
 def read_results(db: Db, result_ids: Collection[int]) -> dict[int, Result]:
@@ -116,6 +121,12 @@ def read_results(db: Db, result_ids: Collection[int]) -> dict[int, Result]:
     query = f"SELECT result_id, metric_id, view_id, value FROM result_value WHERE result_id {IN_LIST}"
     for result_id, metric_id, view_id, value in db.execute(query, ids):
         results[result_id].values[metric_id][view_id] = value
+    # The metrics that a result lists, and has no number for, are those that its features serve.
+    query = f"""SELECT result.id, listed.value, view_id, features
+                FROM result JOIN result_features ON result_id = result.id, json_each(metric_ids) AS listed
+                WHERE result.id {IN_LIST}"""
+    for result_id, metric_id, view_id, features in db.execute(query, ids):
+        results[result_id].values[metric_id].setdefault(view_id, features)
     return results
 
 

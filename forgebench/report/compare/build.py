@@ -98,7 +98,9 @@ def compare_methods(
 ) -> Comparison:
     """Pair two methods' objects. A name that leaves out the tags `over`, or `seed`, is first averaged over them."""
     states = table_states(registry, dataset, setting, settings)
-    columns = choose_columns(cell_columns(states[0]), metrics or "all")
+    chosen = choose_columns(cell_columns(states[0]), metrics or "all")
+    if not (columns := [column for column in chosen if not column.declaration.over_set]):
+        raise InputError("a set metric has no value for one object, so it cannot be paired; see it in `forge table`")
     averaged = read_over(over, states) or ("seed",)
     own = {name: _entry_named(states, name, averaged) for name in (a, b)}
     imported = {name: _imported_side(registry, states, name) for name in (a, b) if not own[name]}

@@ -36,7 +36,8 @@ class Headings:
         self._protocol = protocol
         own = [*protocol.metrics, *(metric.name for metric in protocol.user_metrics)]
         metrics = dict.fromkeys(map(protocol.metric, [*shipped_metrics(), *own]))
-        self.columns = {column.key: column for column in columns_of(metrics)}
+        # Rows are of objects, and a set metric has no value for one.
+        self.columns = {column.key: column for column in columns_of(metrics) if not column.declaration.over_set}
         self._own = {column.key for column in self.columns.values() if column.metric in own}
         self.mapping = dict(map(self._parse, pairs))  # their spelling → a column's key, OBJECT, or "" to leave it out
         ours = self.columns.values()

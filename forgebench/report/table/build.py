@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from forgebench.metrics.sets import sample_note
 from forgebench.registry.catalog import counted, tagged_labels
 from forgebench.registry.costs import Costs
 from forgebench.registry.db.connection import Registry
@@ -94,6 +95,7 @@ class Table:
                 column: row.n_infinite[column.key] for column in self.columns if column.key in row.n_infinite
             }:
                 notes.append(infinite_note(row.entry.label + f" ({row.group})" * bool(row.group), counts))
+        notes += self._sample_notes()
         return notes + footnotes(self.states, [column.declaration for column in _scored_columns(self.columns)])
 
     def _notes_on_marks(self) -> list[str]:
@@ -108,6 +110,17 @@ class Table:
         if any(row.intervals for row in self.rows):
             notes.append(interval_note(row.n for row in self.rows if row.intervals))
         return notes
+
+    def _sample_notes(self) -> Iterator[str]:
+        """State the sample behind each set metric. Rows are named only where their samples differ."""
+        for column in self.columns:
+            rows = [row for row in self.rows if column.key in row.sample_sizes]
+            sizes = list(dict.fromkeys(row.sample_sizes[column.key] for row in rows))
+            for size in sizes:
+                alike = [row for row in rows if row.sample_sizes[column.key] == size]
+                names = ", ".join(row.entry.label + f" ({row.group})" * bool(row.group) for row in alike)
+                whose = f" of {names}" * (len(sizes) > 1)
+                yield f"{column.title()}{whose} {sample_note(column.declaration, size)}."
 
     def _gap_notes(self) -> Iterator[str]:
         """Say which objects a mean leaves out, and why a field is n/a."""

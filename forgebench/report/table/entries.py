@@ -8,7 +8,7 @@ from functools import cached_property
 from forgebench.errors import InputError
 from forgebench.registry.catalog import unknown
 from forgebench.registry.state.cells import CellState
-from forgebench.registry.state.means import Means, means
+from forgebench.registry.state.means import Means, means, without_sets
 from forgebench.registry.tags import TaggedName, matching
 from forgebench.report.table.columns import Column
 
@@ -53,7 +53,10 @@ class Entry:
         cells = {state.cell.method: shown[state.cell.method] for state in self.states}
         if len(cells) == 1:
             return shown[self.states[0].cell.method]
-        return {name: means({cell: values[name] for cell, values in cells.items()}, cells) for name in self.scored}
+        return {
+            name: means({cell: without_sets(values[name]) for cell, values in cells.items()}, cells)
+            for name in self.scored
+        }
 
 
 def joined_sources(sources: Iterable[str]) -> str:

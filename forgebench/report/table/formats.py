@@ -92,6 +92,8 @@ def _table_data(table: Table) -> dict[str, Any]:
         numbers["ranks"] = row.ranks
         if row.n_infinite:
             numbers["n_infinite"] = row.n_infinite
+        if row.sample_sizes:
+            numbers["sample_sizes"] = row.sample_sizes
         if table.options.ci:
             numbers["intervals"] = row.intervals
         shown = row.status != "pending"

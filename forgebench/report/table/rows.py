@@ -28,11 +28,12 @@ class Row:
     n_kept_in: int  # excluded objects that were asked to count
     n_without_nv: int = 0
     objects: Sequence[str] = ()  # those behind the numbers
-    values: dict[str, float] = field(default_factory=dict)  # by column key, like the next four
+    values: dict[str, float] = field(default_factory=dict)  # by column key, like the next five
     std: dict[str, float] = field(default_factory=dict)  # among the means of the entry's cells
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     ranks: dict[str, int] = field(default_factory=dict)  # 1 and 2 only
     n_infinite: dict[str, int] = field(default_factory=dict)  # the values that a mean leaves out, if any
+    sample_sizes: dict[str, int] = field(default_factory=dict)  # the views behind a set metric, in each cell
 
     @property
     def state(self) -> CellState:
@@ -77,6 +78,8 @@ def make_row(
         infinite = sum(cell.part(column.part).n_infinite.get(column.metric, 0) for cell in cells)
         if infinite and math.isfinite(average):
             row.n_infinite[column.key] = infinite
+        if column.declaration.over_set:
+            row.sample_sizes[column.key] = cells[0].part(column.part).sample_sizes[column.declaration]
     return row
 
 

@@ -83,6 +83,23 @@ class StoredValue(SQLModel, table=True):
     value: float
 
 
+class StoredFeatures(SQLModel, table=True):
+    """A view's features, which stand for the value of each set metric of the result. `metrics/sets.py` reads them."""
+
+    __tablename__ = "result_features"
+    result_id: int = Field(foreign_key="result.id", primary_key=True)
+    view_id: int = Field(primary_key=True)
+    features: bytes
+
+
+class StoredSetValue(SQLModel, table=True):
+    """A set metric's value, kept only to save time. It is found by its very inputs, so it is never out of date."""
+
+    __tablename__ = "set_value"
+    digest: str = Field(primary_key=True)  # of the metric, its revision and every view's features
+    value: float
+
+
 class StoredVariantMetric(SQLModel, table=True):
     """The metrics of each protocol that a cell was queued under. The SQL views put their values side by side."""
 
