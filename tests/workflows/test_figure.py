@@ -116,7 +116,7 @@ def test_the_input_column_shows_the_settings_photos(forge, grids, shared, tmp_pa
     forge("add", "dataset", "t", "--protocol", "toys300", "--exp", toys / "exp", "--set", "metrics=cd_l1")
     forge("add", "meshes", "t", "1v", "close", toys / "pred/close", "--place", "none")
     score_all(tmp_path)
-    forge("figure", "t", "1v", "--objects", "spot", "--view", "front", "--out", "f.png", *SMALL)
+    forge("figure", "t", "1v", "--objects", "spot_000", "--view", "front", "--out", "f.png", *SMALL)
     photo, _, gt = grids[0].rows[0].panels
     assert grids[0].headings == ["Input", "close", "GT"]
     shown, drawn = (np.asarray(panel.image).reshape(-1, 3) for panel in (photo, gt))
