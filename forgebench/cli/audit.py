@@ -9,14 +9,18 @@ from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Settings, app, prin
 from forgebench.errors import InputError
 from forgebench.protocols.conventions import CONVENTIONS
 
-_PRESET_HELP = f"One of {', '.join(CONVENTIONS)}; flags may follow, as in inria,clamp=off.  [default: the dataset's]"
+_WORDS = "PRED [PRED2] GT | SCENE_DIR PRED [PRED2] | DATASET SETTING [METHOD [METHOD2]]"
+_PRESET_HELP = (
+    f"For geometry, a protocol. For images, one of {', '.join(CONVENTIONS)}. Flags may follow, as in inria,clamp=off.  "
+    "[default: the dataset's]"
+)
 
 
 @app.command()
 def audit(
-    words: Annotated[list[str], typer.Argument(metavar="SCENE_DIR PRED [PRED2] | DATASET SETTING [METHOD [METHOD2]]")],
+    words: Annotated[list[str], typer.Argument(metavar=_WORDS)],
     start: Annotated[str | None, typer.Option("--from", metavar="PRESET", help=_PRESET_HELP)] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar="PRESET", help="The other convention, likewise.")] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="PRESET", help="The other side, likewise.")] = None,
     split: Annotated[str | None, typer.Option(metavar="train|val|test", help="For both.  [default: test]")] = None,
     from_split: Annotated[str | None, typer.Option(metavar="SPLIT", help="The split that goes with --from.")] = None,
     to_split: Annotated[str | None, typer.Option(metavar="SPLIT", help="The split that goes with --to.")] = None,
@@ -24,6 +28,7 @@ def audit(
         str | None,
         typer.Option(metavar="straight|premultiplied", help="Of PRED's images.  [default for PNG: straight]"),
     ] = None,
+    place: Annotated[str | None, typer.Option(metavar="none|fit|align", help="For PRED GT.  [default: none]")] = None,
     svg: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the waterfall chart.")] = None,
     force: Force = False,
     json: Json = False,
@@ -32,34 +37,37 @@ def audit(
     cpu: Cpu = False,
     db: Db = None,
 ) -> None:
-    """Show how many dB of a gap are convention: split, background, alpha, clamping, quantising.
+    """Show how much of a gap between two scores comes from the rules of scoring, option by option.
 
-    PRED is a splat .ply or a folder of rendered images. Of two predictions, the first was reported under --from and
-    the second under --to. On a mesh dataset it also shows what antialiasing, masking, the background and SSIM's border
-    are worth, and whether they change the ranking.
+    Geometry: give PRED and GT, or a cell, and two protocols. It explains Chamfer distance, or the first of
+    --set metrics=..., and says whether the protocol changes the order of the methods.
 
-    Example: forge audit nerf_synthetic/chair chair.ply --from legacy_splat --to brush
+    Images: give a scene and a splat .ply or a folder of renders, or a cell, and two conventions. It explains PSNR. On a
+    mesh dataset it also shows what antialiasing, masking, the background and SSIM's border do to the ranking.
+
+    Of two predictions, the first was reported under --from and the second under --to.
+
+    Example: forge audit pred.glb gt.glb --from eschernet --to convonet
     """
     from forgebench.formats.outputs import OutputFile
     from forgebench.report.audit.findings import audit_json
     from forgebench.report.audit.text import print_audit
     from forgebench.report.audit.waterfall import is_waterfall, waterfall_svg
+    from forgebench.workflows.audit.choose import choose_audit
     from forgebench.workflows.audit.plan import Request
-    from forgebench.workflows.audit.subjects import find_subjects
 
     if svg and (svg.suffix.lower() != ".svg" or not svg.parent.is_dir()):
         raise InputError(f"--svg {svg}: give a name that ends in .svg, in a folder that exists")
     if chart := svg and OutputFile(svg, force, is_waterfall):
         chart.check()
     request = Request(start, end, from_split or split, to_split or split, settings or ())
-    plan, subjects = find_subjects(words, request, registry_path(db), alpha)
-    if svg and not subjects.audited:
+    chosen = choose_audit(words, request, registry_path(db), alpha, place)
+    if svg and not chosen.subjects.audited:
         raise InputError("--svg draws one method's gap; name the METHOD")
 
     from forgebench.evaluator.device import pick_device
-    from forgebench.workflows.audit.run import audit
 
-    found = audit(plan, subjects, pick_device(gpu, cpu, say), say)
+    found = chosen.run(pick_device(gpu, cpu, say), say)
     # The chart goes first, since `| head` ends the command; and a full disk must not cost the result.
     try:
         if chart and found.gap:

@@ -22,7 +22,7 @@ from forgebench.evaluator.pending_scores import AtlasValues, PendingScores
 from forgebench.evaluator.render.drawing import ObjectScene, tiles_of
 from forgebench.evaluator.task_pool import TaskPool
 from forgebench.jobs import F_CURVE_THRESHOLDS, ScoreJob
-from forgebench.metrics.declaration import POINT_OPTIONS, Input, Metric
+from forgebench.metrics.declaration import POINT_OPTIONS, SURFACE_OPTIONS, Input, Metric
 from forgebench.metrics.f_score import f_scores
 
 # Past these, torch shares out each operation well enough, and several tasks at once would multiply a large memory.
@@ -103,11 +103,17 @@ def _maps(scene: ObjectScene, layout: ViewLayout, pending: dict[ScoreJob, Pendin
 
 def _surfaces(scene: ObjectScene, pending: dict[ScoreJob, PendingScores]) -> None:
     gt_surfaces: dict[Hashable, Surface] = {}
+    pair = last = None
     for job, scores in pending.items():
         if metrics := scene.metrics(job, Input.SURFACES):
             try:
                 with stage("forge: surface"):
-                    pair = _surface_pair(scene, job, gt_surfaces)
+                    # An audit scores the same points under several forms of a metric.
+                    points = job.prediction, [getattr(job.protocol, option) for option in SURFACE_OPTIONS]
+                    pair = (
+                        pair.under(job.protocol) if pair and points == last else _surface_pair(scene, job, gt_surfaces)
+                    )
+                    last = points
                     scores.f_curve = f_scores(pair, F_CURVE_THRESHOLDS)
             except InputError as error:
                 scene.fail(job, metrics, InputError(f"{job.prediction.source.path}: {error}"))

@@ -29,6 +29,10 @@ def relative_chamfer(pair: "SurfacePair") -> "Tensor":
     return mean_distance(pair) / pair.gt.extent
 
 
+CHAMFER = Metric(
+    "chamfer", "Chamfer", Input.SURFACES, Better.LOWER, (*SURFACE_OPTIONS, "chamfer_distances", "chamfer_sides"),
+    chamfer, low=0, aliases=("cd", "chamfer_distance"),
+)  # fmt: skip
 METRICS = [
     Metric(
         "cd_l1", "CD-L1", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS, mean_distance,
@@ -38,10 +42,7 @@ METRICS = [
         "cd_l1_rel", "CD-L1 rel", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS, relative_chamfer,
         low=0, aliases=("cd_rel", "chamfer_rel", "chamfer_l1_rel"),
     ),
-    Metric(
-        "chamfer", "Chamfer", Input.SURFACES, Better.LOWER, (*SURFACE_OPTIONS, "chamfer_distances", "chamfer_sides"),
-        chamfer, low=0, aliases=("cd", "chamfer_distance"),
-    ),
+    CHAMFER,
     Metric(
         "chamfer_sq", "Chamfer sq", Input.SURFACES, Better.LOWER, SURFACE_OPTIONS, mean_square,
         low=0, digits=6, aliases=("chamfer_l2",),

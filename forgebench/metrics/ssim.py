@@ -19,9 +19,8 @@ def ssim(pair: "ImagePair") -> "Tensor":
     return pixel_metrics.ssim(pair.prediction, pair.reference, pair.tiles, pair.protocol.ssim_border, form)
 
 
-METRICS = [
-    Metric(
-        "ssim", "SSIM", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "ssim_border", "ssim_window", "ssim_range"), ssim,
-        low=-1, high=1, device_tolerance=0.001, likely_variant="ssim_border=zero", smallest_side=WINDOW,
-    )
-]  # fmt: skip
+SSIM = Metric(
+    "ssim", "SSIM", Input.IMAGES, Better.HIGHER, (*IMAGE_OPTIONS, "ssim_border", "ssim_window", "ssim_range"), ssim,
+    low=-1, high=1, device_tolerance=0.001, likely_variant="ssim_border=zero", smallest_side=WINDOW,
+)  # fmt: skip
+METRICS = [SSIM]

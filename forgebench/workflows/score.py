@@ -81,8 +81,6 @@ class Scorer:
         protocol, name, truth = self.protocol, Path(pred).stem, Source(gt)
         kinds = Kinds(kind_of(Path(pred)), kind_of(Path(gt)))
         prediction = Prediction(Source(pred), "splats" if kinds.prediction == "splats" else "mesh")
-        if place not in ("none", "align", *FITS):
-            raise InputError(f"--place {place}: two files have no cameras, so choose none, fit or align")
         chosen = [metric for metric in map(protocol.metric, protocol.metrics) if not metric.needs_photo]
         reasons = {metric.name: why for metric in chosen if (why := why_not(metric, kinds, by_gt_render=True))}
         protocol = replace(protocol, metrics=tuple(metric.name for metric in chosen if metric.name not in reasons))
@@ -91,10 +89,11 @@ class Scorer:
             raise InputError(f"{pred}: none of the chosen metrics applies to it{causes}; change --set metrics")
         placement = None
         if place != "none":
-            placement = self._run(PlaceJob(name, protocol, place, prediction.source, truth, ()), Placed)
+            placement = place_pair(self._evaluator, protocol, prediction.source, truth, place)
             prediction = replace(prediction, transform=placement.transform)
         views = rig_views(protocol.preset.rig) if protocol.view_metrics else ()
-        scores = self._run(ScoreJob(name, protocol, prediction, truth, views, bool(protocol.geometry_metrics)), Scores)
+        job = ScoreJob(name, protocol, prediction, truth, views, bool(protocol.geometry_metrics))
+        scores = _run(self._evaluator, job, Scores)
         metrics = [metric for metric in protocol.view_metrics if metric not in scores.failures]
         means = {metric: finite_mean([view[metric] for view in scores.views.values()]).value for metric in metrics}
         flags = scores.flags | (placement.flags if placement else {})
@@ -109,12 +108,20 @@ class Scorer:
             reasons,
         )
 
-    def _run(self, job: Job, kind: type[Result]) -> Result:
-        (outcome,) = self._evaluator.evaluate([job])
-        if isinstance(outcome, Failed):
-            raise InputError(outcome.cause)
-        assert isinstance(outcome, kind)
-        return outcome
+
+def place_pair(evaluator: Evaluator, protocol: Protocol, pred: Source, gt: Source, place: str) -> Placed:
+    """Find the transform that lays one file on another."""
+    if place not in ("none", "align", *FITS):
+        raise InputError(f"--place {place}: two files have no cameras, so choose none, fit or align")
+    return _run(evaluator, PlaceJob(Path(pred.path).stem, protocol, place, pred, gt, ()), Placed)
+
+
+def _run(evaluator: Evaluator, job: Job, kind: type[Result]) -> Result:
+    (outcome,) = evaluator.evaluate([job])
+    if isinstance(outcome, Failed):
+        raise InputError(outcome.cause)
+    assert isinstance(outcome, kind)
+    return outcome
 
 
 def _as_file(shape: Shape, scratch: Path) -> str:

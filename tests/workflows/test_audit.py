@@ -21,9 +21,8 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
 from forgebench.protocols.options import CHOICES
 from forgebench.report.audit.findings import shapley_values, subsets
+from forgebench.workflows.audit.choose import choose_audit
 from forgebench.workflows.audit.plan import Request
-from forgebench.workflows.audit.run import audit
-from forgebench.workflows.audit.subjects import find_subjects
 from tests.support.splat_cases import (
     columns_of,
     numpy_psnr,
@@ -109,10 +108,11 @@ _SIDES = st.fixed_dictionaries(_FLAGS).map(lambda flags: ",".join(map("=".join, 
 @example(start="forge3d,psnr_pool=channel", end="brush", atlas_height=528)
 def test_any_two_sides_equal_the_evaluators_own_scores(scene, start, end, atlas_height):
     request = Request(start, end, "val", "val", ["metrics=psnr,ssim"])
-    plan, subjects = find_subjects([str(scene), str(scene / "poor.ply")], request, Path("absent.db"))
+    chosen = choose_audit([str(scene), str(scene / "poor.ply")], request, Path("absent.db"))
+    plan = chosen.plan
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scoring, "atlas_height", lambda device: atlas_height)  # views share an atlas on a GPU
-        gap, (job,) = audit(plan, subjects, "cpu").gap, subjects.audited[0].jobs["val"]
+        gap, (job,) = chosen.run("cpu").gap, chosen.subjects.audited[0].jobs["val"]
     protocols = [plan.start, plan.end, *(plan.switched([axis]) for axis in plan.axes)]
     outcomes = Evaluator("cpu").evaluate([replace(job, protocol=protocol) for protocol in protocols])
     for metric in ("psnr", "ssim"):
@@ -148,11 +148,11 @@ def test_lpips_equals_the_evaluators(shared, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Networks, "of", alex_only)
     words = [str(write_scene(tmp_path / "toy", [("test", 1)])), str(write_ply(tmp_path / "a.ply", columns_of(POOR)))]
-    plan, subjects = find_subjects(words, Request(settings=["metrics=lpips"]), Path("absent.db"))
-    scores = {row.preset: row.values.get("lpips") for row in audit(plan, subjects, "cpu").gap.presets}
+    chosen = choose_audit(words, Request(settings=["metrics=lpips"]), Path("absent.db"))
+    scores = {row.preset: row.values.get("lpips") for row in chosen.run("cpu").gap.presets}
     assert scores.pop("inria") is None
-    (job,) = subjects.audited[0].jobs["test"]
-    jobs = [replace(job, protocol=plan.base.with_settings([f"convention={preset}"])) for preset in scores]
+    (job,) = chosen.subjects.audited[0].jobs["test"]
+    jobs = [replace(job, protocol=chosen.plan.base.with_settings([f"convention={preset}"])) for preset in scores]
     expected = [each.views["test_r_0"]["lpips"] for each in Evaluator("cpu").evaluate(jobs)]
     assert list(scores.values()) == pytest.approx(expected, abs=1e-6)
 

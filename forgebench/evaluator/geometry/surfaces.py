@@ -1,6 +1,7 @@
 """What a geometry metric is given: two meshes, or the points that stand for them."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -48,6 +49,12 @@ class SurfacePair:
     def of(prediction: Surface, gt: Surface, protocol: Protocol, engine: Engine) -> "SurfacePair":
         """Normalise, align and scale two surfaces as the protocol says."""
         return SurfacePair(*aligned(prediction, gt, protocol), protocol, engine)
+
+    def under(self, protocol: Protocol) -> "SurfacePair":
+        """Give the pair, and the neighbours found so far, to a protocol that takes the same points."""
+        twin = copy(self)
+        object.__setattr__(twin, "protocol", protocol)
+        return twin
 
     @cached_property
     def distances(self) -> BothWays:

@@ -6,6 +6,7 @@ from itertools import combinations
 from math import comb, fsum
 from typing import Any, TypeAlias
 
+from forgebench.metrics.declaration import Metric
 from forgebench.protocols.protocol import Protocol
 from forgebench.report.table.columns import Column, by_part
 
@@ -19,7 +20,7 @@ class AuditSide:
     label: str
     prediction: str
     protocol: Protocol
-    n_views: int
+    count: int  # of views, or for geometry of objects
     values: Values
 
 
@@ -29,7 +30,8 @@ class Axis:
     before: str
     after: str
     alone: Values  # the change when only this axis moves
-    shapley: float  # dB
+    shapley: float  # in the metric's unit
+    factor: float | None = None  # the same share of a ratio, for geometry whose values are all positive
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class PresetScore:
     preset: str
     split: str | None  # None on a mesh dataset
     prediction: str
+    protocol: Protocol
     values: Values
 
 
@@ -44,9 +47,10 @@ class PresetScore:
 class Gap:
     """With two predictions the last axis is the prediction itself, and `real` is its effect under each convention."""
 
+    metric: Metric
     start: AuditSide
     end: AuditSide
-    psnr_ends: tuple[float, float]  # the two PSNRs, with `infinity` for each infinite view
+    ends: tuple[float, float]  # the metric's two values, with `infinity` for each infinite view
     infinity: float | None  # None where no view is infinite
     axes: list[Axis]
     real: tuple[float, float] | None
@@ -54,7 +58,16 @@ class Gap:
 
     @property
     def total(self) -> float:
-        return self.psnr_ends[1] - self.psnr_ends[0]
+        return self.ends[1] - self.ends[0]
+
+    @property
+    def ratio(self) -> float | None:
+        """A ratio of dB means nothing, so only geometry has one."""
+        return self.ends[1] / self.ends[0] if self.ends[0] > 0 and not self.metric.per_view else None
+
+    @property
+    def unit(self) -> str:
+        return " dB" if self.metric.per_view else ""
 
     @property
     def convention(self) -> float:
@@ -63,13 +76,14 @@ class Gap:
 
 @dataclass(frozen=True)
 class Choices:
-    """Each method's means under the dataset's protocol, and with one of our own choices changed."""
+    """Each method's means under one protocol, and with one of our own choices changed, or under another preset."""
 
     columns: list[Column]
     baseline: dict[str, dict[Column, float]]  # by method
     varied: dict[str, dict[str, dict[Column, float]]]  # by choice, then method
     changes: dict[str, str]  # each choice's settings
     ranked: list[str]
+    baseline_label: str
 
     def ranking(self, column: Column, choice: str | None = None) -> list[str]:
         """Best first."""
@@ -94,6 +108,7 @@ class Audit:
     gap: Gap | None
     choices: Choices | None
     notes: list[str] = field(default_factory=list)
+    of_geometry: bool = False
 
 
 def difference(after: float, before: float) -> float:
@@ -118,6 +133,17 @@ def shapley_values(axes: Sequence[str], worth: Mapping[frozenset[str], float]) -
     }
 
 
+def mean_shares(axes: Sequence[str], worths: Sequence[Mapping[frozenset[str], float]]) -> dict[str, float]:
+    """Share out the gap from the first prediction with no axis switched to the last with all of them.
+
+    The axes as a whole and the `prediction` are switched in either order.
+    """
+    first, last = worths[0], worths[-1]
+    before, after = shapley_values(axes, first), shapley_values(axes, last)
+    real = [last[corner] - first[corner] for corner in (frozenset[str](), frozenset(axes))]
+    return {axis: (before[axis] + after[axis]) / 2 for axis in axes} | {"prediction": sum(real) / 2}
+
+
 def audit_json(audit: Audit) -> dict[str, Any]:
     gap = _gap_json(audit.gap) if audit.gap else {}
     return gap | (_choices_json(audit.choices) if audit.choices else {}) | {"notes": audit.notes}
@@ -125,21 +151,25 @@ def audit_json(audit: Audit) -> dict[str, Any]:
 
 def _gap_json(gap: Gap) -> dict[str, Any]:
     def side(side: AuditSide) -> dict[str, Any]:
-        facts = {"prediction": side.prediction, "signature": side.protocol.signature, "n_views": side.n_views}
-        return side.values | {"convention": side.label} | facts
+        facts = {"prediction": side.prediction, "signature": side.protocol.signature}
+        count = {"n_views" if gap.metric.per_view else "n_objects": side.count}
+        return side.values | {"convention": side.label} | facts | count
 
     data: dict[str, Any] = {
+        "metric": gap.metric.name,
         "from": side(gap.start),
         "to": side(gap.end),
         "gap": gap.total,
         "infinity_counted_as": gap.infinity,
         "shapley": {axis.name: axis.shapley for axis in gap.axes},
-        "one_at_a_time": {axis.name: axis.alone["psnr"] for axis in gap.axes},
+        "one_at_a_time": {axis.name: axis.alone[gap.metric.name] for axis in gap.axes},
         "axes": {axis.name: {"from": axis.before, "to": axis.after, "alone": axis.alone} for axis in gap.axes},
         "presets": [
             {"preset": row.preset, "split": row.split, "prediction": row.prediction} | row.values for row in gap.presets
         ],
     }
+    if not gap.metric.per_view:
+        data |= {"ratio": gap.ratio, "factors": {axis.name: axis.factor for axis in gap.axes}}
     if gap.real:
         data |= {"convention": gap.convention, "real": gap.axes[-1].shapley}
         data |= {"real_under_from": gap.real[0], "real_under_to": gap.real[1]}

@@ -9,12 +9,11 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from forgebench.formats.files import read_text
-from forgebench.metrics.psnr import PSNR
 from forgebench.report.audit.findings import Gap
 from forgebench.report.output.text import plain
 from forgebench.report.site.charts import round_ticks
 
-_TITLE = "PSNR in dB, with each axis's Shapley value"
+_TITLE = ", with each axis's Shapley value"
 _LOOKS = {  # a terminal's glyph and colour, then the SVG's colour
     "total": ("█", "", "#5b6470"),
     "gain": ("▶", "blue", "#2b6cb0"),
@@ -34,15 +33,17 @@ class Bar:
 
 def bars(gap: Gap) -> list[Bar]:
     def total(label: str, prediction: str, value: float) -> Bar:
-        return Bar(plain(f"{prediction}, {label}" if gap.real else label).plain, 0, value, PSNR.spell(value), "total")
+        return Bar(
+            plain(f"{prediction}, {label}" if gap.real else label).plain, 0, value, gap.metric.spell(value), "total"
+        )
 
-    level = gap.psnr_ends[0]
+    level = gap.ends[0]
     steps = [total(gap.start.label, gap.start.prediction, level)]
     for axis in gap.axes:
         kind = "gain" if axis.shapley >= 0 else "loss"
-        steps.append(Bar(axis.name, level, level + axis.shapley, PSNR.spell(axis.shapley, "+"), kind))
+        steps.append(Bar(axis.name, level, level + axis.shapley, gap.metric.spell(axis.shapley, "+"), kind))
         level += axis.shapley
-    return [*steps, total(gap.end.label, gap.end.prediction, gap.psnr_ends[1])]
+    return [*steps, total(gap.end.label, gap.end.prediction, gap.ends[1])]
 
 
 def waterfall_lines(gap: Gap, width: int) -> list[Text]:
@@ -61,7 +62,7 @@ def waterfall_lines(gap: Gap, width: int) -> list[Text]:
 
 def is_waterfall(path: Path) -> bool:
     """Say whether the file starts as `waterfall_svg` starts one. A drawing program would not save it so."""
-    return bool(re.match(rf'<svg xmlns="[^"]*" font-family="sans-serif"[^>]*>\s*<title>{_TITLE}', read_text(path)))
+    return bool(re.match(rf'<svg xmlns="[^"]*" font-family="sans-serif"[^>]*>\s*<title>[^<]*{_TITLE}', read_text(path)))
 
 
 def waterfall_svg(gap: Gap) -> str:
@@ -79,7 +80,7 @@ def waterfall_svg(gap: Gap) -> str:
         spelled = {key: value if isinstance(value, str) else f"{value:.1f}" for key, value in attributes.items()}
         SubElement(svg, tag, {key.replace("_", "-"): value for key, value in spelled.items()}).text = text
 
-    title = _TITLE
+    title = gap.metric.heading + (f" in{gap.unit}" if gap.unit else "") + _TITLE
     if gap.infinity:
         title += f" (an infinite view counts as {gap.infinity:g})"
     add("title", title)
@@ -99,5 +100,5 @@ def waterfall_svg(gap: Gap) -> str:
 
 
 def _extent(steps: list[Bar]) -> tuple[float, float]:
-    ends = [0, 1, *(bar.end for bar in steps)]
-    return min(ends), max(ends)
+    ends = [0, *(bar.end for bar in steps)]
+    return min(ends), max(ends) if any(ends) else 1

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from forgebench.errors import InputError
 from forgebench.metrics.catalogue import shipped_metrics
 from forgebench.metrics.declaration import IMAGE_OPTIONS, Input
+from forgebench.metrics.psnr import PSNR
+from forgebench.metrics.ssim import SSIM
 from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
 from forgebench.protocols.options import CHOICES
 from forgebench.protocols.protocol import Protocol
@@ -48,7 +50,7 @@ class Plan:
     @property
     def choice_metrics(self) -> tuple[str, ...]:
         """A ranking is about the table's columns, so LPIPS is in unless it is left out."""
-        return tuple(metric for metric in reversed(_METRICS) if metric in (*self.base.metrics, "psnr"))
+        return tuple(metric for metric in reversed(_METRICS) if metric in (*self.base.metrics, PSNR.name))
 
     def switched(self, axes: Iterable[str]) -> Protocol:
         """`start`, with these axes as they are in `end`."""
@@ -67,7 +69,7 @@ def make_plan(dataset_protocol: Protocol, request: Request) -> Plan:
     base = dataset_protocol.with_settings(request.settings)
     named = any(setting.partition("=")[0].strip() == "metrics" for setting in request.settings)
     metrics = tuple(
-        metric for metric in _METRICS if metric in (base.metrics if named else ["ssim"]) or metric == "psnr"
+        metric for metric in _METRICS if metric in (base.metrics if named else [SSIM.name]) or metric == PSNR.name
     )
     choices = {} if base.has_scenes else _our_choices(base)
     if choices and (request.start_split or request.end_split):

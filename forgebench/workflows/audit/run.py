@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from forgebench.errors import WeightsUnavailable
 from forgebench.evaluator.scoring import Evaluator
+from forgebench.metrics.psnr import PSNR
 from forgebench.protocols.conventions import CONVENTIONS
 from forgebench.protocols.options import SELECTION_FLAGS
 from forgebench.protocols.protocol import Protocol
@@ -17,7 +18,7 @@ from forgebench.report.audit.findings import (
     Gap,
     PresetScore,
     difference,
-    shapley_values,
+    mean_shares,
     subsets,
 )
 from forgebench.report.table.columns import VIEW_PARTS, Column
@@ -92,12 +93,12 @@ def _presets(plan: Plan) -> dict[tuple[str, str], Protocol]:
 
 def _psnr_axes(plan: Plan) -> list[str]:
     """Another metric's flags are worth exactly 0 dB, and leaving them out changes no other Shapley value."""
-    relevant = {*SELECTION_FLAGS, *plan.base.metric("psnr").options}
+    relevant = {*SELECTION_FLAGS, *PSNR.options}
     return [axis for axis, flags in plan.axes.items() if relevant.intersection(flags)]
 
 
 def _corners(plan: Plan) -> dict[frozenset[str], Question]:
-    return {axes: Question("psnr", plan.switched(axes)) for axes in subsets(_psnr_axes(plan))}
+    return {axes: Question(PSNR.name, plan.switched(axes)) for axes in subsets(_psnr_axes(plan))}
 
 
 def _gap(plan: Plan, audited: dict[str, Answers], asking: _Asking) -> Gap:
@@ -120,29 +121,28 @@ def _gap(plan: Plan, audited: dict[str, Answers], asking: _Asking) -> Gap:
         )
 
     worths = [{axes: each.mean(corner, "nv", infinity) for axes, corner in corners.items()} for each in (first, last)]
-    # With two predictions, the convention as a whole and the prediction are switched in either order.
-    shares = [shapley_values(_psnr_axes(plan), worth) for worth in worths]
+    shares = mean_shares(_psnr_axes(plan), worths)
     axes = [
         Axis(
             axis,
             *plan.spelled(axis),
             alone=change(first, plan.switched([axis])),
-            shapley=(shares[0].get(axis, 0.0) + shares[1].get(axis, 0.0)) / 2,
+            shapley=shares.get(axis, 0.0),
         )
         for axis in plan.axes
     ]
     none, every, real = frozenset[str](), frozenset(_psnr_axes(plan)), None
     if len(names) == 2:
         real = (worths[1][none] - worths[0][none], worths[1][every] - worths[0][every])
-        axes.append(Axis("prediction", names[0], names[1], change(last, plan.start), sum(real) / 2))
+        axes.append(Axis("prediction", names[0], names[1], change(last, plan.start), shares["prediction"]))
     presets = [
-        PresetScore(preset, split if plan.base.has_scenes else None, name, values(answers, protocol))
+        PresetScore(preset, split if plan.base.has_scenes else None, name, protocol, values(answers, protocol))
         for name, answers in audited.items()
         for (preset, split), protocol in _presets(plan).items()
     ]
     start, end = side(plan.labels[0], names[0], plan.start), side(plan.labels[1], names[-1], plan.end)
     ends = (worths[0][none], worths[1][every])
-    return Gap(start, end, ends, infinity if math.inf in views else None, axes, real, presets)
+    return Gap(PSNR, start, end, ends, infinity if math.inf in views else None, axes, real, presets)
 
 
 def _choices(plan: Plan, answers: dict[str, Answers], ranked: list[str], asking: _Asking) -> Choices:
@@ -158,7 +158,7 @@ def _choices(plan: Plan, answers: dict[str, Answers], ranked: list[str], asking:
 
     varied = {choice: means(plan.base.with_settings(settings)) for choice, settings in plan.choices.items()}
     changes = {choice: ", ".join(settings) for choice, settings in plan.choices.items()}
-    return Choices(columns, means(plan.base), varied, changes, ranked)
+    return Choices(columns, means(plan.base), varied, changes, ranked, "as scored")
 
 
 def _remarks(gap: Gap | None, audited: dict[str, Answers]) -> list[str]:

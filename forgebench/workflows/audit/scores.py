@@ -14,7 +14,7 @@ from forgebench.report.table.columns import mean
 from forgebench.workflows.audit.pairs import AtlasScorer, Question
 from forgebench.workflows.audit.subjects import Subject
 
-_PROGRESS_SECONDS = 10
+PROGRESS_SECONDS = 10
 
 
 @dataclass
@@ -90,7 +90,7 @@ def answer(
                 for index, questions in chunk[job]:
                     answers[index].add(drawn, asked[index][0].input_tags, scorer.score(drawn.render, questions))
             done += len(drawn.tiles)
-            if time.monotonic() - reported > _PROGRESS_SECONDS:
+            if time.monotonic() - reported > PROGRESS_SECONDS:
                 reported = time.monotonic()
                 say(f"{done:,}/{total:,} renders scored{hint}")
                 hint = ""

@@ -5,22 +5,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from forgebench.errors import ForgeError, InputError
-from forgebench.formats.dataset.nerf import SPLITS, Scene, is_scene, read_scene
+from forgebench.formats.dataset.nerf import SPLITS, Scene, read_scene
 from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Prediction, ScoreJob, Source, View
-from forgebench.protocols.loading import DEFAULTS
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import excluded_note, get_cell, get_dataset, list_cells, listing
-from forgebench.registry.db.connection import Registry, open_registry
+from forgebench.registry.catalog import excluded_note, get_cell, listing
+from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.folders import read_folder
 from forgebench.registry.ingest.runs import ALPHAS
 from forgebench.registry.queue.states import Step
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import score_jobs
 from forgebench.report.output.text import command, set_options
-from forgebench.workflows.audit.plan import Plan, Request, make_plan
-
-_USAGE = "give SCENE_DIR PRED [PRED2], or DATASET SETTING [METHOD [METHOD2]]"
+from forgebench.workflows.audit.plan import Plan
 
 
 class Incomplete(ForgeError):
@@ -35,41 +32,44 @@ class Subject:
     ranked: bool = True
     peer: bool = False  # scored only to rank the methods
 
+    @property
+    def whole_jobs(self) -> list[ScoreJob]:
+        return [job for jobs in self.jobs.values() for job in jobs]
+
 
 @dataclass(frozen=True)
 class Subjects:
     audited: list[Subject]  # none, one or two
     peers: list[Subject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    placement: str = "none"  # that their files still need
 
 
-def find_subjects(
-    words: Sequence[str], request: Request, registry_file: Path, alpha: str | None = None
-) -> tuple[Plan, Subjects]:
-    """`words` are SCENE_DIR PRED [PRED2], or DATASET SETTING [METHOD [METHOD2]]."""
-    folder, *paths = map(Path, words)
-    if not 2 <= len(words) <= 4:
-        raise InputError(_USAGE)
-    # A dataset is often named after its folder, so a registered cell goes first.
-    if len(words) > 2 or not (is_scene(folder) and paths[0].exists()):
-        if registry_file.is_file():
-            with open_registry(registry_file, "read") as registry:
-                cells = {(cell.dataset.name, cell.setting) for cell in list_cells(registry)}
-                if (words[0], words[1]) in cells or not (is_scene(folder) or (folder.is_dir() and paths[0].exists())):
-                    if alpha:
-                        raise InputError("--alpha of a registered cell is declared by `forge add meshes`; leave it out")
-                    plan = make_plan(get_dataset(registry, words[0]).protocol, request)
-                    return plan, _cell_subjects(plan, registry, words[0], words[1], words[2:])
-        if not is_scene(folder):
-            absent = f"{registry_file} has no such cell" if registry_file.is_file() else f"there is no {registry_file}"
-            raise InputError(f"{folder}: holds no transforms_*.json, and {absent}; {_USAGE}")
-    if len(paths) > 2:
-        raise InputError(_USAGE)
-    plan = make_plan(Protocol.named(DEFAULTS["scenes"]), request)
-    return plan, _scene_subjects(plan, folder, paths, alpha)
+@dataclass(frozen=True)
+class Needs:
+    """What an audit asks of a dataset's cells."""
+
+    base: Protocol
+    settings: Sequence[str]
+    splits: Sequence[str]
+    metric: str  # A cell is ready once this could be scored on every object.
+    peers: bool  # whether the other methods are ranked
+    method: bool  # whether one must be named
 
 
-def _scene_subjects(plan: Plan, folder: Path, predictions: Sequence[Path], alpha: str | None) -> Subjects:
+def file_subjects(protocol: Protocol, predictions: Sequence[str], gt: str, placement: str) -> Subjects:
+    """One or two predictions are audited. More are only ranked."""
+    if absent := [path for path in (*predictions, gt) if not Path(path).exists()]:
+        raise InputError(f"{absent[0]}: no such file")
+    subjects, only_ranked = [], len(predictions) > 2
+    paths = list(dict.fromkeys(predictions) if only_ranked else predictions)
+    for name, path in zip(_distinct(paths), paths, strict=True):
+        job = ScoreJob(Path(gt).stem, protocol, Prediction(Source(path)), Source(gt), (), True)
+        subjects.append(Subject(name, {protocol.split: [job]}, peer=only_ranked))
+    return Subjects([], subjects, [], placement) if only_ranked else Subjects(subjects, [], [], placement)
+
+
+def scene_subjects(plan: Plan, folder: Path, predictions: Sequence[Path], alpha: str | None) -> Subjects:
     if alpha not in (None, *ALPHAS):
         raise InputError(f"--alpha {alpha}: choose from {', '.join(ALPHAS)}")
     scene = read_scene(folder)
@@ -113,27 +113,26 @@ def _prediction(scene: Scene, path: Path, splits: list[str], alpha: str | None) 
     return Prediction(Source(str(path)), "images", images=sources, premultiplied=alpha == "premultiplied")
 
 
-def _cell_subjects(plan: Plan, registry: Registry, dataset: str, setting: str, methods: Sequence[str]) -> Subjects:
-    """On a mesh dataset, every other method is a peer. No score is read: each view is drawn again."""
+def cell_subjects(needs: Needs, registry: Registry, dataset: str, setting: str, methods: Sequence[str]) -> Subjects:
+    """On a mesh dataset, every other method is a peer. No score is read: all is computed again."""
     methods = [get_cell(registry, dataset, setting, method).method for method in methods]
     states: dict[str, list[CellState]] = {}
-    for split in plan.splits:
-        # With PSNR as the metric, the gate selects views even for a dataset that scores geometry alone.
-        settings = [*plan.settings, f"split={split}", "metrics=psnr"]
+    for split in needs.splits:
+        settings = [*needs.settings, f"split={split}", f"metrics={needs.metric}"]
         for state in cell_states(registry, dataset, setting, settings=settings):
             states.setdefault(state.cell.method, []).append(state)
     if not methods and len(states) == 1:
         methods = list(states)
-    if not methods and not (plan.choices and plan.axes.keys() == plan.choices.keys()):
+    if not methods and needs.method:
         raise InputError(f"name the METHOD to audit: {listing(list(states))}")
 
     names = _distinct(list(methods))
-    audited = [_subject(plan, registry, name, states[method]) for name, method in zip(names, methods, strict=True)]
+    audited = [_subject(needs, registry, name, states[method]) for name, method in zip(names, methods, strict=True)]
     peers, notes = [], []
     for method, of_method in states.items():
-        if plan.choices and method not in methods and not of_method[0].cell.is_ceiling:
+        if needs.peers and method not in methods and not of_method[0].cell.is_ceiling:
             try:
-                peers.append(replace(_subject(plan, registry, method, of_method), peer=True))
+                peers.append(replace(_subject(needs, registry, method, of_method), peer=True))
             except Incomplete as error:
                 notes.append(f"Note: left out of the ranking: {error}")
     if not audited and not peers:
@@ -142,13 +141,13 @@ def _cell_subjects(plan: Plan, registry: Registry, dataset: str, setting: str, m
     notes += [f"Note: {text}" for text in first.dataset_summary.departures]
     counts = f"n = {len(first.expected)}" + excluded_note(len(first.excluded))
     footer = (
-        f"Protocol: {plan.base.signature}; dataset {dataset} {setting}, {counts}, "
+        f"Protocol: {needs.base.signature}; dataset {dataset} {setting}, {counts}, "
         f"fingerprint {first.dataset_summary.fingerprint}"
     )
     return Subjects(audited, peers, [footer, *notes])
 
 
-def _subject(plan: Plan, registry: Registry, name: str, states: list[CellState]) -> Subject:
+def _subject(needs: Needs, registry: Registry, name: str, states: list[CellState]) -> Subject:
     jobs, cell = {}, states[0].cell
     for state in states:
         ready = score_jobs(registry, state, state.expected)
@@ -156,7 +155,7 @@ def _subject(plan: Plan, registry: Registry, name: str, states: list[CellState])
             blocker = state.objects[absent[0]]
             cause = "is not placed yet" if blocker.step is Step.PLACE else f"is {blocker.state}"
             look = ["claim"] if blocker.step is Step.PLACE else ["status", cell.dataset.name]
-            changed = [*plan.settings, *[f"split={state.protocol.split}"] * (state.protocol.split != plan.base.split)]
+            changed = [*needs.settings, *[f"split={state.protocol.split}"] * (state.protocol.split != needs.base.split)]
             raise Incomplete(
                 f"{cell.words} has {len(ready)} of {len(state.expected)} objects ready: {absent[0]} {cause}"
                 f"{f' ({blocker.detail})' if blocker.detail else ''}; run: {command(*look, *set_options(changed))}"

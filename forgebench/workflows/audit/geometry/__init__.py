@@ -1,0 +1,1 @@
+"""`forge audit` for geometry: how much of a gap between two distances is protocol."""
