@@ -1,7 +1,11 @@
 """DINOv2's similarity, FD and KD against the authors' own code, on SyncDreamer's example views."""
 
+import numpy as np
 import pytest
+import torch
+from PIL import Image
 
+from forgebench.evaluator.appearance.byte_resizing import resize_bytes
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Prediction, ScoreJob, Source, View
 from forgebench.metrics.sets import set_value
@@ -12,6 +16,13 @@ from tests.support.shapes import DEVICE, camera
 COSINES, FD, KD = [0.94838, 0.906, 0.92693, 0.89452], 411.28, 53.548
 
 
+@pytest.mark.parametrize("size", [(256, 256), (224, 224), (37, 501), (512, 90), (1, 3)])
+def test_resizing_gives_pillows_bytes(size):
+    pixels = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    ours = resize_bytes(torch.from_numpy(pixels).permute(2, 0, 1).float(), 224).permute(1, 2, 0)
+    np.testing.assert_array_equal(ours, Image.fromarray(pixels).resize((224, 224), Image.Resampling.BICUBIC))
+
+
 def test_the_small_model_gives_the_authors_values(shared):
     protocol = Protocol.named("general", ["metrics=dinov2,fd_dinov2,kd_dinov2", "dinov2_model=small"])
     files = {side: sorted((shared / f"field/chicken/{side}_views").glob("*.png"))[:4] for side in ("pred", "gt")}
@@ -19,7 +30,7 @@ def test_the_small_model_gives_the_authors_values(shared):
     images = Prediction(Source(""), "images", images=tuple((path.stem, Source(str(path))) for path in files["pred"]))
     (scores,) = Evaluator(DEVICE).evaluate([ScoreJob("chicken", protocol, images, None, views, False)])
     assert [list(row) for row in scores.views.values()] == [["dinov2"]] * 4
-    assert [row["dinov2"] for row in scores.views.values()] == pytest.approx(COSINES, abs=0.0005)
+    assert [row["dinov2"] for row in scores.views.values()] == pytest.approx(COSINES, abs=1e-4)
     features = list(scores.features.values())
-    assert set_value(protocol.metric("fd_dinov2"), features) == pytest.approx(FD, rel=0.002)
-    assert set_value(protocol.metric("kd_dinov2"), features) == pytest.approx(KD, rel=0.002)
+    assert set_value(protocol.metric("fd_dinov2"), features) == pytest.approx(FD, rel=2e-4)
+    assert set_value(protocol.metric("kd_dinov2"), features) == pytest.approx(KD, rel=2e-4)

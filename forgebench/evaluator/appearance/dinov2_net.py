@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.profiler import record_function as stage
 
 from forgebench.evaluator import weights
+from forgebench.evaluator.appearance.byte_resizing import resize_bytes
 from forgebench.evaluator.appearance.embedding_queue import Embedder
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.hubs import HuggingFaceFile
@@ -42,8 +43,9 @@ class Dinov2(Embedder):
         self._mean, self._std = torch.tensor(_IMAGENET, dtype=torch.float32, device=device)[..., None, None]
 
     def crops(self, image: Tensor, atlas: Atlas) -> Tensor:
-        levels = image[None].mul(255).round_().clamp_(0, 255)
-        crops = torch.cat([_resized_bytes(tile.of(levels)) for tile in atlas.tiles])
+        levels = image.mul(255).round_().clamp_(0, 255)
+        # A resize in floats, without Pillow's rounding, moves KD by over 1%.
+        crops = torch.stack([resize_bytes(tile.of(levels), _SIDE) for tile in atlas.tiles])
         return crops.div_(255).sub_(self._mean).div_(self._std)
 
     def embed(self, crops: Tensor) -> Tensor:
@@ -53,13 +55,6 @@ class Dinov2(Embedder):
             tokens = F.linear(patches.reshape(len(crops), _GRID**2, -1), self._projection)
             class_token = self._blocks(F.pad(tokens, (0, 0, 1, 0)) + self._offsets)[:, 0]
             return F.layer_norm(class_token, (self.width,), self._norm[0], self._norm[1], _EPSILON)
-
-
-def _resized_bytes(levels: Tensor) -> Tensor:
-    """Resize as Pillow does an 8-bit image: across and then down, rounding each time. The rounding moves KD by 1%."""
-    for size in ((levels.shape[2], _SIDE), (_SIDE, _SIDE)):
-        levels = F.interpolate(levels, size, mode="bicubic", antialias=True).round_().clamp_(0, 255)
-    return levels
 
 
 def _block(tensors: dict[str, Tensor], index: int, width: int) -> nn.Module:
