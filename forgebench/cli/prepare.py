@@ -22,6 +22,9 @@ def prepare(
         int | None, typer.Option(min=32, max=4096, help="Meshes: the frame's side in pixels.  [default: 768]")
     ] = None,
     up: Annotated[str | None, typer.Option(metavar="y|z", help="Meshes: the axis that is up.  [default: z]")] = None,
+    turns: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Meshes: JSON with each one's turn about Z, in degrees.")
+    ] = None,
     force: Force = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
@@ -44,7 +47,9 @@ def prepare(
     from forgebench.report.output.text import command
     from forgebench.workflows.prepare.run import prepare
 
-    prepared = prepare(source, out, pick_device(gpu, cpu, say), res=res, up=up, front=front, force=force, say=say)
+    prepared = prepare(
+        source, out, pick_device(gpu, cpu, say), res=res, up=up, turns=turns, front=front, force=force, say=say
+    )
     for name, cause in prepared.skipped.items():
         say(f"skipped {name}: {cause}")
     say(f"prepared {len(prepared.objects)} of {len(prepared.objects) + len(prepared.skipped)} objects")

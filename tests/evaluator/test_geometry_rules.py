@@ -64,7 +64,9 @@ def test_random_points_are_inside_if_both_directions_agree(holes):
 
 def test_a_line_through_an_edge_or_a_corner_crosses_once():
     box = trimesh.creation.box((1, 0.5, 0.25)).subdivide().subdivide()
-    assert occupancy.inside(staged(box), Options()).sum() == 32 * 16 * 8
+    expected = np.zeros((64, 64, 64), bool)
+    expected[28:36, 24:40, 16:48] = True  # As in mesh2sdf's count, a node on a low face is in, and on a high one out.
+    assert np.array_equal(occupancy.inside(staged(box), Options()).view(64, 64, 64), expected)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -203,6 +203,26 @@ def test_y_up_meshes_are_stood_upright(meshes, tmp_path):
     np.testing.assert_allclose(trimesh.load_mesh(exp / "gt/it's a box/canon.glb").extents, (0.25, 0.5, 1))
 
 
+def test_a_mesh_is_turned_after_its_unit_box(forge, tmp_path):
+    (tmp_path / "scans").mkdir()
+    corners = np.array([[0, 0, 0], [4, 0, 0], [0, 2, 0], [0, 0, 1]])
+    for name in ("turned", "plain"):
+        trimesh.convex.convex_hull(corners).export(tmp_path / f"scans/{name}.ply")
+    for text, cause in [
+        ('{"turnd": 45}', "turnd is not one of"),
+        ('{"turned": "45"}', "an angle"),
+        ("[", "turns.json"),
+    ]:
+        (tmp_path / "turns.json").write_text(text)
+        assert cause in forge("prepare", "scans", "--out", "out", "--turns", "turns.json", code=2).err
+    (tmp_path / "turns.json").write_text('{"turned": 45}')
+    forge("prepare", "scans", "--out", "out", "--turns", "turns.json", "--res", 32)
+    plain, turned = (trimesh.load_mesh(tmp_path / f"out/exp/gt/{name}/canon.glb") for name in ("plain", "turned"))
+    assert plain.extents == pytest.approx((1, 0.5, 0.25))
+    x, y, z = plain.vertices.T
+    assert turned.vertices == pytest.approx(np.column_stack([(x - y) / 2**0.5, (x + y) / 2**0.5, z]), abs=1e-6)
+
+
 def test_a_second_run_adds_objects_and_changes_no_view(meshes, tmp_path):
     out = tmp_path / "out"
     prepare(meshes, out, res=32)

@@ -1,5 +1,6 @@
 """One object of a dataset, rendered from its GT mesh."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,8 +29,8 @@ _DIRECTIONS = {
 }
 
 
-def render_object(name: str, path: Path, device: str, res: int, up: str) -> PreparedObject:
-    gt = canonical_gt(path, 1.0, up)
+def render_object(name: str, path: Path, device: str, res: int, up: str, turns: Mapping[str, float]) -> PreparedObject:
+    gt = canonical_gt(path, 1.0, up, turns.get(name, 0.0))
     cameras = [_camera(elevation, azimuth, res) for elevation, azimuth in _DIRECTIONS.values()]
     files = {f"exp/gt/{name}/canon.glb": gt.glb}
     for tag, camera, image in zip(_DIRECTIONS, cameras, render_views(gt.mesh, cameras, device), strict=True):

@@ -9,6 +9,7 @@ from forgebench.errors import InputError
 from forgebench.formats.mesh.read import MESH_SUFFIXES
 from forgebench.registry.catalog import listing
 from forgebench.workflows.prepare.frames import crop_frames
+from forgebench.workflows.prepare.gt import read_turns
 from forgebench.workflows.prepare.output import Output
 from forgebench.workflows.prepare.renders import render_object
 from forgebench.workflows.prepare.sources import find_objects, left_out
@@ -30,23 +31,25 @@ def prepare(
     *,
     res: int | None = None,
     up: str | None = None,
+    turns: Path | None = None,
     front: str | None = None,
     force: bool = False,
     say: Callable[[str], None] = lambda note: None,
 ) -> Prepared:
-    """`source` holds a mesh file an object (`res` and `up` apply), or a folder of frames an object (`front` applies).
+    """`source` holds a mesh file an object (`res`, `up` and `turns` apply), or a folder of frames (`front` applies).
 
     It is a folder or an `{obj}` pattern. An object that cannot be prepared is skipped, and loses no other.
     Only `force` replaces an existing file.
     """
     sources, from_frames = find_objects(source)
-    if from_frames and (res or up):
-        raise InputError(f"{source}: holds frames, and --res and --up apply only to a folder of meshes; leave them out")
+    if from_frames and (res or up or turns):
+        raise InputError(f"{source}: holds frames, and --res, --up and --turns apply only to meshes; leave them out")
     if not from_frames and front:
         raise InputError(f"{source}: holds meshes, and --front applies only to folders of frames; leave it out")
     if up not in (None, "y", "z"):
         raise InputError(f"--up {up}: expected y or z")
-    build = partial(crop_frames, front=front) if from_frames else partial(render_object, res=res or 768, up=up or "z")
+    render = partial(render_object, res=res or 768, up=up or "z", turns=read_turns(turns, sources) if turns else {})
+    build = partial(crop_frames, front=front) if from_frames else render
     if passed_over := left_out(source, sources):
         say(
             f"note: in {source}, these are left out: {listing(passed_over)}; an object is a file in one of "
