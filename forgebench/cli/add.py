@@ -81,6 +81,9 @@ def meshes(
         str | None, typer.Option(metavar="straight|premultiplied", help="Of rendered images.  [default: straight]")
     ] = None,
     tags: Tags = None,
+    times: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV or JSON file of each object's time and memory.")
+    ] = None,
     settings: Settings = None,
     db: Db = None,
 ) -> None:
@@ -92,17 +95,16 @@ def meshes(
     Example: forge add meshes fb150 4v cupid runs/cupid --place align
     """
     from forgebench.protocols.placements import with_mirror
-    from forgebench.workflows.add import add_meshes, tagged_folders
+    from forgebench.workflows.add import add_tagged_meshes
 
     if pred_is_gt == (folder is not None):
         raise InputError("give either a folder or pattern of meshes, or --pred-is-gt; see `forge add meshes --help`")
     place = with_mirror(place) if mirror else place
     with open_db(db, "write") as registry:
         options = {"placement": place, "placed_by": placed_by, "note": note, "alpha": alpha, "top_up": top_up}
-        added = [
-            add_meshes(registry, dataset, setting, name, filled, **options, settings=settings or ())
-            for name, filled in tagged_folders(method, tags or (), folder).items()
-        ]
+        added = add_tagged_meshes(
+            registry, dataset, setting, method, folder, tags or (), times, **options, settings=settings or ()
+        )
     _print_added([], added, settings)
 
 

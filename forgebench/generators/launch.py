@@ -16,9 +16,11 @@ from forgebench.formats.mesh.read import MESH_SUFFIXES, read_mesh
 from forgebench.generators.collect import collect
 from forgebench.generators.command import Command, Workspace, build_command
 from forgebench.generators.definitions import SHIPPED_DRIVERS, Definition
+from forgebench.generators.meter import REPORTS_VARIABLE, Meter
 from forgebench.generators.origin import checkpoint_hashes, code_versions, hub_commits
 from forgebench.generators.process import ended_within, running
 from forgebench.generators.staging import InputFolder
+from forgebench.registry.costs import Costs
 
 _POLL_SECONDS = 0.5
 _LOG_TAIL_BYTES = 2000
@@ -46,14 +48,15 @@ class Generator:
 
 @dataclass
 class Launch:
-    """One process. `deliver` gets each valid mesh with its origin, and `left` keeps the objects that have none."""
+    """One process. `deliver` gets each valid mesh, its origin and its costs. `left` keeps the objects with no mesh."""
 
     generator: Generator
     left: list[str]
     gpus: Sequence[str]
-    deliver: Callable[[str, Path, dict[str, Any]], None]
+    deliver: Callable[[str, Path, dict[str, Any], Costs], None]
     name: str = field(default_factory=lambda: time.strftime("%Y%m%d-%H%M%S-") + secrets.token_hex(3))
     exit_code: int = 0
+    _leftovers: set[str] = field(default_factory=set)  # made by an earlier process, whose costs are lost
     _rejected: dict[str, str] = field(default_factory=dict)
     _uncollected: dict[str, str] = field(default_factory=dict)
 
@@ -72,20 +75,20 @@ class Launch:
         origin = {"command": command.argv, "env": command.env, "workdir": str(command.cwd), "seed": definition.seed}
         origin |= code_versions(definition) | {"host": socket.gethostname(), "log": str(self.log)}
         origin["checkpoints"] = checkpoint_hashes(definition)
-        asked = len(self.left)
+        asked, meter = len(self.left), Meter(workspace.root / "costs", self.gpus)
 
-        with running(command, self.log) as process:
+        with running(command, self.log, {REPORTS_VARIABLE: str(meter.reports)}) as process, meter.watching(process.pid):
             while not stop.is_set() and not ended_within(process, _POLL_SECONDS):
                 # Only ours are known to write a mesh once and whole.
                 if definition.driver in SHIPPED_DRIVERS:
-                    self._harvest(origin)
+                    self._harvest(origin, meter)
         self.exit_code = process.returncode
         if definition.collect:
             store = generator.out.parent / "collected" / self.name
             self._uncollected = collect(definition.collect, workspace.scratch, self.left, generator.out, store)
         if self.exit_code != 0:
             self._distrust_last_file()
-        self._harvest(origin)
+        self._harvest(origin, meter)
         # A launch that made nothing keeps its files, so that the command in its log can be tried by hand.
         if len(self.left) < asked or stop.is_set():
             shutil.rmtree(workspace.root, ignore_errors=True)
@@ -120,12 +123,15 @@ class Launch:
         files = ((name, self.generator.out / f"{name}{suffix}") for name in self.left for suffix in suffixes)
         return {name: file for name, file in files if file.is_file()}
 
-    def _harvest(self, origin: dict[str, Any]) -> None:
-        for name, file in self._written().items():
+    def _harvest(self, origin: dict[str, Any], meter: Meter) -> None:
+        written = self._written()
+        n_made = len(written.keys() - self._leftovers)
+        for name, file in written.items():
             if self._accepts(name, file):
                 self.left.remove(name)
                 checkpoints = origin["checkpoints"] | hub_commits(self.generator.definition)
-                self.deliver(name, file, origin | {"checkpoints": checkpoints})
+                costs = {} if name in self._leftovers else meter.costs(name, n_made)
+                self.deliver(name, file, origin | {"checkpoints": checkpoints}, costs)
 
     def _accepts(self, name: str, file: Path) -> bool:
         try:
@@ -146,6 +152,7 @@ class Launch:
             else:
                 self._set_aside(name, file, "may be cut short")
         self._rejected.clear()
+        self._leftovers = set(self._written())
 
     def _distrust_last_file(self) -> None:
         """A glb states its length, but half an OBJ file reads as half a mesh."""

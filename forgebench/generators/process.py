@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _WATCHDOG = "import os, signal, sys; sys.stdin.read(); os.killpg(int(sys.argv[1]
 
 
 @contextmanager
-def running(command: Command, log: Path) -> Iterator[subprocess.Popen]:
+def running(command: Command, log: Path, more_env: Mapping[str, str] = {}) -> Iterator[subprocess.Popen]:
     """On the way out, the process and all that it started are ended, and `returncode` is set."""
     log.write_text(f"$ {command}\n", encoding="utf-8")
     with log.open("ab") as output:
@@ -25,7 +25,7 @@ def running(command: Command, log: Path) -> Iterator[subprocess.Popen]:
             process = subprocess.Popen(
                 command.argv,
                 cwd=command.cwd,
-                env={**os.environ, "PYTHONUNBUFFERED": "1", **command.env},
+                env={**os.environ, "PYTHONUNBUFFERED": "1", **more_env, **command.env},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

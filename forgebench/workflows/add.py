@@ -8,22 +8,51 @@ from forgebench.errors import InputError
 from forgebench.formats.dataset.patterns import root_of
 from forgebench.formats.dataset.predictions import entry_paths, no_prediction_found
 from forgebench.generators.definitions import definition_of
-from forgebench.registry.catalog import Dataset, find_cell, object_ids
+from forgebench.registry.catalog import Dataset, find_cell, get_dataset, object_ids
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest import runs
 from forgebench.registry.ingest.folders import read_folder, scene_photos
+from forgebench.registry.ingest.times import add_times, read_dataset_times
 from forgebench.registry.tags import TaggedName, read_tag_options
 
 
-def tagged_folders(method: str, tags: Sequence[str], folder: Path | None) -> dict[str, Path | None]:
+def tagged_folders(
+    method: str, tags: Sequence[str], folder: Path | None, what: str = "folder"
+) -> dict[str, Path | None]:
     """Name a cell for each combination of the `--tag` values, and fill its tags into the folder."""
     choices = read_tag_options(tags)
     names = TaggedName.parse(method).each_with(choices)
     folders = [folder and Path(name.fill(str(folder))) for name in names]
     if len(set(folders)) < len(folders):
         keys = " and ".join(f"{{{key}}}" for key, values in choices.items() if len(values) > 1)
-        raise InputError(f"several cells would share one folder; put {keys} in it")
+        raise InputError(f"several cells would share one {what}; put {keys} in it")
     return dict(zip(map(str, names) if choices else [method], folders, strict=True))
+
+
+def add_tagged_meshes(
+    registry: Registry,
+    dataset: str,
+    setting: str,
+    method: str,
+    folder: Path | None,
+    tags: Sequence[str] = (),
+    times: Path | None = None,
+    **options: Any,
+) -> list[runs.AddedMeshes]:
+    """Register a cell for each combination of the `--tag` values, with its file of times if there is one."""
+    folders, added = tagged_folders(method, tags, folder), []
+    files = tagged_folders(method, tags, times, "file of times") if times else {}
+    costs = {
+        name: read_dataset_times(registry, get_dataset(registry, dataset), file) for name, file in files.items() if file
+    }
+    for name, filled in folders.items():
+        added.append(each := add_meshes(registry, dataset, setting, name, filled, **options))
+        if costs:
+            each.notes.extend(add_times(registry, each.cell, costs[name]))
+        # If a later folder is refused, its seed must stay pending, or a mean over the others would pass for final.
+        for other in list(folders)[1:] if len(added) == 1 else ():
+            runs.declare_cell(registry, dataset, setting, other)
+    return added
 
 
 def add_meshes(

@@ -30,6 +30,7 @@ from forgebench.registry.catalog import Cell, list_cells, list_datasets
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest import runs
 from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
+from forgebench.registry.ingest.times import add_times, read_dataset_times
 from forgebench.registry.tags import TaggedName
 from forgebench.registry.user_metrics import save_user_metric
 from forgebench.workflows.add import find_mismatch
@@ -39,7 +40,7 @@ _DATASET_PATHS = ("exp", "objects", "heldout_root", "heldout_index", "exclude")
 _DATASET_KEYS = {**dict.fromkeys([*_DATASET_PATHS, "gt", "protocol"], (str,)), "set": (list, dict)}
 _CELL_KEYS = {
     **dict.fromkeys(["dataset", "setting", "method"], (str, list)),
-    **dict.fromkeys(["meshes", "place", "placed_by", "alpha"], (str,)),
+    **dict.fromkeys(["meshes", "place", "placed_by", "alpha", "times"], (str,)),
     **dict.fromkeys(["pred_is_gt", "mirror"], (bool,)),
     "tags": (dict,),
 }
@@ -56,6 +57,7 @@ class StudyCell:
     placed_by: str | None
     alpha: str | None
     config: dict[str, Any]  # overrides of the method's definition
+    times: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,13 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
             added.append(_fill(registry, planned, cell))
     if mismatches:
         raise InputError("\n".join([*mismatches, "The rest of the study is registered."]))
+    for planned, each in zip(study.cells, added, strict=True):
+        if planned.times and not planned.times.exists():
+            each.notes.append(f"{planned.times} does not exist, so {each.cell.words} gets no times from it")
+        elif planned.times:
+            each.notes.extend(
+                add_times(registry, each.cell, read_dataset_times(registry, each.cell.dataset, planned.times))
+            )
     presets = [*map(load_preset, SHIPPED), *(each.protocol.preset for each in list_datasets(registry))]
     known = {name for preset in presets for name in (preset.name, *preset.settings)}
     known |= {OFF_CENTRE, *(each.name for each in list_datasets(registry))}
@@ -204,7 +213,7 @@ def _dataset(table: dict[str, Any], base: Path, name: str, metrics: tuple[UserMe
 
 
 def _cells(table: dict[str, Any], base: Path, where: str) -> list[StudyCell]:
-    """Multiply out the lists of names and tags. `meshes` may hold {dataset}, {setting}, {method} and any tag."""
+    """Multiply out the lists of names and tags. A path may hold {dataset}, {setting}, {method} and any tag."""
     table = {key.replace("-", "_"): value for key, value in table.items()}
     _check_keys(table, dict.fromkeys(DEFINITION_KEYS, (object,)) | _CELL_KEYS, where, ["dataset", "setting", "method"])
     datasets, settings, methods = (_listed(table[key]) for key in ("dataset", "setting", "method"))
@@ -225,15 +234,21 @@ def _cells(table: dict[str, Any], base: Path, where: str) -> list[StudyCell]:
         raise InputError(f"{where}: `placed_by` is for meshes that are placed already; drop it or `place`")
     cells = []
     for dataset, setting, name in product(datasets, settings, names):
-        folder = name.fill(table.get("meshes", "")).replace("{dataset}", dataset).replace("{setting}", setting)
-        meshes = base / Path(folder.replace("{method}", name.base)).expanduser() if folder else None
+        meshes, times = (_filled(table.get(key), base, dataset, setting, name) for key in ("meshes", "times"))
         rest = (table.get("pred_is_gt", False), table.get("placed_by"), table.get("alpha"), config)
-        cells.append(StudyCell(dataset, setting, str(name), meshes, *rest))
-    folders = [cell.meshes for cell in cells if cell.meshes]
-    if len(set(folders)) < len(folders):
-        keys = ", ".join(f"{{{key}}}" for key in (*choices, "dataset", "setting"))
-        raise InputError(f"{where}: several cells share one folder; put {keys} or {{method}} in it")
+        cells.append(StudyCell(dataset, setting, str(name), meshes, *rest, times))
+    for what, paths in (("folder", [cell.meshes for cell in cells]), ("file of times", [cell.times for cell in cells])):
+        if paths[0] and len(set(paths)) < len(paths):
+            keys = ", ".join(f"{{{key}}}" for key in (*choices, "dataset", "setting"))
+            raise InputError(f"{where}: several cells share one {what}; put {keys} or {{method}} in it")
     return cells
+
+
+def _filled(path: str | None, base: Path, dataset: str, setting: str, name: TaggedName) -> Path | None:
+    if not path:
+        return None
+    filled = name.fill(path).replace("{dataset}", dataset).replace("{setting}", setting).replace("{method}", name.base)
+    return base / Path(filled).expanduser()
 
 
 def _listed(value: Any) -> list[Any]:

@@ -175,7 +175,10 @@ def test_hunyuan_fills_its_slots_and_paints_from_the_front(drive, fb, tags, slot
         return trimesh.creation.box()
 
     modules = {
-        "torch": {"manual_seed": lambda seed: f"seeded {seed}", "cuda": SimpleNamespace(empty_cache=lambda: None)},
+        "torch": {
+            "manual_seed": lambda seed: f"seeded {seed}",
+            "cuda": SimpleNamespace(empty_cache=lambda: None, is_initialized=lambda: False),
+        },
         "hy3dgen.shapegen": {
             "Hunyuan3DDiTFlowMatchingPipeline": SimpleNamespace(from_pretrained=lambda path, subfolder, variant: shape),
             "FaceReducer": lambda: lambda mesh, max_facenum: (mesh, max_facenum),

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import argparse
 import gc
+import json
 import os
 import random
 import sys
+import time
 import traceback
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
@@ -115,7 +118,7 @@ def run(
         try:
             views = [read_view(options.exp, name, tag) for tag in options.tags.split(",")]
             _seed(options.seed)
-            _write_whole(target, generate(views, target))
+            _write_whole(target, _measured(name, partial(generate, views, target)))
             print(f"{name}: done", flush=True)
             streak = 0
         except Exception as error:
@@ -131,10 +134,28 @@ def run(
     sys.exit(int(failed))
 
 
+def _measured(name: str, make: Callable[[], bytes]) -> bytes:
+    """Make a mesh, and tell `forge generate` what it took. The bytes are on the host, so the GPU's work is done."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda and cuda.is_initialized():
+        cuda.reset_peak_memory_stats()
+    start = time.perf_counter()
+    mesh = make()
+    seconds = time.perf_counter() - start
+    on_gpu = cuda and cuda.is_initialized()
+    costs = {"time": (seconds, f"from views to mesh on {cuda.get_device_name() if on_gpu else 'the CPU'}, once loaded")}
+    if on_gpu:
+        costs["memory"] = (cuda.max_memory_allocated() / 2**30, "the peak that torch allocated on the GPU")
+    if folder := os.environ.get("FORGE_COSTS"):
+        Path(folder).mkdir(exist_ok=True)
+        _write_whole(Path(folder, f"{name}.json"), json.dumps(costs).encode())
+    return mesh
+
+
 def _write_whole(target: Path, content: bytes) -> None:
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    partial.write_bytes(content)
-    partial.replace(target)
+    draft = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    draft.write_bytes(content)
+    draft.replace(target)
 
 
 def _seed(seed: int) -> None:

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forgebench.jobs import Failed
 from forgebench.registry.catalog import Cell, read_cells, save_run
+from forgebench.registry.costs import Costs, store_costs
 from forgebench.registry.db.connection import Db, Registry, insert
 from forgebench.registry.files.stamps import FileRecord
 from forgebench.registry.ingest.artifacts import examine_supplied, store_artifacts
@@ -26,6 +27,7 @@ _SUPPLIED = "SELECT object_id FROM artifact WHERE run_id = :run"
 class Generated:
     path: Path
     origin: dict[str, Any]  # command, seed, checkpoints, upstream commit and log, as JSON data
+    costs: Costs = field(default_factory=dict)
 
 
 class GenerationState(NamedTuple):
@@ -38,6 +40,7 @@ class _HashedMesh(NamedTuple):
     supplied: Supplied
     files: Mapping[str, FileRecord]
     origin: dict[str, Any]
+    costs: Costs
 
 
 def queue_generation(registry: Registry, cell: Cell) -> list[str]:
@@ -109,7 +112,7 @@ class GenerationLeases(LeaseHolder):
         files = examine_supplied(self.registry, claim.cell.dataset, {claim.object_name: supplied})
         if files[str(path)].sha256 is None:
             return Failed(f"{outcome.path}: cannot be read")
-        return _HashedMesh(path, supplied, files, outcome.origin)
+        return _HashedMesh(path, supplied, files, outcome.origin, outcome.costs)
 
     def _store(self, db: Db, claim: Claim, outcome: _HashedMesh, provenance_id: int | None) -> Verdict:
         attempt_id = job_table.finish(db, claim.job_id, Verdict.GENERATED, None, provenance_id)
@@ -117,6 +120,8 @@ class GenerationLeases(LeaseHolder):
         _add_folder(db, claim.cell, outcome.path.parent)
         sha256, record = outcome.files[str(outcome.path)].sha256, json.dumps(outcome.origin, default=str)
         insert(db, "origin", attempt_id=attempt_id, sha256=sha256, record=record)
+        assert sha256
+        store_costs(db, claim.cell.id, claim.object_id, sha256, outcome.costs)
         plan(db, [claim.cell], object_ids=[claim.object_id])
         return Verdict.GENERATED
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from forgebench.report.table.columns import (
     convention_label,
     headline_columns,
 )
-from forgebench.report.table.costs import add_costs, cell_costs, cost_columns, cost_notes
+from forgebench.report.table.costs import add_costs, cell_costs, cost_columns, cost_notes, measured_alike
 from forgebench.report.table.entries import Entry, Shown, entries_of, pick_methods, read_over
 from forgebench.report.table.groups import read_groups
 from forgebench.report.table.not_applicable import not_applicable_notes
@@ -76,6 +77,11 @@ class Table:
         return convention_label(self.states[0].protocol)
 
     @cached_property
+    def unlike_costs(self) -> list[Column]:
+        costs = [column for column in self.columns if column.part == COST_PART]
+        return [column for column in costs if not measured_alike(self.costs.values(), column)]
+
+    @cached_property
     def notes(self) -> list[str]:
         """List what a reader needs to trust the numbers. Every format carries all of it."""
         return self.notes_on_numbers + self._notes_on_marks()
@@ -107,6 +113,7 @@ class Table:
             notes.append(f"±: sample standard deviation over {' and '.join(self.over)}, of the means over objects.")
         if len(self.entries) > 1 and any(entry.is_ceiling for entry in self.entries):
             notes.append("The GT ceiling is not ranked.")
+        notes += [f"{column.title()} is not ranked: it was measured in several ways." for column in self.unlike_costs]
         if any(row.intervals for row in self.rows):
             notes.append(interval_note(row.n for row in self.rows if row.intervals))
         return notes
@@ -219,7 +226,10 @@ def _table(
         costs = {state.cell.method: cell_costs(registry, state) for state in states}
         for method, per_object in shown.items():
             add_costs(per_object, costs[method])
-    return replace(_tabulate(entries, shown, columns, options, kept_in), over=over, costs=costs)
+    table = replace(_tabulate(entries, shown, columns, options, kept_in), over=over, costs=costs)
+    for column, row in product(table.unlike_costs, table.rows):
+        row.ranks.pop(column.key, None)
+    return table
 
 
 def _scored_columns(columns: Iterable[Column]) -> list[Column]:

@@ -1,6 +1,6 @@
 """The time and memory columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from forgebench.metrics.costs import COSTS
 from forgebench.registry.catalog import counted, listing
@@ -31,6 +31,11 @@ def cell_costs(registry: Registry, state: CellState) -> dict[str, Costs]:
 def add_costs(per_object: Mapping[str, Means], costs: Mapping[str, Costs]) -> None:
     for name in per_object.keys() & costs.keys():
         per_object[name].cost = PartMeans({key: cost.value for key, cost in costs[name].items()}, n_objects=1)
+
+
+def measured_alike(cells: Iterable[Mapping[str, Costs]], column: Column) -> bool:
+    """Tell whether a column's values can be ranked. A time that includes loading is not one that leaves it out."""
+    return len({costs[column.metric].basis for cell in cells for costs in cell.values() if column.metric in costs}) < 2
 
 
 def cost_notes(label: str, costs: Sequence[Costs], columns: Sequence[Column]) -> Iterator[str]:

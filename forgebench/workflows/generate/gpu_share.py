@@ -12,6 +12,7 @@ from forgebench.generators.launch import Generator, Launch
 from forgebench.generators.origin import recipe
 from forgebench.jobs import Failed
 from forgebench.registry.catalog import Cell
+from forgebench.registry.costs import Costs
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.queue.generation import Generated, GenerationLeases
 from forgebench.registry.queue.outcomes import Claim
@@ -48,8 +49,8 @@ class GpuShare:
             self.generated += claim.verdict is Verdict.GENERATED
             self.say(f"{self.cell.words}: {name} {claim.verdict}" + (f": {claim.cause}" if claim.cause else ""))
 
-        def deliver(name: str, file: Path, origin: dict[str, Any]) -> None:
-            finish(name, Generated(file, origin))
+        def deliver(name: str, file: Path, origin: dict[str, Any], costs: Costs) -> None:
+            finish(name, Generated(file, origin, costs))
 
         for name in claims.keys() & self.unusable:
             finish(name, Failed(self.unusable[name]))
