@@ -82,11 +82,14 @@ class Scorer:
         kinds = Kinds(kind_of(Path(pred)), kind_of(Path(gt)))
         prediction = Prediction(Source(pred), "splats" if kinds.prediction == "splats" else "mesh")
         chosen = [metric for metric in map(protocol.metric, protocol.metrics) if not metric.needs_photo]
-        reasons = {metric.name: why for metric in chosen if (why := why_not(metric, kinds, by_gt_render=True))}
+        asked = {metric.name: why_not(metric, kinds, by_gt_render=True, points=protocol.points) for metric in chosen}
+        reasons = {name: reason for name, reason in asked.items() if reason}
         protocol = replace(protocol, metrics=tuple(metric.name for metric in chosen if metric.name not in reasons))
         if not protocol.metrics:
             causes = "".join(f" ({reason})" for reason in dict.fromkeys(reasons.values()))
-            raise InputError(f"{pred}: none of the chosen metrics applies to it{causes}; change --set metrics")
+            raise InputError(
+                f"{pred}: none of the chosen metrics applies to it{causes}; change the protocol, or --set metrics"
+            )
         placement = None
         if place != "none":
             placement = place_pair(self._evaluator, protocol, prediction.source, truth, place)

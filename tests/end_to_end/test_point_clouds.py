@@ -86,10 +86,11 @@ def test_eschernet_takes_every_point_in_the_cloud_s_own_box():
     assert result.geometry == {"chamfer": pytest.approx(chamfer(*boxed), rel=1e-4)}
 
 
-def test_syncdreamer_says_that_a_cloud_hides_no_points():
-    mesh = lopsided()
-    result = Scorer(["metrics=chamfer"], protocol="syncdreamer", cpu=True).score(sampled(20_000)[0], mesh)
-    assert "hidden_points" in result.flags and result.geometry["chamfer"] < 0.02
+def test_syncdreamer_gives_no_number_since_a_cloud_hides_no_points():
+    scorer, shapes = Scorer(["metrics=chamfer"], protocol="syncdreamer", cpu=True), (sampled(2000)[0], lopsided())
+    for prediction, gt in (shapes, shapes[::-1]):
+        with pytest.raises(InputError, match="what cameras see of a surface"):
+            scorer.score(prediction, gt)
 
 
 @pytest.mark.parametrize("gt_is_cloud", [False, True])

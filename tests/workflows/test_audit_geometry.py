@@ -61,8 +61,8 @@ def test_shares_are_the_mean_effect_over_every_order(audit):
 def test_every_preset_gives_what_forge_score_does(audit):
     trimesh.creation.box([1, 0.6, 0.3]).export("box.off")
     rows = {row["preset"]: row for row in audit("box.off", "gt.npy")["presets"]}
-    assert rows.keys() >= PUBLISHED
-    for name in PUBLISHED:
+    assert rows.keys() >= PUBLISHED and "chamfer" not in rows["syncdreamer"]
+    for name in PUBLISHED - {"syncdreamer"}:
         scored = Scorer(["metrics=geometry"], protocol=name, cpu=True).score("box.off", "gt.npy").geometry
         assert {metric: rows[name][metric] for metric in scored} == pytest.approx(scored)
 
@@ -84,8 +84,8 @@ def test_another_metric_and_a_preset_that_refuses_the_gt(audit):
         "near.npy", "large.npy", "--from", "convonet", "--to", "convonet,f_unit=percent", "--set", "metrics=f01"
     )
     assert found["factors"] == {"f_unit": pytest.approx(100)} and 0 < found["from"][found["metric"]] < 1
-    assert [row["preset"] for row in found["presets"] if found["metric"] not in row].count("syncdreamer") == 1
-    assert any(note.startswith("Note: n/a under syncdreamer") for note in found["notes"])
+    assert "toys300" in [row["preset"] for row in found["presets"] if found["metric"] not in row]
+    assert any(note.startswith("Note: n/a under toys300") for note in found["notes"])
 
 
 def test_files_can_be_placed_first(audit):

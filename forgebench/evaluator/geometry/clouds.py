@@ -23,8 +23,6 @@ def cloud_flags(prediction: DeviceMesh, gt: DeviceMesh, options: Options) -> dic
     """Remark on a cloud that cannot give the points which the protocol would take from a mesh."""
     sides = (("the prediction", prediction), ("the GT", gt))
     counts = {name: len(shape.vertices) for name, shape in sides if shape.is_cloud}
-    if counts and options.points == "depth":
-        return {"hidden_points": f"no point of {' or '.join(counts)} is left out, since a cloud hides none from view"}
     sparse = {name: count for name, count in counts.items() if count < _ENOUGH * options.samples}
     if not sparse or options.points != "samples":
         return {}

@@ -9,7 +9,7 @@ from torch import Tensor
 from forgebench.errors import InputError
 from forgebench.evaluator.engines import Engine
 from forgebench.evaluator.geometry.clouds import thinned
-from forgebench.evaluator.geometry.depth_points import depth_points, voxel_means
+from forgebench.evaluator.geometry.depth_points import depth_points
 from forgebench.evaluator.geometry.neighbours import Cloud
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.protocols.options import Options
@@ -32,7 +32,7 @@ class Surface:
         """Take the points that the `points` option names."""
         stream = int(is_gt) if options.sample_draws == "independent" else None
         if mesh.is_cloud:
-            return Surface._of_cloud(mesh, engine, options, stream)
+            return Surface._of_cloud(mesh, options, stream)
         if options.points == "samples":
             points, normals = engine.sample(mesh.vertices, mesh.faces, options.samples, stream)
             return Surface(Cloud(points), lambda: normals, mesh.extent)
@@ -48,22 +48,16 @@ class Surface:
         return Surface(cloud, nearest_samples_normals, mesh.extent)
 
     @staticmethod
-    def _of_cloud(shape: DeviceMesh, engine: Engine, options: Options, stream: int | None) -> "Surface":
+    def _of_cloud(shape: DeviceMesh, options: Options, stream: int | None) -> "Surface":
         """Thin a point cloud as the protocol would a mesh's points. None are made up."""
         count = options.samples if options.points == "samples" else len(shape.vertices)
-        points = thinned(shape.vertices, count, stream)
-        if by_voxels := options.points == "depth":
-            points = voxel_means(points.T.double(), options.depth_voxel).T.float().contiguous()
-        cloud = Cloud(points)
 
         def stored_normals() -> Tensor:
             if shape.normals is None:
                 raise NoNormals("a point cloud has no normals")
-            if by_voxels:
-                return shape.normals[engine.nearest(cloud, Cloud(shape.vertices))[1]]
             return thinned(shape.normals, count, stream)
 
-        return Surface(cloud, stored_normals, shape.extent)
+        return Surface(Cloud(thinned(shape.vertices, count, stream)), stored_normals, shape.extent)
 
     @property
     def points(self) -> Tensor:

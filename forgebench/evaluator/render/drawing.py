@@ -163,7 +163,7 @@ class ObjectScene:
         for metric in self.metrics(job):
             if cause := _why_impossible(job, metric):
                 self.fail(job, [metric], InputError(cause))
-            elif reason := why_not(metric, self._kinds(job), uses_gt_render(job)):
+            elif reason := why_not(metric, self._kinds(job), uses_gt_render(job), points=job.protocol.points):
                 self.fail(job, [metric], InputError(f"{job.prediction.source.path}: {reason}"))
         for metric, fault in self._inputs.view_faults(job) if is_drawn(job) else ():
             self.fail(job, [metric], fault)

@@ -48,7 +48,7 @@ class CellState:
         """Say why the metric does not apply to an object in this part (iv, nv or geometry), if it does not."""
         each = self.objects[name]
         has_rig = part == "nv" and not all(view.has_photo for view in each.row.novel)
-        return why_not(metric, each.kinds, has_rig or self.protocol.ref == "gtrender")
+        return why_not(metric, each.kinds, has_rig or self.protocol.ref == "gtrender", points=self.protocol.points)
 
     @cached_property
     def by_state(self) -> dict[str, list[str]]:

@@ -192,7 +192,8 @@ class Gate:
                 state.lacking = None
 
     def _why_nothing_applies(self, state: ObjectState) -> str:
-        reasons = (why_not(metric, state.kinds, by_gt_render=True) for metric in self.keys.metrics.values())
+        metrics, points = self.keys.metrics.values(), self.protocol.points
+        reasons = (why_not(metric, state.kinds, by_gt_render=True, points=points) for metric in metrics)
         listed = "; ".join(dict.fromkeys(reason or "this protocol selects no view of it" for reason in reasons))
         return f"none of the chosen metrics applies: {listed}"
 

@@ -19,7 +19,7 @@ def owed_values(metrics: Iterable[Metric], views: Sequence[ViewRow], kinds: Kind
     photos = frozenset([view.id for view in views if view.has_photo])
     against_photos = frozenset() if protocol.ref == "gtrender" else photos
     owed = {}
-    for metric in (metric for metric in metrics if not why_not(metric, kinds)):
+    for metric in (metric for metric in metrics if not why_not(metric, kinds, points=protocol.points)):
         if not metric.per_view:
             owed[metric.name] = frozenset([NO_VIEW])
         elif why_not(metric, kinds, by_gt_render=True):

@@ -83,7 +83,7 @@ class Choices:
     varied: dict[str, dict[str, dict[Column, float]]]  # by choice, then method
     changes: dict[str, str]  # each choice's settings
     ranked: list[str]
-    baseline_label: str
+    baseline_label: str = "as scored"
 
     def ranking(self, column: Column, choice: str | None = None) -> list[str]:
         """Best first."""

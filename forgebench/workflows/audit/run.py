@@ -158,7 +158,7 @@ def _choices(plan: Plan, answers: dict[str, Answers], ranked: list[str], asking:
 
     varied = {choice: means(plan.base.with_settings(settings)) for choice, settings in plan.choices.items()}
     changes = {choice: ", ".join(settings) for choice, settings in plan.choices.items()}
-    return Choices(columns, means(plan.base), varied, changes, ranked, "as scored")
+    return Choices(columns, means(plan.base), varied, changes, ranked)
 
 
 def _remarks(gap: Gap | None, audited: dict[str, Answers]) -> list[str]:

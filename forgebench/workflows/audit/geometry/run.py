@@ -150,10 +150,12 @@ def _with_enough_digits(plan: GeometryPlan, values: list[float]) -> Column:
 def _remarks(plan: GeometryPlan, answers: dict[str, GeometryAnswers]) -> Iterator[str]:
     """Say why a preset has no value, and what bears on the values that there are."""
     protocols = plan.presets | dict(zip(plan.labels, (plan.start, plan.end), strict=True))
+    refusing = set()
     for name, each in answers.items():
         where: dict[str, list[str]] = {}
         for label, protocol in protocols.items():
-            if cause := _cause(plan, each, protocol):
+            if (cause := _cause(plan, each, protocol)) and label not in refusing:
+                refusing.add(label)
                 yield f"Note: n/a under {label}: {cause}"
             for code, text in each.remarks[question(protocol, plan.metric.name)].items():
                 if (remark := remark_of(code, text)).bears_on(plan.metric):
