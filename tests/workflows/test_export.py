@@ -129,6 +129,16 @@ def test_a_placed_file_scores_as_the_prediction_with_its_transform(tmp_path, suf
         assert second.views[tag] == pytest.approx(values, abs=1e-3)
 
 
+def test_a_placed_mesh_keeps_the_vertices_that_a_protocol_measures(tmp_path):
+    trimesh.creation.cone(0.3, 1).export(path := tmp_path / "p.stl")
+    prediction = Prediction(Source(str(path)), "mesh", tuple(map(tuple, np.diag([2.0, 2, 2, 1]).tolist())))
+    job = ScoreJob("o", Protocol.named("general", ["points=vertices"]), prediction, None, (), True)
+    (tmp_path / "placed.glb").write_bytes(placed_file(job).data)
+    (placed,) = trimesh.load_scene(tmp_path / "placed.glb").geometry.values()
+    assert placed.vertices == pytest.approx(2 * trimesh.load(path).vertices)
+    assert placed.volume == pytest.approx(8 * trimesh.load(path).volume)
+
+
 def _cloud_with_normals():
     points = ball().vertices
     fields = "".join(f"property float {name}\n" for name in ["x", "y", "z", "nx", "ny", "nz"])

@@ -11,7 +11,7 @@ from forgebench.evaluator.inputs.reading import MeshReader, checked
 from forgebench.formats.files import read_bytes
 from forgebench.formats.hashing import sha256_bytes
 from forgebench.formats.mesh.gltf.write import encode_glb
-from forgebench.formats.mesh.model import Mesh
+from forgebench.formats.mesh.model import Mesh, Part
 from forgebench.formats.mesh.read import mesh_files
 from forgebench.jobs import ScoreJob
 
@@ -32,7 +32,8 @@ def placed_file(job: ScoreJob) -> PlacedFile | None:
         return PlacedFile(path.suffix.lower(), checked(prediction.source, read_bytes, sha256_bytes))
     if prediction.kind == "splats":
         return None
-    mesh = checked(prediction.source, MeshReader(job.protocol.materials, with_textures=True))
+    by_vertices = job.protocol.points == "vertices" and not job.views
+    mesh = _with_scored_vertices(checked(prediction.source, MeshReader(job.protocol.materials, True, by_vertices)))
     linear = np.eye(3) if prediction.transform is None else np.array(prediction.transform)[:3, :3]
     moved = [transformed(part.vertices, prediction.transform) for part in mesh.parts]
     points = np.concatenate(moved)
@@ -47,6 +48,18 @@ def placed_file(job: ScoreJob) -> PlacedFile | None:
         for part, vertices in zip(mesh.parts, moved, strict=True)
     ]
     return PlacedFile(".glb", encode_glb(replace(mesh, parts=tuple(parts)), centre.tolist() if is_far else ()))
+
+
+def _with_scored_vertices(mesh: Mesh) -> Mesh:
+    """Keep the very vertices that a protocol measures between. Where they differ from ours, the colours must go."""
+    if (scored := mesh.trimesh_vertices) is None:
+        return mesh
+    vertices, faces = mesh.geometry()
+    if scored.shape == vertices.shape and np.array_equal(scored.astype(vertices.dtype), vertices):
+        return mesh
+    from scipy.spatial import KDTree
+
+    return replace(mesh, parts=(Part(scored, KDTree(scored).query(vertices)[1][faces]),))
 
 
 def _encode_points(cloud: Mesh, points: np.ndarray, linear: np.ndarray) -> bytes:
