@@ -136,12 +136,13 @@ def merge(other: Annotated[Path, typer.Argument(metavar="OTHER.db")], db: Db = N
     Example: forge merge server2.db
     """
     from forgebench.registry.catalog import counted
+    from forgebench.registry.db.connection import open_registry
     from forgebench.registry.merge.run import merge_registry
     from forgebench.report.output.text import plain
 
     if not other.expanduser().is_file():
         raise InputError(f"{other}: no such file; name the other registry's .db file")
-    with open_db(other) as theirs, open_db(db, "create") as ours:
+    with open_registry(other, follows_moves=False) as theirs, open_db(db, "create") as ours:
         merged = merge_registry(ours, theirs)
     print(f"{counted(merged.n_scores, 'object score')} merged, {counted(len(merged.conflicts), 'conflict')}")
     for conflict in merged.conflicts:

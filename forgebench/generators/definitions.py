@@ -51,6 +51,7 @@ class Definition:
     label: str
     dataset_name: str
     placement: str = "none"
+    states_placement: bool = False  # `none` may be the definition's own word, or merely the default
     interpreter: str | None = None
     workdir: str | None = None
     driver: str | None = None
@@ -87,7 +88,7 @@ def resolve(method: str, dataset: str, preset: Preset, setting: str, *tables: Ma
         shipped = {key: value for key, value in shipped.items() if key in ("label", "placement", "dataset_name")}
         own = _with_driver_defaults(own, names)
     chosen = _overlay({"label": method, "dataset_name": dataset} | shipped, own)
-    return Definition(method, **chosen | _joined_notes(shipped, own))
+    return Definition(method, **chosen | _joined_notes(shipped, own), states_placement="placement" in chosen)
 
 
 def definition_of(cell: Cell) -> Definition:

@@ -11,6 +11,7 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, func, select, text
 
 from forgebench.errors import InputError
+from forgebench.formats.dataset.patterns import lies_in
 from forgebench.metrics.user import UserMetric
 from forgebench.protocols.placements import in_words
 from forgebench.protocols.protocol import Protocol
@@ -40,6 +41,7 @@ class Dataset:
     name: str
     protocol: Protocol
     sources: dict[str, str]
+    list_problem: str | None = None  # an edit to one of its lists that could not be followed
 
     def variant(self, settings: Iterable[str] = ()) -> Protocol:
         return self.protocol.with_settings(settings)
@@ -77,6 +79,7 @@ class Cell:
     stored_method: StoredMethod
     run: Run | None
     base_method: StoredMethod | None = None  # of a tagged cell: the method without its tags
+    absent_folders: tuple[str, ...] = ()  # the run's that are gone or empty, once `current_cells` has looked
 
     @property
     def id(self) -> int:
@@ -124,7 +127,9 @@ class Cell:
         if self.run is None:
             return ""
         placement = "GT mesh" if self.run.pred_is_gt else self.run.placed_by or in_words(self.run.placement)
-        return "; ".join(filter(None, [placement, self.run.note, "topped up" * (len(self.run.folders) > 1)]))
+        topped_up = "topped up" * bool(self.run.folders[1:] or self.run.replaced)
+        topped_up += f", {len(self.run.replaced):,} replaced" * bool(self.run.replaced)
+        return "; ".join(filter(None, [placement, self.run.note, topped_up]))
 
     @property
     def words(self) -> str:
@@ -249,9 +254,8 @@ def save_dataset(db: Db, name: str, protocol: Protocol, sources: dict[str, str])
 
 
 def _dataset(row: StoredDataset, user_metrics: tuple[UserMetric, ...]) -> Dataset:
-    return Dataset(
-        row.id, row.name, Protocol.restore(row.protocol, row.settings, row.definition, user_metrics), row.sources
-    )
+    protocol = Protocol.restore(row.protocol, row.settings, row.definition, user_metrics)
+    return Dataset(row.id, row.name, protocol, row.sources, row.list_problem)
 
 
 def read_cells(db: Db, ids: Iterable[int] | None = None) -> list[Cell]:
@@ -275,6 +279,12 @@ def _row_order(cell: Cell) -> tuple[object, ...]:
     own = cell.stored_method
     method = cell.base_method if cell.base_method and own.position is None else own
     return method.position is None, method.position or 0, method.id, cell.name.order
+
+
+def folder_index(run: Run, path: str) -> int | None:
+    """Find which of the run's folders a file lies in. A merged shard's lies in none."""
+    holding = [index for index, folder in enumerate(run.folders) if lies_in(path, folder)]
+    return max(holding, key=lambda index: len(run.folders[index]), default=None)  # One may lie inside another.
 
 
 def add_run(db: Db, cell_id: int, run: Run) -> None:

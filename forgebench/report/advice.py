@@ -18,6 +18,7 @@ from forgebench.protocols.placements import FITS
 from forgebench.registry.catalog import listing
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.gate import ObjectState
+from forgebench.report.holds import hold_reason, hold_remedies
 from forgebench.report.output.text import command, set_options
 
 RESCORE = "pending rescore"
@@ -58,6 +59,9 @@ def obstacles(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
     if not state.expected:
         undo = command("exclude", state.cell.dataset.name, *_as_words(list(state.excluded)), "--undo")
         yield Advice("every object is excluded", undo)
+    for hold in filter(state.is_held_by, state.holds):
+        for index, (remedy, purpose) in enumerate(hold_remedies(state.cell, hold).items()):
+            yield Advice(purpose if index else f"held: {hold_reason(hold)}; {purpose}", remedy)
     if state.missing:
         yield _missing(state)
     if state.pending:
@@ -80,6 +84,8 @@ def doubts(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
     run = state.cell.run
     placement = run.placement if run else None
     can_be_placed = run and not run.pred_is_gt and not state.cell.dataset.has_scenes
+    for folder in state.cell.absent_folders:
+        yield Advice(f"{folder} is gone or empty; the scores of its files stand")
     for code, names in state.flags.items():
         if code in _ROUTINE_FLAGS:
             continue

@@ -59,6 +59,7 @@ def cell_summary(
         "missing_objects": state.missing,
         "pending_objects": sorted(state.pending + state.running),
         "stale_objects": state.stale,
+        "held_objects": state.held,
         "failed_objects": state.failed,
         "failure_causes": state.causes,
         "declared_failures": state.failures,

@@ -7,11 +7,26 @@ from forgebench.metrics.declaration import Metric
 from forgebench.metrics.remarks import remark_of
 from forgebench.registry.catalog import counted
 from forgebench.registry.state.cells import CellState
+from forgebench.report.holds import hold_reason
 
 
-def footnotes(states: Iterable[CellState], metrics: Collection[Metric]) -> list[str]:
+def footnotes(states: Collection[CellState], metrics: Collection[Metric]) -> list[str]:
     """List the notes that these cells need when `metrics` are shown. No note appears twice."""
-    return list(dict.fromkeys(_remark_notes(states, metrics)))
+    return list(dict.fromkeys([*_run_notes(states), *_remark_notes(states, metrics)]))
+
+
+def _run_notes(states: Iterable[CellState]) -> Iterator[str]:
+    """Say what has happened to each cell's files. No note names a folder, since tables go into papers."""
+    unseen = []
+    for state in states:
+        label, run = state.cell.label, state.cell.run
+        yield from (f"{label} is held: {hold_reason(hold)}." for hold in state.holds if state.is_held_by(hold))
+        if run and run.replaced:
+            replaced = f"{len(run.replaced):,} of {counted(len(state.objects), 'prediction')} replaced"
+            yield f"{label} mixes runs, as accepted with --top-up: {replaced}."
+        unseen += [label] * bool(state.cell.absent_folders)
+    if unseen:
+        yield f"Folder gone or empty, so the scores stand as stored, unchecked against the files: {', '.join(unseen)}."
 
 
 def _remark_notes(states: Iterable[CellState], metrics: Collection[Metric]) -> Iterator[str]:

@@ -12,9 +12,17 @@ from forgebench.registry.catalog import Dataset, counted, excluded_note
 from forgebench.registry.state.cells import STATES, CellState
 from forgebench.registry.state.failures import failed_note
 from forgebench.report.advice import RESCORE, doubts, next_steps, obstacles
+from forgebench.report.holds import hold_reason
 from forgebench.report.output.text import command, console, plain
 
-_STYLES = {"missing": "magenta", "pending": "yellow", "running": "cyan", "failed": "red", "stale": "yellow"}
+_STYLES = {
+    "missing": "magenta",
+    "pending": "yellow",
+    "running": "cyan",
+    "failed": "red",
+    "stale": "yellow",
+    "held": "red",
+}
 
 
 def print_status(states: Sequence[CellState], settings: Sequence[str] = (), datasets: Sequence[Dataset] = ()) -> None:
@@ -65,6 +73,8 @@ def _cell_json(state: CellState, settings: Sequence[str]) -> dict[str, Any]:
         "declared_failures": state.failures,
         "excluded_objects": state.excluded,
         "causes": {name: each.detail for name, each in state.objects.items() if each.detail},
+        "holds": {hold.cause: hold_reason(hold) for hold in state.holds},
+        "absent_folders": cell.absent_folders,
         "flags": state.flags,
         "next": next_steps(state, settings),
     }

@@ -74,8 +74,8 @@ def claim(
         is_narrowed = (dataset, setting, method, limit) != (None,) * 4
         cells = list_cells(registry, dataset, setting, method) if is_narrowed else []
 
-        def queue(scan: bool = False) -> list[Protocol]:
-            variants = queue_work(registry, settings, dataset, scan)
+        def queue() -> list[Protocol]:
+            variants = queue_work(registry, settings, dataset)
             return variants if settings else pending_protocols(registry)
 
         protocols, selection, progress = queue(), EVERY_JOB, Progress()
@@ -93,7 +93,7 @@ def claim(
             cleanup.callback(busy.stop_waiting_soon)
             while watch:
                 began = time.monotonic()
-                scheduler.add_protocols(with_work(queue(scan=True)))
+                scheduler.add_protocols(with_work(queue()))
                 # Looking at every file is slow on network storage, so spend at most a tenth of the time on it.
                 scheduler.drain(at_least=max(_WATCH_SECONDS, 9 * (time.monotonic() - began)))
             scheduler.drain()

@@ -181,11 +181,12 @@ def _fill(registry: Registry, planned: StudyCell, cell: Cell) -> runs.AddedMeshe
         left = runs.count_supplied(registry, cell, f"{folder} does not exist, so {cell.words} is left as it was")
         if left.n_supplied:
             return left
-    if folder and run and run.driver and str(folder.resolve()) not in run.folders:
+    if folder and run and run.driver and folder.resolve() not in [Path(own).resolve() for own in run.folders]:
         kept = f"{cell.words} keeps its generated run in {run.folders[0]}; `forge add meshes` replaces it"
         return runs.count_supplied(registry, cell, kept)
     options = (None if planned.placed_by else placement, planned.placed_by, note, planned.alpha)
-    return runs.add_meshes(registry, *_names(planned), folder, *options, awaited=True)
+    stated = bool(placed) or definition_of(cell).states_placement
+    return runs.add_meshes(registry, *_names(planned), folder, *options, awaited=True, stated=stated)
 
 
 def _names(cell: StudyCell) -> tuple[str, str, str]:

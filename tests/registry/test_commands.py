@@ -89,8 +89,9 @@ def test_status_names_each_gap_and_a_command_that_works(forge, registry, tmp_pat
     assert "[bold]x|=1+1   -" in out and "1/3, 1 missing, 1 failed, 1 in another frame" in out
     assert "cup_1: [red]no\\x1b[2J triangles" in out and "\x1b" not in out
     assert f"forge add meshes fb 4v a {tmp_path / 'a'} --place fit" in out
+    steps = cells(forge)["[bold]x|=1+1"]["next"]
     make_meshes(folder, ["mug"])
-    for step in cells(forge)["[bold]x|=1+1"]["next"]:
+    for step in steps:
         forge(*shlex.split(step)[1:])
     drain(registry)
     assert cells(forge)["[bold]x|=1+1"]["final"]
@@ -277,7 +278,7 @@ def test_a_scenes_splats_go_stale_with_its_cameras(forge, registry, tmp_path):
 def test_splats_among_meshes_leave_the_cell_without_a_geometry_mean(forge, registry, tmp_path):
     (tmp_path / "a/mug.glb").unlink()
     (tmp_path / "a/mug.ply").write_text(SPLAT_HEADER)
-    forge("add", "meshes", "fb", "4v", "a", "a")
+    forge("add", "meshes", "fb", "4v", "a", "a", "--top-up")
     assert [claim.job.geometry for claim in drain(registry)] == [True, True, False]
     state = state_of(registry)
     assert state.final and means(object_means(registry, state), state.scored).geometry.values == {}

@@ -292,6 +292,7 @@ def test_the_sql_views_show_the_current_rows_alone(registry, tmp_path):
     add_meshes(registry, "fb", "4v", "a", tmp_path / "a", "align")
     drain(registry)
     make_meshes(tmp_path / "a", ["mug"], "newer")
+    add_meshes(registry, "fb", "4v", "a", tmp_path / "a", top_up=True)
     (tmp_path / "exp/gt/cup_1/canon.glb").write_text("newer")
     drain(registry)
     results = view_results(registry, state_of(registry))

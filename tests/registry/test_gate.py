@@ -101,6 +101,8 @@ def test_an_overwritten_input_turns_the_cell_stale_by_itself(registry, tmp_path,
     assert (state.final, state.stale, state.objects["mug"].detail) == (False, ["mug"], detail)
     assert "mug" not in object_means(registry, state)
     assert [len(claim.job.views) for claim in drain(registry)] == [rescored]
+    assert state_of(registry).held == list(NAMES) * (detail == "the prediction changed")
+    add_meshes(registry, "fb", "4v", "a", tmp_path / "a", top_up=True)
     assert state_of(registry).final
 
 
@@ -142,7 +144,7 @@ def test_a_repeated_add_hashes_nothing_and_a_touched_file_is_hashed_once(registr
 
 def test_absent_files_leave_scores_valid(registry, tmp_path):
     drain(registry)
-    (tmp_path / "a/mug.glb").unlink()
+    shutil.rmtree(tmp_path / "a")
     shutil.rmtree(tmp_path / "exp")
     assert state_of(registry).final
 

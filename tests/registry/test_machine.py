@@ -97,6 +97,10 @@ class Study(RuleBasedStateMachine):
         self.held = []
 
     @rule()
+    def accept_mix(self):
+        add_meshes(self.registry, "fb", "1v", "a", self.folders["a"], top_up=True)
+
+    @rule()
     def crash(self):
         self.worker.crashed()
 
@@ -107,7 +111,7 @@ class Study(RuleBasedStateMachine):
         drain(self.registry, score=score)
         for state in cell_states(self.registry):
             supplied = {path.stem for path in self.folders[state.cell.method].iterdir()}
-            assert set(state.scored) == supplied - self.excluded
+            assert {*state.scored, *state.held} == supplied - self.excluded
 
     @rule(name=names)
     def exclude(self, name):

@@ -186,9 +186,9 @@ def test_a_result_for_a_replaced_mesh_never_counts_for_the_new_one(registry, tmp
 
 def test_watching_picks_up_new_meshes(registry, tmp_path):
     add_meshes(registry, "fb", "4v", "a", make_meshes(tmp_path / "b", []))
-    assert queue_work(registry, scan=True) == []
+    assert queue_work(registry) == []
     make_meshes(tmp_path / "b", ["mug"])
-    assert queue_work(registry) == [] and len(queue_work(registry, scan=True)) == 1
+    assert len(queue_work(registry)) == 1
     assert [claim.object_name for claim in drain(registry)] == ["mug"]
 
 

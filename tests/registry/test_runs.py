@@ -75,7 +75,7 @@ def test_a_study_that_names_a_folder_still_to_come_withdraws_the_old_numbers_and
     assert "next does not exist" in forge("add", "study", "forge.toml").err
     assert state_of(registry).count == "pending 0/3"
     make_meshes(tmp_path / "next")
-    queue_work(registry, scan=True)
+    queue_work(registry)
     assert len(drain(registry)) == 3 and state_of(registry).final
 
 
@@ -131,7 +131,7 @@ def test_a_folder_that_cannot_be_listed_does_not_end_a_watch(registry, tmp_path)
     drain(registry)
     shutil.rmtree(tmp_path / "a")
     (tmp_path / "a").touch()
-    assert queue_work(registry, scan=True) == []
+    assert queue_work(registry) == []
 
 
 def test_claim_names_an_object_that_no_job_can_score(forge, registry, tmp_path):

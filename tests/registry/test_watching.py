@@ -44,7 +44,7 @@ def test_changes_are_found_in_every_chunk_of_files(tmp_path, monkeypatch, slack)
     files = [(str(path), stamps.stamp_of(path), None) for path in paths]
     for path in paths[::2]:
         path.write_text("other")
-    assert stamps.changed_paths(files) == set(map(str, paths[::2]))
+    assert stamps.look_at(files).changed == set(map(str, paths[::2]))
 
 
 def test_an_open_registry_follows_a_file_that_was_copied_over_it(registry, tmp_path):

@@ -155,6 +155,7 @@ def upgrade() -> None:
     _forget_stamps_of_clouds(db)
     _create_user_metrics()
     _create_failures_and_costs()
+    _create_holds()
     for name, query in VIEWS.items():
         op.execute(f"CREATE VIEW {name} AS {query}")
 
@@ -210,6 +211,32 @@ def _create_failures_and_costs() -> None:
         sa.Column("name", sa.String(), primary_key=True),
         sa.Column("value", sa.Float(), nullable=False),
         sa.Column("basis", sa.String(), nullable=False),
+    )
+
+
+def _create_holds() -> None:
+    op.add_column("dataset", sa.Column("lists", sa.String()))
+    op.add_column("dataset", sa.Column("list_problem", sa.String()))
+    # Whatever placement a cell of `0001` has counts as stated.
+    op.add_column("run", sa.Column("placement_stated", sa.Boolean(), nullable=False, server_default="1"))
+    op.add_column("run", sa.Column("replaced", sa.String(), nullable=False, server_default="[]"))
+    op.add_column("run", sa.Column("accepted_recipe", sa.String()))
+    op.add_column("score", sa.Column("misplaced", sa.Boolean()))
+    op.create_table("home", sa.Column("folder", sa.String(), primary_key=True))
+    op.create_table(
+        "hold",
+        sa.Column("run_id", sa.Integer(), sa.ForeignKey("run.id"), primary_key=True),
+        sa.Column("cause", sa.String(), primary_key=True),
+        sa.Column("detail", sa.String(), nullable=False),
+    )
+    op.create_table(
+        "earlier_file",
+        sa.Column("run_id", sa.Integer(), sa.ForeignKey("run.id"), primary_key=True),
+        sa.Column("object_id", sa.Integer(), sa.ForeignKey("object.id"), primary_key=True),
+        sa.Column("tag", sa.String(), primary_key=True),
+        sa.Column("sha256", sa.String(), nullable=False),
+        sa.Column("modified", sa.Integer(), nullable=False),
+        sa.Column("fate", sa.String(), nullable=False),
     )
 
 

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 from forgebench import migrations
 from forgebench.errors import InputError, WorkerStopped, WriteFailed
 from forgebench.formats.outputs import OutputFile, drafting
-from forgebench.registry.db import hosts
+from forgebench.registry.db import home, hosts
 from forgebench.registry.db.snapshot import copy_without_locks
 
 Db: TypeAlias = sqlite3.Connection
@@ -65,8 +65,8 @@ def busy_message(path: Path) -> str:
 class Registry:
     """An open registry. Threads may share it; each process opens its own, with `open_registry`."""
 
-    def __init__(self, path: Path, mode: Mode, on_busy: Callable[[float], None] | None) -> None:
-        self.path, self.mode = path, mode
+    def __init__(self, path: Path, mode: Mode, on_busy: Callable[[float], None] | None, follows_moves: bool) -> None:
+        self.path, self.mode, self._follows_moves = path, mode, follows_moves
         self._on_busy = on_busy or self._say_busy
         self._lock = threading.RLock()
         self._locks_trusted = hosts.locks_reach_other_hosts(path)
@@ -106,6 +106,8 @@ class Registry:
                 self._use(_connect(f"{self.path.as_uri()}?mode={'rwc' if self.mode == 'create' else 'rw'}"), False)
                 self._inode = self.path.stat().st_ino
             self._migrate()
+            if self._follows_moves:
+                self._follow_move()
 
     def copy_into(self, target: Db) -> None:
         with self.reading() as db:
@@ -245,6 +247,18 @@ class Registry:
             migrations.upgrade(db)
         self._db.execute("PRAGMA foreign_keys = ON")
 
+    def _follow_move(self) -> None:
+        with self.reading() as db:
+            if not home.find_move(db, self.path, self.mode != "read"):
+                return
+            is_in_use = db.execute("SELECT 1 FROM worker WHERE lease_ends > ?", (time.time(),)).fetchone()
+        # Workers on another host may know this very folder by another path, and a reader must not disturb them.
+        if is_in_use and self.mode == "read" and not self._private:
+            self._use_copy(self.copy_into)
+        with self.writing() as db:
+            if move := home.find_move(db, self.path, self.mode != "read"):
+                home.follow(db, move)
+
     def _open(self) -> None:
         unlocked = self.mode != "read" and not self._locks_trusted
         if unlocked:
@@ -260,12 +274,17 @@ class Registry:
                     raise hosts.second_host_error(self.path, other[0])
 
 
-def open_registry(path: Path | str, mode: Mode = "read", on_busy: Callable[[float], None] | None = None) -> Registry:
-    """Only `create` makes a file. `on_busy(seconds_waited)` is called about once a second while others hold it."""
+def open_registry(
+    path: Path | str, mode: Mode = "read", on_busy: Callable[[float], None] | None = None, follows_moves: bool = True
+) -> Registry:
+    """Only `create` makes a file. `on_busy(seconds_waited)` is called about once a second while others hold it.
+
+    With `follows_moves`, the paths that lie beside the registry are brought up to date if its folder has changed.
+    """
     path = Path(path).expanduser().resolve()
     if mode != "create" and not path.is_file():
         raise InputError(f"no registry at {path}; start one with `forge add dataset`, or name one with --db")
-    registry = Registry(path, mode, on_busy)
+    registry = Registry(path, mode, on_busy, follows_moves)
     try:
         if mode == "create":
             path.parent.mkdir(parents=True, exist_ok=True)

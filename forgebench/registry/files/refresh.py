@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, Dataset, object_ids, read_cells
 from forgebench.registry.db.connection import Registry, as_list
+from forgebench.registry.files.reruns import following_reruns
+from forgebench.registry.files.run_folders import notice_folders
 from forgebench.registry.files.stamps import (
     FileRecord,
-    changed_paths,
     examine,
     gained_side_files,
     known_files,
+    look_at,
     stamp_of,
     store_files,
 )
 from forgebench.registry.files.watched import Watched
-from forgebench.registry.ingest.artifacts import drop_leftovers
 from forgebench.registry.ingest.views import read_views, store_views, stored_views
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.queue.states import JobState
@@ -25,12 +26,21 @@ from forgebench.registry.user_metrics import edited_metrics, save_user_metric
 _PHOTOGRAPHED = ("input", "saved", "heldout", "train", "val", "test")
 
 
-def notice_changes(registry: Registry, dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None) -> None:
-    """Register anew whichever files behind these cells were written to. With no protocol, every view is looked at."""
+def notice_changes(
+    registry: Registry, dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None
+) -> dict[int, list[str]]:
+    """Register anew whichever files behind these cells came, went or were written to.
+
+    With no protocol, every view is looked at. Return the runs' folders that are gone or empty, by cell id.
+    """
     with registry.reading() as db:
         files = _watched(dataset, cells, protocol).files(db)
-    if changed := changed_paths(files):
-        _register(registry, dataset, changed, trust_stamps=True)
+    look = look_at(files)
+    if look.changed:
+        _register(registry, dataset, look.changed, trust_stamps=True)
+        with registry.reading() as db:
+            cells = read_cells(db, [cell.id for cell in cells])
+    return notice_folders(registry, dataset, cells, look.absent)
 
 
 def notice_edited_metrics(registry: Registry) -> None:
@@ -84,8 +94,9 @@ def _register(registry: Registry, dataset: Dataset, paths: set[str], trust_stamp
     files = examine({path: old.kind for path, old in known.items()}, known)
     changed_views = read_views(views, files, stored)
     with registry.writing() as db:
-        rewritten = drop_leftovers(db, dataset, files)
-        file_ids = store_files(db, dataset.id, files)
+        rewritten = any(old.sha256 != files[path].sha256 for path, old in before.items())
+        with following_reruns(db, dataset, files):
+            file_ids = store_files(db, dataset.id, files)
         store_views(db, object_ids(db, dataset), file_ids, changed_views)
         if rewritten or changed_views:
             plan(db, [cell for cell in read_cells(db) if cell.dataset.id == dataset.id])

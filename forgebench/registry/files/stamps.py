@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from forgebench.errors import InputError
 from forgebench.formats import hashing
+from forgebench.formats.files import open_file
 from forgebench.formats.mesh.kinds import kind_of
 from forgebench.formats.mesh.read import mesh_files
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
@@ -66,6 +67,11 @@ def written_at(stamp: str) -> float:
     return max(int(each.rpartition(":")[2] or 0) for each in stamp.split("|")) / 1e9
 
 
+def modified_at(stamp: str) -> int:
+    """Give a file's own date in Unix nanoseconds. Unlike `written_at`, it survives a move and a change of mode."""
+    return int(stamp.split(":")[1]) if ":" in stamp.partition("|")[0] else 0
+
+
 def overwrites(stamp: str, earlier: str) -> bool:
     """Whether these are stamps of one file, and not of two machines' files at the same path."""
     return stamp.split(":")[2:3] == earlier.split(":")[2:3] and written_at(stamp) > written_at(earlier)
@@ -74,20 +80,47 @@ def overwrites(stamp: str, earlier: str) -> bool:
 def looks_changed(path: str, stamp: str, side_files: str | None) -> bool:
     """A file that is merely absent has not changed."""
     now = stamp_of(path)
-    if now is None or side_files is None:
-        return now is not None and now != stamp
+    return now is not None and _differs(now, stamp, side_files)
+
+
+def _differs(now: str, stamp: str, side_files: str | None) -> bool:
+    if side_files is None:
+        return now != stamp
     stamps = [now, *map(stamp_of, json.loads(side_files))]
     return not stamp or any(new not in (None, old) for new, old in zip(stamps, stamp.split("|"), strict=True))
 
 
-def changed_paths(files: Sequence[tuple[str, str, str | None]]) -> set[str]:
-    """Find the files that were written to, given the path, stamp and side files of each."""
+class Look(NamedTuple):
+    changed: set[str]
+    absent: set[str]
 
-    def among(some: Sequence[tuple[str, str, str | None]]) -> list[str]:
-        return [path for path, stamp, side_files in some if looks_changed(path, stamp, side_files)]
+
+def look_at(files: Sequence[tuple[str, str, str | None]]) -> Look:
+    """Find the files that were written to and those that are absent, given the path, stamp and side files of each."""
+
+    def among(some: Sequence[tuple[str, str, str | None]]) -> list[tuple[str, str | None]]:
+        return [
+            (path, now)
+            for path, stamp, side_files in some
+            if (now := stamp_of(path)) is None or _differs(now, stamp, side_files)
+        ]
 
     chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]
-    return set().union(*in_threads(among, chunks, _CHUNK * _STAT_PACE))
+    found = [each for chunk in in_threads(among, chunks, _CHUNK * _STAT_PACE) for each in chunk]
+    return Look({path for path, now in found if now}, {path for path, now in found if not now})
+
+
+def has_only_grown(old: FileRecord) -> bool:
+    """Tell whether a file and its side files still begin with the bytes that were hashed."""
+    paths, hashes = [old.path, *json.loads(old.side_files or "[]")], []
+    try:
+        sizes = [int(stamp.partition(":")[0]) for stamp in old.stamp.split("|")]
+        for path, size in zip(paths, sizes, strict=True):
+            with open_file(path) as stream:
+                hashes.append(hashing.sha256_bytes(stream.read(size)))
+    except (OSError, InputError, ValueError):
+        return False
+    return hashing.bundle_sha256(hashes) == old.sha256
 
 
 def known_files(db: Db, dataset_id: int, paths: Iterable[str]) -> dict[str, FileRecord]:

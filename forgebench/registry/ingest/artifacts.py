@@ -1,26 +1,61 @@
 """Which predictions a run holds."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
-from forgebench.formats.dataset.patterns import lies_in, root_of
-from forgebench.registry.catalog import Cell, Dataset, Run, read_cells
+from forgebench.formats.dataset.patterns import lies_in
+from forgebench.registry.catalog import Cell, Dataset, Run, folder_index, object_ids
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, find_or_insert
 from forgebench.registry.files.stamps import FileRecord, examine, known_files, stamp_of, store_files
-from forgebench.registry.ingest.folders import Supplied
+from forgebench.registry.ingest.folders import FolderContents, Supplied
 from forgebench.registry.state.failures import read_failures, standing_failures
 from forgebench.registry.state.gate import ArtifactRow, read_artifacts
 
 
-def examine_supplied(registry: Registry, dataset: Dataset, supplied: Mapping[str, Supplied]) -> dict[str, FileRecord]:
-    kinds = {path: kind for each in supplied.values() for path, kind in each.kinds.items()}
+@dataclass
+class ArtifactChanges:
+    """How a run's folders differ from what it holds, by object id."""
+
+    supplied: dict[int, Supplied] = field(default_factory=dict)
+    gone: set[int] = field(default_factory=set)
+
+
+def examine_supplied(registry: Registry, dataset: Dataset, supplied: Iterable[Supplied]) -> dict[str, FileRecord]:
+    kinds = {path: kind for each in supplied for path, kind in each.kinds.items()}
     with registry.reading() as db:
         known = known_files(db, dataset.id, kinds)
     return examine(kinds, known)
 
 
-def store_artifacts(db: Db, cell: Cell, supplied: Mapping[int, Supplied], files: Mapping[str, FileRecord]) -> None:
+def find_changes(db: Db, cell: Cell, run: Run, contents: FolderContents) -> ArtifactChanges:
+    """Compare the folders' files with the run's. One in an absent folder, or on a merged server, is merely absent."""
+    artifacts, changes = read_artifacts(db, run), ArtifactChanges()
+    for name, key in object_ids(db, cell.dataset).items():
+        old, new = artifacts.get(key), contents.supplied.get(name)
+        if old is None or not old.files:
+            changes.supplied |= {key: new} if new and any(map(stamp_of, new.kinds)) else {}
+        elif new and new != _as_supplied(old):
+            was, now = folder_index(run, old.files[0]), folder_index(run, next(iter(new.kinds)))
+            # A top-up must not stand in for an earlier folder that is not mounted.
+            if was is None or run.folders[was] not in contents.absent or (now or 0) < was:
+                changes.supplied[key] = new
+        elif not any(map(stamp_of, old.files)):
+            was = folder_index(run, old.files[0])
+            if was is not None and run.folders[was] not in contents.absent:
+                changes.gone.add(key)
+    return changes
+
+
+def _as_supplied(artifact: ArtifactRow) -> Supplied:
+    if artifact.kind == "images":
+        return Supplied(images={tag: image.path for tag, image in artifact.images})
+    return Supplied(artifact.path, artifact.cams_path)
+
+
+def store_changes(db: Db, cell: Cell, changes: ArtifactChanges, files: Mapping[str, FileRecord]) -> None:
     assert cell.run
-    drop_leftovers(db, cell.dataset, files)
+    supplied = changes.supplied
+    db.execute(f"DELETE FROM artifact WHERE run_id = ? AND object_id {IN_LIST}", (cell.run.id, as_list(changes.gone)))
     ids = store_files(db, cell.dataset.id, files)
     db.executemany(
         """INSERT INTO artifact (run_id, object_id, file_id, cams_id) VALUES (?, ?, ?, ?)
@@ -103,41 +138,6 @@ def hand_over_merged(db: Db, old: Run, new: Run) -> None:
     """The shards that merges have joined to a run lie in none of its folders, and follow it when it moves."""
     merged = [each.id for each in read_artifacts(db, old).values() if not _lies_in(each.path, old.folders)]
     db.execute(f"UPDATE artifact SET run_id = ? WHERE id {IN_LIST}", (new.id, as_list(merged)))
-
-
-def drop_leftovers(db: Db, dataset: Dataset, files: Mapping[str, FileRecord]) -> bool:
-    """A folder that was emptied and filled again is a new set: files that did not come back do not complete it.
-
-    Call it before storing `files`, since any cell may share them. Returns whether one has other bytes than before.
-    """
-    rewritten = {path for path, old in known_files(db, dataset.id, files).items() if old.sha256 != files[path].sha256}
-    cells = read_cells(db) if rewritten else []
-    for run in (cell.run for cell in cells if cell.dataset.id == dataset.id and cell.run and not cell.is_ceiling):
-        artifacts = read_artifacts(db, run)
-        if any(artifact.path in rewritten for artifact in artifacts.values()):
-            drop_absent(db, run, keep=[key for key, artifact in artifacts.items() if stamp_of(artifact.path)])
-        if any(image.path in rewritten for artifact in artifacts.values() for _, image in artifact.images):
-            images = ((artifact.id, tag, image) for artifact in artifacts.values() for tag, image in artifact.images)
-            present = _present(run)
-            gone = [row[:2] for row in images if _lies_in(row[2].path, present) and not stamp_of(row[2].path)]
-            db.executemany("DELETE FROM artifact_image WHERE artifact_id = ? AND tag = ?", gone)
-    return bool(rewritten)
-
-
-def drop_absent(db: Db, run: Run, keep: Iterable[int]) -> None:
-    """Drop every object but those in `keep` whose folder is there to show that the file is gone.
-
-    A top-up folder that is not mounted, or a file on the server that a merge came from, is merely absent.
-    """
-    present, kept = _present(run), set(keep)
-    gone = [
-        (each.id,) for key, each in read_artifacts(db, run).items() if key not in kept and _lies_in(each.path, present)
-    ]
-    db.executemany("DELETE FROM artifact WHERE id = ?", gone)
-
-
-def _present(run: Run) -> list[str]:
-    return [folder for folder in run.folders if stamp_of(root_of(folder))]
 
 
 def _lies_in(path: str, folders: Iterable[str]) -> bool:

@@ -21,9 +21,11 @@ from forgebench.registry.catalog import (
     save_dataset,
 )
 from forgebench.registry.db.connection import Db, Registry
+from forgebench.registry.db.home import as_given
 from forgebench.registry.files.stamps import FileRecord, examine, known_files, store_files
 from forgebench.registry.ingest.artifacts import follow_gt
 from forgebench.registry.ingest.exclusions import exclude_objects
+from forgebench.registry.ingest.lists import ListFile, named_lists, save_lists, stored_lists
 from forgebench.registry.ingest.protocol_choice import (
     check_change,
     choose_protocol,
@@ -53,6 +55,7 @@ class AddedDataset:
     summary: DatasetSummary
     problems: dict[str, str]  # objects that are expected but cannot be scored, each with the cause
     notes: list[str]
+    unlisted: Sequence[str] = ()  # those of the notes that name what was kept, though its list no longer has it
 
 
 @dataclass(frozen=True)
@@ -89,20 +92,28 @@ def add_dataset(
         old = next((dataset for dataset in read_datasets(db) if dataset.name == name), None)
         before = select_views(db, old, old.protocol).values() if old else ()
         stored, user_metrics = stored_views(db, old.id) if old else {}, read_user_metrics(db)
+        earlier_lists = (old and stored_lists(db, old)) or []
         cells = [cell for cell in read_cells(db) if old and cell.dataset.id == old.id]
     paths = {"exp": exp, "objects": objects, "heldout_root": heldout_root, "heldout_index": heldout_index}
-    sources = _sources(paths, gt, old, remember)
+    sources = _sources(paths, gt, old, remember, registry.path.parent)
     chosen = choose_protocol(name, sources.get("exp"), protocol, old, remember, user_metrics)
     chosen = with_own_metrics(chosen.with_settings(settings), own_metrics, settings)
     found = _find_scenes(sources) if chosen.has_scenes else _find_objects(sources, chosen, [row.name for row in before])
     retired = _retired(stored.values(), found, chosen)
     notes = found.notes + check_change(Dataset(0, name, chosen, sources), cells)
-    notes += _kept_notes(name, found, [row.name for row in before], stored.keys() - {view[:2] for view in retired})
+    unlisted = _kept_notes(name, found, [row.name for row in before], stored.keys() - {view[:2] for view in retired})
     exclusions = _exclusions(exclude, {*found.gts, *(row.name for row in before)}, notes) if exclude else {}
     if kept := [row.name for row in before if exclude and row.exclusion is not None and row.name not in exclusions]:
-        notes.append(
+        unlisted.append(
             f"still excluded, though {exclude} does not list them: {listing(kept)}; see `forge exclude --undo`"
         )
+    notes += unlisted
+    lists = named_lists(sources, [view.camera_path or "" for view in found.views] if chosen.has_scenes else [])
+    if exclude:
+        lists.append(ListFile(as_given(exclude, registry.path.parent), excludes=True))
+    lists = [each.now() for each in lists] + [
+        each for each in earlier_lists if each.excludes and remember and not exclude
+    ]
 
     kinds = {path: "plain" for view in found.views for path in view.paths}
     kinds |= {path: "mesh" for path in found.gts.values() if path}
@@ -118,6 +129,7 @@ def add_dataset(
 
     with registry.writing() as db:
         dataset = save_dataset(db, name, chosen, sources)
+        save_lists(db, dataset, lists)
         file_ids = store_files(db, dataset.id, files)
         db.executemany(
             "INSERT INTO object (dataset_id, name, gt_id) VALUES (?, ?, ?) "
@@ -138,15 +150,19 @@ def add_dataset(
     ]:
         notes.append(f"{counted(len(lost), 'NV view')} no longer selected: {listing(lost)}")
     summary, problems = summarise(dataset, chosen, rows), _problems(chosen, rows, files, found, notes)
-    return AddedDataset(dataset, summary, problems, notes + [f"{name}: {each}" for each in summary.departures])
+    return AddedDataset(
+        dataset, summary, problems, notes + [f"{name}: {each}" for each in summary.departures], unlisted
+    )
 
 
-def _sources(paths: Mapping[str, Path | None], gt: str | None, old: Dataset | None, remember: bool) -> dict[str, str]:
-    given = {key: str(Path(path).expanduser().resolve()) for key, path in paths.items() if path}
+def _sources(
+    paths: Mapping[str, Path | None], gt: str | None, old: Dataset | None, remember: bool, home: Path
+) -> dict[str, str]:
+    given = {key: as_given(path, home) for key, path in paths.items() if path}
     if "exp" in given and not Path(given["exp"]).is_dir():
         raise InputError(f"{given['exp']}: no such folder; --exp names the folder that holds inputs/ and renders/")
     # What was said of one EXP folder does not hold for another.
-    same_exp = old and len({each["exp"] for each in (old.sources, given) if "exp" in each}) < 2
+    same_exp = old and len({Path(each["exp"]).resolve() for each in (old.sources, given) if "exp" in each}) < 2
     sources = (old.sources if old and remember and same_exp else {}) | given | ({"gt": gt} if gt else {})
     if "exp" not in sources:
         if old and old.has_photos:

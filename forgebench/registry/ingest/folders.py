@@ -8,10 +8,14 @@ from typing import TypeAlias
 
 from forgebench.errors import InputError
 from forgebench.formats.dataset.patterns import fill, is_pattern, root_of
-from forgebench.formats.dataset.predictions import match_predictions
+from forgebench.formats.dataset.predictions import expected_path, match_predictions
 from forgebench.formats.dataset.rendered import match_rendered
-from forgebench.registry.catalog import Dataset, listing
-from forgebench.registry.db.connection import Db
+from forgebench.formats.files import naming
+from forgebench.registry.catalog import Dataset, Run, listing, object_ids
+from forgebench.registry.db.connection import Db, Registry
+from forgebench.registry.files.stamps import stamp_of
+
+CAMERAS_SUFFIX = ".cams.json"
 
 Photos: TypeAlias = Mapping[str, Mapping[str, list[tuple[str, Path]]]]  # scene → split → (tag, photo) in frame order
 
@@ -26,7 +30,7 @@ class Supplied:
 
     @staticmethod
     def mesh(path: Path) -> "Supplied":
-        cams = path.with_suffix(".cams.json")
+        cams = path.with_suffix(CAMERAS_SUFFIX)
         return Supplied(str(path), str(cams) if cams.is_file() else None)
 
     @property
@@ -40,6 +44,7 @@ class FolderContents:
     supplied: dict[str, Supplied] = field(default_factory=dict)
     refusals: list[str] = field(default_factory=list)  # of objects left out, since it is unclear what is meant
     notes: list[str] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)  # those of a run's folders that are gone, or hold no prediction
 
 
 def scene_photos(db: Db, dataset: Dataset) -> Photos:
@@ -54,6 +59,38 @@ def scene_photos(db: Db, dataset: Dataset) -> Photos:
         for name, split, tag, path in rows:
             photos[name][split].append((tag, Path(path)))
     return photos
+
+
+def read_run(registry: Registry, dataset: Dataset, run: Run, lenient: bool = False) -> FolderContents:
+    """Read each of the run's folders. A top-up fills gaps, and never replaces what an earlier folder supplies.
+
+    With `lenient`, a folder that cannot be listed counts as absent, so that it cannot end a night's watch.
+    """
+    with registry.reading() as db:
+        names, photos = list(object_ids(db, dataset)), scene_photos(db, dataset)
+    contents = FolderContents()
+    for source in run.folders:
+        folder, found = Path(source), FolderContents()
+        try:
+            with naming(root_of(folder)):
+                exists = root_of(folder).exists()
+            found = read_folder(folder, names, photos, run.split, run.alpha) if exists else found
+        except InputError:
+            if not lenient:
+                raise
+            exists = False
+        if not exists:
+            found.notes.append(f"{root_of(folder)} does not exist; any scores of its files stay valid")
+        elif not found.supplied and not found.notes:
+            example = expected_path(folder, names[0]).relative_to(root_of(folder))
+            found.notes.append(f"{folder} holds no prediction; expected files such as {example}")
+        contents.supplied = found.supplied | contents.supplied
+        contents.refusals += found.refusals
+        contents.notes += found.notes
+        # Links that all dangle are no predictions.
+        if not found.refusals and not any(stamp_of(path) for each in found.supplied.values() for path in each.kinds):
+            contents.absent.append(source)
+    return contents
 
 
 def read_folder(

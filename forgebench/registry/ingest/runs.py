@@ -1,5 +1,6 @@
 """A cell is one run with one placement. Another folder replaces the whole set; topping up is asked for by name."""
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +9,6 @@ from typing import Any
 
 from forgebench.errors import InputError
 from forgebench.formats.dataset.patterns import root_of
-from forgebench.formats.dataset.predictions import expected_path
 from forgebench.protocols.placements import PLACEMENTS
 from forgebench.registry.catalog import (
     Cell,
@@ -25,23 +25,26 @@ from forgebench.registry.catalog import (
 )
 from forgebench.registry.db import orm
 from forgebench.registry.db.connection import Db, Registry
+from forgebench.registry.db.home import as_given
 from forgebench.registry.db.schema.catalogue import StoredCell, StoredMethod
+from forgebench.registry.files.reruns import accept_mix, following_reruns, hand_over_rerun
 from forgebench.registry.files.stamps import FileRecord
 from forgebench.registry.ingest.artifacts import (
     adopt_scores,
     artifact_hashes,
-    drop_absent,
     examine_supplied,
+    find_changes,
     follow_gt,
     hand_over_failures,
     hand_over_merged,
     has_moved,
     shared_side_files,
-    store_artifacts,
+    store_changes,
 )
-from forgebench.registry.ingest.folders import FolderContents, Supplied, read_folder, scene_photos
+from forgebench.registry.ingest.folders import FolderContents, Supplied, read_run
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
+from forgebench.registry.state.holds import HoldCause, set_hold, stored_hold
 from forgebench.registry.tags import TaggedName
 
 ALPHAS = ("straight", "premultiplied")
@@ -107,11 +110,18 @@ def remove_cell(registry: Registry, cell: Cell) -> None:
 
 
 def start_run(
-    registry: Registry, cell: Cell, folder: Path, placement: str, driver: str | None, note: str | None = None
+    registry: Registry,
+    cell: Cell,
+    folder: Path,
+    placement: str,
+    driver: str | None,
+    note: str | None = None,
+    stated: bool = True,
 ) -> Cell:
     """Begin an empty run, in which every object is missing."""
-    folders = (str(Path(folder).resolve()),)
+    folders = (as_given(folder, registry.path.parent),)
     run = Run(id=0, folders=folders, placement=placement, note=note or None, driver=driver, created=time.time())
+    run = run.but(placement_stated=stated)
     _check_run(cell.dataset, run)
     with registry.writing() as db:
         cell = insert_run(db, cell.id, run)
@@ -134,16 +144,18 @@ def add_meshes(
     label: str | None = None,
     default_placement: str = "none",
     awaited: bool = False,
+    stated: bool | None = None,
 ) -> AddedMeshes:
     """Register a folder of predictions, or with no folder the GT itself, and queue its work under `settings`.
 
     An `awaited` folder need not exist yet. The same bytes in another folder are the same run, moved.
+    `stated` says whether the user chose the placement; by default, whether one is given.
     """
     cell = find_cell(registry, dataset, setting, method)
     chosen, old = cell.dataset, cell.run
     check_setting(chosen, setting)
     split = chosen.variant(settings).split if chosen.has_scenes else None
-    folders = (str(Path(folder).expanduser().resolve()),) if folder else ()
+    folders = (as_given(folder, registry.path.parent),) if folder else ()
     if folders and not awaited and not root_of(folders[0]).exists():
         raise InputError(f"{root_of(folders[0])}: no such folder; give the one that holds a mesh for each object")
     if top_up and (old is None or old.pred_is_gt or not folders):
@@ -151,36 +163,43 @@ def add_meshes(
     if placement and placed_by:
         raise InputError("--placed-by is for meshes that are placed already; give it or --place, not both")
 
+    says_so = bool(placement or placed_by) if stated is None else stated
+
     def with_options(run: Run) -> Run:
         if placement or placed_by:
-            run = run.but(placement=placement or "none", placed_by=placed_by)
+            unchanged = run.placement_stated and (run.placement, run.placed_by) == (placement, placed_by)
+            run = run.but(placement=placement or "none", placed_by=placed_by, placement_stated=unchanged or says_so)
         if any(setting.partition("=")[0].strip() == "split" for setting in settings):
             run = run.but(split=split)
         run = run.but(alpha=alpha or run.alpha, note=run.note if note is None else note or None)
         _check_run(chosen, run)
         return run
 
-    run = Run(
-        id=0, folders=folders, placement=default_placement if folders else "none", split=split, created=time.time()
-    )
-    if old and (top_up or folders == old.folders[:1]):
-        run = old.but(folders=tuple(dict.fromkeys(old.folders + folders)))
+    start = default_placement if folders else "none"
+    run = Run(id=0, folders=folders, placement=start, split=split, created=time.time(), placement_stated=says_so)
+    continues = False
+    if old and (joined := _joined_folders(old, folders, top_up)) is not None:
+        respelt = joined[: len(old.folders)] != old.folders
+        run, continues = old.but(id=0 if respelt else old.id, folders=joined), True
     run = with_options(run)
     if top_up and old and run.treatment != old.treatment:
         raise InputError("--top-up keeps the run's placement, alpha and split; leave those options out")
-    contents = _read_run(registry, chosen, run)
+    contents = read_run(registry, chosen, run)
     if contents.refusals:
         raise InputError("\n".join(contents.refusals))
-    files = examine_supplied(registry, chosen, contents.supplied)
+    files = examine_supplied(registry, chosen, contents.supplied.values())
     with registry.writing() as db:
         cell = declare_cell(registry, dataset, setting, method, label)
         before = artifact_hashes(db, cell.run)
-        supplied = _by_id(db, chosen, contents.supplied)
-        if old and not run.id and has_moved(db, old, supplied, files):
-            run = with_options(old.but(id=0, folders=folders, split=split))
+        if old and not continues and has_moved(db, old, _by_id(db, chosen, contents.supplied), files):
+            run, continues = with_options(old.but(id=0, folders=folders, split=split)), True
         if old and run.treatment != old.treatment:
             run = run.but(id=0, created=time.time())
-        cell = _store_run(db, cell, run, supplied, files)
+        with following_reruns(db, chosen, files, cell if continues else None):
+            cell = _store_run(db, cell, run, contents, files, continues)
+        if top_up and cell.run:
+            accept_mix(db, cell.run)
+        (cell,) = read_cells(db, [cell.id])
         after = artifact_hashes(db, cell.run)
         plan(db, [cell], settings)
     contents.notes += shared_side_files(registry, cell)
@@ -194,34 +213,10 @@ def count_supplied(registry: Registry, cell: Cell, *notes: str) -> AddedMeshes:
         return AddedMeshes(cell, len(object_ids(db, cell.dataset)), len(artifact_hashes(db, cell.run)), 0, [*notes])
 
 
-def scan_folders(registry: Registry, cell: Cell) -> None:
-    """Pick up files that have appeared since. A generator's folder holds unfinished files, so it registers its own."""
-    run = cell.run
-    if run is None or run.pred_is_gt or run.driver or not root_of(run.folders[0]).exists():
-        return
-    try:
-        contents = _read_run(registry, cell.dataset, run)
-    except InputError:
-        return  # one folder that cannot be listed now must not end a night's watch; `forge add` gives the cause
-    with registry.reading() as db:
-        known = {path for (path,) in db.execute(_RUN_FILES, {"run": run.id})}
-    if any(not supplied.kinds.keys() <= known for supplied in contents.supplied.values()):
-        files = examine_supplied(registry, cell.dataset, contents.supplied)
-        with registry.writing() as db:
-            if read_cells(db, [cell.id])[0].run == run:
-                _store_run(db, cell, run, _by_id(db, cell.dataset, contents.supplied), files)
-
-
 def insert_run(db: Db, cell_id: int, run: Run) -> Cell:
     add_run(db, cell_id, run)
     job_table.drop_generation(db, cell_id)
     return read_cells(db, [cell_id])[0]
-
-
-_RUN_FILES = """
-    SELECT path FROM artifact JOIN file ON file.id IN (file_id, cams_id) WHERE run_id = :run UNION ALL
-    SELECT path FROM artifact JOIN artifact_image ON artifact_id = artifact.id
-    JOIN file ON file.id = artifact_image.file_id WHERE run_id = :run"""
 
 
 def check_setting(dataset: Dataset, setting: str) -> None:
@@ -245,30 +240,30 @@ def _check_run(dataset: Dataset, run: Run) -> None:
         raise InputError("--pred-is-gt scores the GT where it lies; leave out --place and --placed-by")
 
 
-def _read_run(registry: Registry, dataset: Dataset, run: Run) -> FolderContents:
-    """A top-up fills gaps, and never replaces what an earlier folder supplies."""
-    with registry.reading() as db:
-        names, photos = list(object_ids(db, dataset)), scene_photos(db, dataset)
-    contents = FolderContents()
-    for folder in map(Path, run.folders):
-        if not root_of(folder).exists():
-            contents.notes.append(f"{root_of(folder)} does not exist; any scores of its files stay valid")
-            continue
-        found = read_folder(folder, names, photos, run.split, run.alpha)
-        contents.supplied = found.supplied | contents.supplied
-        contents.refusals += found.refusals
-        contents.notes += found.notes
-        if not found.supplied and not found.notes:
-            example = expected_path(folder, names[0]).relative_to(root_of(folder))
-            contents.notes.append(f"{folder} holds no prediction; expected files such as {example}")
-    return contents
+def _joined_folders(old: Run, given: tuple[str, ...], top_up: bool) -> tuple[str, ...] | None:
+    """Give the run's folders once `given` is among them, or None if it starts another run.
+
+    A link to one of the folders is that folder under another name.
+    """
+    if not given or not old.folders:
+        return () if given == old.folders else None
+    place = os.path.realpath(given[0])
+    index = next((index for index, folder in enumerate(old.folders) if os.path.realpath(folder) == place), None)
+    if index is None:
+        return old.folders + given if top_up else None
+    if top_up or (old.driver and index == 0):
+        return old.folders
+    return given + old.folders[1:] if index == 0 else None
 
 
 def _by_id(db: Db, dataset: Dataset, supplied: Mapping[str, Supplied]) -> dict[int, Supplied]:
     return {key: supplied[name] for name, key in object_ids(db, dataset, list(supplied)).items()}
 
 
-def _store_run(db: Db, cell: Cell, run: Run, supplied: Mapping[int, Supplied], files: Mapping[str, FileRecord]) -> Cell:
+def _store_run(
+    db: Db, cell: Cell, run: Run, contents: FolderContents, files: Mapping[str, FileRecord], continues: bool
+) -> Cell:
+    """With `continues`, the run has the predictions of the cell's last one, perhaps moved or placed another way."""
     old = cell.run
     if old and old.id == run.id:
         save_run(db, run)
@@ -279,11 +274,14 @@ def _store_run(db: Db, cell: Cell, run: Run, supplied: Mapping[int, Supplied], f
     if run.pred_is_gt:
         follow_gt(db, cell)
         return cell
-    if old and old.id != run.id and old.created == run.created:
-        hand_over_merged(db, old, cell.run)
+    if old and old.id != run.id and continues:
+        hand_over_rerun(db, old, cell.run)
+        set_hold(db, cell.run.id, HoldCause.OTHER_RECIPE, stored_hold(db, old.id, HoldCause.OTHER_RECIPE))
+        if old.created == run.created:
+            hand_over_merged(db, old, cell.run)
     if old:
         hand_over_failures(db, old, cell.run)
-    drop_absent(db, cell.run, keep=supplied)
-    store_artifacts(db, cell, supplied, files)
+    store_changes(db, cell, find_changes(db, cell, cell.run, contents), files)
+    set_hold(db, cell.run.id, HoldCause.UNCLEAR_FILES, None)
     adopt_scores(db, cell)
     return cell

@@ -1,19 +1,23 @@
 """Taking in another registry. Scores stay keyed by their inputs' hashes and their protocol, so none can be mixed up."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import Cell, Dataset, Run, listing, object_ids, read_cells, read_datasets
+from forgebench.registry.catalog import Cell, Dataset, Run, listing, object_ids, read_cells, read_datasets, save_run
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, put
+from forgebench.registry.files.reruns import follow_from, run_files
 from forgebench.registry.files.stamps import written_at
 from forgebench.registry.ingest.artifacts import adopt_scores, artifact_hashes, drop_superseded_failures, follow_gt
 from forgebench.registry.ingest.runs import insert_run
 from forgebench.registry.merge.link import RegistryPair, Row, read_files, rows_of
 from forgebench.registry.merge.scores import CellMerge
+from forgebench.registry.merge.shards import Shard, why_apart
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.cells import current_cells
 from forgebench.registry.state.history import cell_conflicts
 from forgebench.registry.state.values import MetricKey
+from forgebench.registry.state.views import select_views, summarise
 from forgebench.registry.user_metrics import merge_user_metrics
 
 _OBJECTS_AT_ONCE = 500  # bounds the memory that their views take
@@ -44,6 +48,7 @@ def merge_registry(ours: Registry, theirs: Registry) -> Merged:
         link.notes += merge_user_metrics(db, source, link.name)
         for dataset in read_datasets(source):
             _merge_dataset(link, dataset)
+        link.notes += _twin_notes(db, [dataset.name for dataset in read_datasets(source)])
         merges = [_merge_cell(link, cell) for cell in read_cells(source)]
         _merge_imported(link)
         for cell in read_cells(db):
@@ -76,6 +81,20 @@ def _merge_dataset(link: RegistryPair, theirs: Dataset) -> None:
             )
     dataset_id = link.match("dataset", rows_of(link.source, "dataset", id=theirs.id)[0], "name")
     _merge_objects(link, theirs, dataset_id)
+
+
+def _twin_notes(db: Db, merged: list[str]) -> list[str]:
+    """Point out datasets that are one benchmark under two names, since their cells never meet in a table."""
+    datasets, names = read_datasets(db), defaultdict(list)
+    for dataset in datasets if len(datasets) > 1 else ():
+        rows = select_views(db, dataset, dataset.protocol).values()
+        names[summarise(dataset, dataset.protocol, rows).fingerprint].append(dataset.name)
+    return [
+        f"datasets {' and '.join(twins)} have the same fingerprint, {fingerprint}, but stay apart, since datasets are "
+        "matched by name; for one table, give them one name in both registries"
+        for fingerprint, twins in names.items()
+        if len(twins) > 1 and not set(twins).isdisjoint(merged)
+    ]
 
 
 def _view_sources(dataset: Dataset) -> tuple[object, ...]:
@@ -162,9 +181,13 @@ def _merge_run(merge: CellMerge, cell: Cell, run: Run) -> None:
         return None
     our_hashes = artifact_hashes(link.db, ours)
     shared = our_hashes.keys() & their_hashes.keys()
-    alike = _nature(ours) == _nature(run)
+    alike, apart = _nature(ours) == _nature(run), None
     differing = {key for key in shared if not alike or our_hashes[key] != their_hashes[key]}
-    if alike and (run.pred_is_gt or not differing):
+    if alike and not differing and our_hashes and their_hashes.keys() - shared and not run.pred_is_gt:
+        apart = why_apart(Shard(link.db, cell.id, ours), Shard(link.source, merge.their_cell_id, run), bool(shared))
+    if alike and not our_hashes and ours.note != run.note and not ours.driver and not run.pred_is_gt:
+        return _take_run(link, cell, run)
+    if alike and not apart and (run.pred_is_gt or not differing):
         # A mesh that was scored here and is no longer in the cell was dropped on purpose.
         extra = {key for key in their_hashes.keys() - shared if (key, their_hashes[key]) not in merge.scored_here}
         return _copy_artifacts(link, run, cell, extra if not run.pred_is_gt else set(), joining=True)
@@ -182,7 +205,8 @@ def _merge_run(merge: CellMerge, cell: Cell, run: Run) -> None:
         merge.conflict(
             key, f"{link.name} holds another prediction or placement; kept the run of {winner}, which is later"
         )
-    link.notes.append(f"{cell.words} is a different run in {link.name}; the run of {winner} stands, whole")
+    since = f", since {apart}" if apart else ""
+    link.notes.append(f"{cell.words} is a different run in {link.name}{since}; the run of {winner} stands, whole")
     return _take_run(link, cell, run) if their_time > our_time else None
 
 
@@ -198,8 +222,19 @@ def _supersedes(db: Db, cell_id: int, run: Run) -> bool:
 
 def _take_run(link: RegistryPair, cell: Cell, run: Run) -> None:
     taken = insert_run(link.db, cell.id, run)
-    if not run.pred_is_gt:
-        _copy_artifacts(link, run, taken, set(link.ids["object"].values()), joining=False)
+    if run.pred_is_gt:
+        return
+    assert taken.run
+    _copy_artifacts(link, run, taken, set(link.ids["object"].values()), joining=False)
+    objects, files = link.ids["object"], run_files(link.db, taken.run)
+    theirs = {
+        slot._replace(object_id=objects[slot.object_id]): file for slot, file in run_files(link.source, run).items()
+    }
+    if any(file.path != theirs[slot].path for slot, file in files.items()):
+        # Its folder's path means another folder here, which must not be taken for the truth about this run.
+        save_run(link.db, taken.run.but(folders=tuple(f"{link.name}@:{folder}" for folder in run.folders)))
+    else:
+        follow_from(link.db, taken, theirs)
 
 
 def _copy_artifacts(link: RegistryPair, theirs: Run, cell: Cell, object_ids: set[int], joining: bool) -> None:
@@ -216,6 +251,19 @@ def _copy_artifacts(link: RegistryPair, theirs: Run, cell: Cell, object_ids: set
     failures = rows_of(link.source, "failure", run_id=theirs.id)
     put(link.db, "failure", [link.translate(row) | {"run_id": cell.run.id} for row in failures])
     drop_superseded_failures(link.db, cell.run)
+    if object_ids:
+        _copy_holds(link, theirs, cell.run, object_ids, joining)
+
+
+def _copy_holds(link: RegistryPair, theirs: Run, ours: Run, object_ids: set[int], joining: bool) -> None:
+    """Keep whatever held their predictions there, or a merge would make them final."""
+    earlier = map(link.translate, rows_of(link.source, "earlier_file", run_id=theirs.id))
+    wanted = [row for row in earlier if row["object_id"] in object_ids]
+    put(link.db, "earlier_file", [row | {"run_id": ours.id} for row in wanted])
+    put(link.db, "hold", [row | {"run_id": ours.id} for row in rows_of(link.source, "hold", run_id=theirs.id)])
+    if joining:
+        stated, replaced = ours.placement_stated or theirs.placement_stated, sorted({*ours.replaced, *theirs.replaced})
+        save_run(link.db, ours.but(placement_stated=stated, replaced=replaced))
 
 
 def _merge_imported(link: RegistryPair) -> None:

@@ -56,6 +56,8 @@ class CellMerge:
             self.scored_there[content] = max(*times, self.scored_there.get(content, 0))
             if score_id := own_ids.get(_key(score)):
                 self._reconcile(score["object_id"], score_id, results)
+                query = "UPDATE score SET misplaced = coalesce(misplaced, ?) WHERE id = ?"
+                self.db.execute(query, (score["misplaced"], score_id))
             else:
                 score_id = insert(self.db, "score", **score | {"run_id": None})
                 for result in results:

@@ -15,7 +15,6 @@ from forgebench.registry.catalog import (
 )
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list
 from forgebench.registry.files.refresh import notice_side_files
-from forgebench.registry.ingest.runs import scan_folders
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.queue.selection import EVERY_JOB, JobSelection
@@ -32,13 +31,9 @@ class QueueCounts(NamedTuple):
     workers: int  # that are running jobs
 
 
-def queue_work(
-    registry: Registry, settings: Sequence[str] = (), dataset: str | None = None, scan: bool = False
-) -> list[Protocol]:
+def queue_work(registry: Registry, settings: Sequence[str] = (), dataset: str | None = None) -> list[Protocol]:
     """Queue all that is not scored, and return the protocols with work left: with `settings`, that variant's alone."""
     cells = current_cells(registry, dataset, settings=settings)
-    for cell in cells if scan else ():
-        scan_folders(registry, cell)
     for group in by_dataset(cells):
         notice_side_files(registry, group[0].dataset)
         with registry.writing() as db:

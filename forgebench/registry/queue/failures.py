@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import get_cell, listing, object_ids
+from forgebench.registry.catalog import listing, object_ids
 from forgebench.registry.db.connection import IN_LIST, Registry, as_list, put
 from forgebench.registry.ingest.artifacts import artifact_hashes
-from forgebench.registry.ingest.runs import scan_folders
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.cells import CellState, cell_state
 
@@ -17,8 +16,6 @@ def declare_failures(
     """Queue the objects to be scored as empty predictions. One that has a score is refused, and then none is."""
     if not reason.strip():
         raise InputError("say why the method failed, with --reason TEXT")
-    # A mesh that lies in the folder already would otherwise supersede the failure at the next `add`.
-    scan_folders(registry, get_cell(registry, dataset, setting, method))
     state = cell_state(registry, dataset, setting, method)
     cell, run = state.cell, state.cell.run
     if run is None or run.pred_is_gt:

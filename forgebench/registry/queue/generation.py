@@ -10,8 +10,10 @@ from forgebench.jobs import Failed
 from forgebench.registry.catalog import Cell, read_cells, save_run
 from forgebench.registry.costs import Costs, store_costs
 from forgebench.registry.db.connection import Db, Registry, insert
+from forgebench.registry.db.home import as_given
+from forgebench.registry.files.reruns import following_reruns
 from forgebench.registry.files.stamps import FileRecord
-from forgebench.registry.ingest.artifacts import examine_supplied, store_artifacts
+from forgebench.registry.ingest.artifacts import ArtifactChanges, examine_supplied, store_changes
 from forgebench.registry.ingest.folders import Supplied
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.leases import JobRow, LeaseHolder
@@ -107,16 +109,20 @@ class GenerationLeases(LeaseHolder):
     def _examine(self, claim: Claim, outcome: Generated | Failed) -> _HashedMesh | Failed:
         if isinstance(outcome, Failed):
             return outcome
-        path = outcome.path.parent.resolve() / outcome.path.name
+        path = Path(as_given(outcome.path, self.registry.path.parent))
         supplied = Supplied.mesh(path)
-        files = examine_supplied(self.registry, claim.cell.dataset, {claim.object_name: supplied})
+        files = examine_supplied(self.registry, claim.cell.dataset, [supplied])
         if files[str(path)].sha256 is None:
             return Failed(f"{outcome.path}: cannot be read")
         return _HashedMesh(path, supplied, files, outcome.origin, outcome.costs)
 
     def _store(self, db: Db, claim: Claim, outcome: _HashedMesh, provenance_id: int | None) -> Verdict:
         attempt_id = job_table.finish(db, claim.job_id, Verdict.GENERATED, None, provenance_id)
-        store_artifacts(db, claim.cell, {claim.object_id: outcome.supplied}, outcome.files)
+        with following_reruns(db, claim.cell.dataset, outcome.files):
+            store_changes(db, claim.cell, ArtifactChanges({claim.object_id: outcome.supplied}), outcome.files)
+        # Its recipe was checked against the run's, so it is no rerun of a mesh that was deleted.
+        assert claim.cell.run
+        db.execute("DELETE FROM earlier_file WHERE run_id = ? AND object_id = ?", (claim.cell.run.id, claim.object_id))
         _add_folder(db, claim.cell, outcome.path.parent)
         sha256, record = outcome.files[str(outcome.path)].sha256, json.dumps(outcome.origin, default=str)
         insert(db, "origin", attempt_id=attempt_id, sha256=sha256, record=record)

@@ -11,14 +11,16 @@ from forgebench.metrics.declaration import Metric
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, excluded_note, get_cell, list_cells, read_cells
 from forgebench.registry.db.connection import Registry
+from forgebench.registry.files.lists import notice_edited_lists
 from forgebench.registry.files.refresh import notice_changes, notice_edited_metrics
 from forgebench.registry.queue.recovery import live_workers
 from forgebench.registry.state.failures import failed_note
 from forgebench.registry.state.gate import Gate, ObjectState
+from forgebench.registry.state.holds import Hold, find_holds, withhold
 from forgebench.registry.state.views import DatasetSummary, summarise
 from forgebench.registry.user_metrics import read_user_metrics
 
-STATES = ("scored", "missing", "pending", "running", "failed", "stale")
+STATES = ("scored", "missing", "pending", "running", "failed", "stale", "held")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class CellState:
     objects: dict[str, ObjectState]
     metric_ids: dict[str, int]
     signature: str
+    holds: Sequence[Hold] = ()
 
     def showing(self, metrics: Iterable[str]) -> "CellState":
         """Judge the cell on some of its metrics alone, as a table of those columns does."""
@@ -42,13 +45,19 @@ class CellState:
             for name, each in self.objects.items()
         }
         protocol = replace(self.protocol, metrics=tuple(name for name in self.protocol.metrics if name in shown))
-        return replace(self, protocol=protocol, objects=objects, signature=self.protocol.signature_of(shown))
+        return replace(
+            self, protocol=protocol, objects=withhold(objects, self.holds), signature=self.protocol.signature_of(shown)
+        )
 
     def why_not(self, name: str, metric: Metric, part: str) -> str | None:
         """Say why the metric does not apply to an object in this part (iv, nv or geometry), if it does not."""
         each = self.objects[name]
         has_rig = part == "nv" and not all(view.has_photo for view in each.row.novel)
         return why_not(metric, each.kinds, has_rig or self.protocol.ref == "gtrender", points=self.protocol.points)
+
+    def is_held_by(self, hold: Hold) -> bool:
+        """Tell whether a hold bears on the cell's means, and not on excluded objects alone."""
+        return any(map(hold.covers, self.expected))
 
     @cached_property
     def by_state(self) -> dict[str, list[str]]:
@@ -64,6 +73,7 @@ class CellState:
     running = property(lambda self: self.by_state["running"])
     failed = property(lambda self: self.by_state["failed"])
     stale = property(lambda self: self.by_state["stale"])
+    held = property(lambda self: self.by_state["held"])
 
     @cached_property
     def expected(self) -> list[str]:
@@ -122,15 +132,17 @@ def cell_states(
 
 def _assess(registry: Registry, cells: Sequence[Cell], protocol: Protocol) -> dict[int, CellState]:
     """One dataset's cells, by id."""
-    states = {}
+    states, absent = {}, {cell.id: cell.absent_folders for cell in cells}
     with registry.reading() as db:
         gate, live = Gate(db, cells[0], protocol), live_workers(db)
         summary = summarise(cells[0].dataset, protocol, gate.objects.values())
         for cell in read_cells(db, [cell.id for cell in cells]):
             objects = gate.assess(cell)
             gate.show_jobs(cell, objects, live)
-            by_name = {each.row.name: each for each in objects.values()}
-            states[cell.id] = CellState(cell, protocol, summary, by_name, gate.keys.ids, protocol.signature)
+            holds = find_holds(db, cell, objects)
+            by_name = withhold({each.row.name: each for each in objects.values()}, holds)
+            seen = replace(cell, absent_folders=absent[cell.id])
+            states[cell.id] = CellState(seen, protocol, summary, by_name, gate.keys.ids, protocol.signature, holds)
     return states
 
 
@@ -164,9 +176,12 @@ def current_cells(
         # A mistyped flag is an error even where there is no cell.
         Protocol(user_metrics=read_user_metrics(db)).with_settings(settings)
     cells = list_cells(registry, dataset, setting, method)
+    if [group for group in by_dataset(cells) if notice_edited_lists(registry, group[0].dataset)]:
+        cells = list_cells(registry, dataset, setting, method)
+    absent: dict[int, list[str]] = {}
     for group in by_dataset(cells):
-        notice_changes(registry, group[0].dataset, group, group[0].dataset.variant(settings))
-    return cells
+        absent |= notice_changes(registry, group[0].dataset, group, group[0].dataset.variant(settings))
+    return [replace(cell, absent_folders=tuple(absent.get(cell.id, ()))) for cell in cells]
 
 
 def by_dataset(cells: Iterable[Cell]) -> list[list[Cell]]:

@@ -43,6 +43,10 @@ class ArtifactRow(NamedTuple):
     cams_sha256: str | None = None
     images: tuple[tuple[str, Source], ...] = ()
 
+    @property
+    def files(self) -> list[str]:
+        return [image.path for _, image in self.images] if self.kind == "images" else [self.path]
+
 
 class _PlacementRow(NamedTuple):
     id: int
@@ -61,7 +65,7 @@ class ObjectState:
     """`step` is the work that is due, if any can be done. `inputs` is a digest of all that this step reads."""
 
     row: ObjectRow
-    state: str = "missing"  # scored, missing, pending, running, failed or stale
+    state: str = "missing"  # scored, missing, pending, running, failed, stale or held
     detail: str | None = None
     flags: dict[str, str] = field(default_factory=dict)
     artifact: ArtifactRow | None = None

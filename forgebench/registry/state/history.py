@@ -80,7 +80,7 @@ def object_views(registry: Registry, state: CellState, name: str) -> dict[str, d
 def score_jobs(registry: Registry, state: CellState, names: Iterable[str] | None = None) -> dict[str, ScoreJob]:
     """The whole job of each object whose prediction is in the GT frame, whatever has been scored already."""
     chosen = state.objects.values() if names is None else [state.objects[name] for name in names]
-    ready = [each for each in chosen if each.state == "scored" or each.step == "score"]
+    ready = [each for each in chosen if each.state in ("scored", "held") or each.step == "score"]
     jobs = _whole_jobs(registry, [(state, each) for each in ready])
     return {job.object_name: job for job in jobs}
 

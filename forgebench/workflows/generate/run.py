@@ -206,7 +206,10 @@ def _start_run(registry: Registry, cell: Cell, generator: Generator) -> Cell:
             out.mkdir(parents=True)
         except OSError as error:
             raise InputError(f"{out}: cannot be created ({error.strerror}); choose another folder with --out") from None
-        return start_run(registry, current, out, definition.placement, json.dumps(generator.recipe), definition.note)
+        made_by = json.dumps(generator.recipe)
+        return start_run(
+            registry, current, out, definition.placement, made_by, definition.note, definition.states_placement
+        )
 
 
 def _drain(shares: list[GpuShare], batch: int, stop: threading.Event) -> str | None:

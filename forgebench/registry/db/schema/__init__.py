@@ -2,8 +2,8 @@
 
 from sqlmodel import SQLModel
 
-from forgebench.registry.db.schema import catalogue, queue, reports, scores
+from forgebench.registry.db.schema import catalogue, holds, queue, reports, scores
 
-__all__ = ["catalogue", "metadata", "queue", "reports", "scores"]
+__all__ = ["catalogue", "holds", "metadata", "queue", "reports", "scores"]
 
 metadata = SQLModel.metadata

@@ -20,6 +20,9 @@ class StoredDataset(SQLModel, table=True):
     definition: str | None  # JSON: what a user's protocol file said
     settings: list[str] = Field(sa_type=JsonText)  # the dataset's default departures from that preset
     sources: dict[str, str] = Field(sa_type=JsonText)  # the folders and files it was added from
+    # The path and hash of each list that it was read from. NULL until a dataset of `0001` has been read again.
+    lists: list[list[Any]] | None = Field(default=None, sa_type=JsonText)
+    list_problem: str | None = None  # an edit to one that could not be followed
 
 
 class StoredFile(SQLModel, table=True):
@@ -106,6 +109,9 @@ class Run(SQLModel):
     split: str | None = None  # that predicted images show, since photos of every split share their names
     driver: str | None = None  # what generated it
     created: float
+    placement_stated: bool = True  # False where `none` is merely the default
+    replaced: tuple[str, ...] = Field(default=(), sa_type=JsonText)  # objects of a part of a rerun that was accepted
+    accepted_recipe: str | None = None  # JSON: another recipe than `driver`, under which the meshes may stand
 
     def but(self, **changes: Any) -> Self:
         """Copy the run, with other values for some fields."""
@@ -119,6 +125,11 @@ class Run(SQLModel):
     def treatment(self) -> tuple[str | None, ...]:
         """How its files are read and placed. Changing any of it starts another run."""
         return self.placement, self.placed_by, self.alpha, self.split
+
+    @property
+    def awaits_placement(self) -> bool:
+        """Tell whether nobody has said that the predictions are in the GT's frame, or how to bring them there."""
+        return not self.placement_stated and self.placement == "none" and not self.pred_is_gt
 
     @property
     def premultiplied(self) -> bool:

@@ -53,6 +53,7 @@ class StoredScore(SQLModel, table=True):
     prediction_sha256: str
     gt_sha256: str  # empty where there is no GT
     transform: str  # JSON; empty where nothing was placed
+    misplaced: bool | None = None  # whether a fit is far better than no placement; NULL where none was tried
 
 
 class StoredResult(SQLModel, table=True):
