@@ -16,6 +16,7 @@ from forgebench.formats.mesh.read import mesh_files
 from forgebench.jobs import ScoreJob
 
 _FAR = 10  # times its own size. Float32 vertices would blur a mesh that is much further from the origin.
+_SAME_PLACE = 1e-5  # as a share of the longest side
 
 
 class PlacedFile(NamedTuple):
@@ -59,7 +60,10 @@ def _with_scored_vertices(mesh: Mesh) -> Mesh:
         return mesh
     from scipy.spatial import KDTree
 
-    return replace(mesh, parts=(Part(scored, KDTree(scored).query(vertices)[1][faces]),))
+    gaps, nearest = KDTree(scored).query(vertices)
+    # An alpha mask cuts new vertices, and its faces cannot be laid on the file's own.
+    is_cut = gaps.max() > _SAME_PLACE * np.ptp(vertices, axis=0).max()
+    return mesh if is_cut else replace(mesh, parts=(Part(scored, nearest[faces]),))
 
 
 def _encode_points(cloud: Mesh, points: np.ndarray, linear: np.ndarray) -> bytes:
