@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forgebench.cli.cells import Tags
-from forgebench.cli.common import Db, Settings, app, open_db, say
+from forgebench.cli.common import Db, Settings, app, db_suffix, open_db, say
 from forgebench.errors import InputError
 
 if TYPE_CHECKING:
@@ -133,4 +133,4 @@ def _print_added(datasets: "list[AddedDataset]", cells: "list[AddedMeshes]", set
     for warning in (added.warning(each) for each in datasets if each.problems):
         say(f"warning: {warning}")
     if any(cell.n_changed for cell in cells):
-        say(f"next: {command('claim', *set_options(settings or ()))}")
+        say(f"next: {command('claim', *set_options(settings or ()))}{db_suffix()}")

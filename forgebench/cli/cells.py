@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from forgebench.cli.common import open_db, say
+from forgebench.cli.common import db_suffix, open_db, say
 from forgebench.errors import ForgeError
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def fail_if_unfinished(states: Sequence["CellState"], settings: Sequence[str] | 
         say(f"{state.cell.words} is not final: {state.count}")
         for advice in obstacles(state, settings or ()):
             say(f"  {advice.text}")
-            for line in filter(None, [*advice.details, advice.remedy]):
+            for line in filter(None, [*advice.details, advice.remedy and advice.remedy + db_suffix()]):
                 say(f"    {plain(line)}")
     if unfinished:
         raise typer.Exit(1)

@@ -1,5 +1,7 @@
 """The Typer app, and the options and output that commands share."""
 
+import os
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -51,7 +53,14 @@ def choose_registry(
 
 def registry_path(db: Path | None) -> Path:
     """`--db` is taken before or after the command's name."""
-    return db or _chosen["db"]
+    _chosen["db"] = db or _chosen["db"]
+    return _chosen["db"]
+
+
+def db_suffix() -> str:
+    """Give what an advised command must end with, to reach the registry that this command has used."""
+    usual = Path(os.environ.get("FORGE_DB") or _DEFAULT_DB)
+    return "" if _chosen["db"].resolve() == usual.resolve() else f" --db {shlex.quote(str(_chosen['db']))}"
 
 
 def open_db(db: Path | None, mode: "Mode" = "read") -> "Registry":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Gpus, Json, Settings, app, registry_path, say
+from forgebench.cli.common import Cpu, Db, Gpus, Json, Settings, app, db_suffix, registry_path, say
 
 
 @app.command("eval")
@@ -35,14 +35,16 @@ def evaluate(
     from forgebench.cli.progress import scoring_display, summary
     from forgebench.cli.table import table
     from forgebench.protocols.loading import DEFAULT
+    from forgebench.protocols.protocol import Protocol
     from forgebench.report.output.text import command
     from forgebench.workflows import eval as workflow
 
+    path, chosen, setting = registry_path(db), Protocol.named(protocol or DEFAULT, settings or ()), workflow.SETTING
+    dataset = workflow.register(path, gt, workflow.read_methods(methods), chosen, objects, place, name, say)
     with scoring_display("the same command") as display:
-        done = workflow.evaluate(
-            gt, workflow.read_methods(methods), protocol=protocol or DEFAULT, settings=settings or (), objects=objects,
-            place=place, name=name, db=registry_path(db), gpu=gpu, cpu=cpu, on_progress=display.show, say=display.say,
-        )  # fmt: skip
-    say(summary(done.progress) if done.progress.seconds else "nothing new to score")
-    say(f"this is {command('table', done.dataset, done.setting)}; add --latex or --md for a paper\n")
-    table(done.dataset, done.setting, json=json, db=db)
+        done = workflow.claim(
+            path, dataset=dataset, setting=setting, gpu=gpu, cpu=cpu, on_progress=display.show, say=display.say
+        )
+    say(summary(done) if done.seconds else "nothing new to score")
+    say(f"for a paper: {command('table', dataset, setting, '--latex')}{db_suffix()}\n")
+    table(dataset, setting, json=json, db=db)

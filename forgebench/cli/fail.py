@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset, Method, Setting, Tags
-from forgebench.cli.common import Db, app, open_db, say
+from forgebench.cli.common import Db, app, db_suffix, open_db, say
 from forgebench.errors import InputError
 
 
@@ -47,4 +47,4 @@ def fail(
         print(f"{plain(name)}\t{plain(why)}")
     say(f"{state.cell.words} has {counted(len(state.failures), 'declared failure')}")
     for step in next_steps(state):
-        say(f"next: {step}")
+        say(f"next: {step}{db_suffix()}")

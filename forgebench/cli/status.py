@@ -1,7 +1,7 @@
 """`forge status`."""
 
 from forgebench.cli.cells import AnyDataset
-from forgebench.cli.common import Db, Json, Settings, app, open_db, print_json
+from forgebench.cli.common import Db, Json, Settings, app, db_suffix, open_db, print_json
 
 
 @app.command()
@@ -23,6 +23,6 @@ def status(
         states = cell_states(registry, dataset, settings=settings or ())
         datasets = [each for each in list_datasets(registry) if dataset in (None, each.name)]
     if json:
-        print_json(status_json(states, settings or ()))
+        print_json(status_json(states, settings or (), db_suffix()))
     else:
-        print_status(states, settings or (), datasets)
+        print_status(states, settings or (), datasets, db_suffix())

@@ -25,8 +25,10 @@ _STYLES = {
 }
 
 
-def print_status(states: Sequence[CellState], settings: Sequence[str] = (), datasets: Sequence[Dataset] = ()) -> None:
-    """Any of `datasets` that has no cell yet is named too."""
+def print_status(
+    states: Sequence[CellState], settings: Sequence[str] = (), datasets: Sequence[Dataset] = (), suffix: str = ""
+) -> None:
+    """Any of `datasets` that has no cell yet is named too. `suffix` ends each advised command, as `--db PATH` may."""
     terminal = console()
     if states:
         terminal.print(_grid(states))
@@ -36,28 +38,28 @@ def print_status(states: Sequence[CellState], settings: Sequence[str] = (), data
             lines += [Text(), plain(f"{state.cell.dataset.name} {state.cell.setting} {state.cell.method}", "bold")]
         for finding in findings:
             lines += [plain(f"  {finding.text}"), *[plain(f"    {detail}") for detail in finding.details]]
-            lines += [plain(f"    {finding.remedy}", "cyan")] if finding.remedy else []
+            lines += [plain(f"    {finding.remedy}{suffix}", "cyan")] if finding.remedy else []
     with_cells = {state.cell.dataset.name for state in states}
     for dataset in (dataset for dataset in datasets if dataset.name not in with_cells):
         setting = "test" if dataset.has_scenes else (*dataset.settings, "SETTING")[0]
         adding = command("add", "meshes", dataset.name, setting, "METHOD", "DIR")
-        lines.append(plain(f"{dataset.name} has no cells yet: {adding}"))
+        lines.append(plain(f"{dataset.name} has no cells yet: {adding}{suffix}"))
     if not states and not datasets:
-        lines.append(plain("nothing is registered yet: forge add dataset NAME --gt DIR, or --exp DIR"))
+        lines.append(plain("nothing is registered yet: forge eval, or forge add dataset NAME --gt DIR, or --exp DIR"))
     # Unwrapped, so that a command can be copied whole.
     terminal.print(Text("\n").join(lines), soft_wrap=True)
 
 
-def status_json(states: Sequence[CellState], settings: Sequence[str] = ()) -> dict[str, Any]:
+def status_json(states: Sequence[CellState], settings: Sequence[str] = (), suffix: str = "") -> dict[str, Any]:
     datasets = {
         state.cell.dataset.name: {"signature": state.protocol.signature, **vars(state.dataset_summary)}
         for state in states
     }
     final = bool(states) and all(state.final for state in states)
-    return {"final": final, "datasets": datasets, "cells": [_cell_json(state, settings) for state in states]}
+    return {"final": final, "datasets": datasets, "cells": [_cell_json(state, settings, suffix) for state in states]}
 
 
-def _cell_json(state: CellState, settings: Sequence[str]) -> dict[str, Any]:
+def _cell_json(state: CellState, settings: Sequence[str], suffix: str) -> dict[str, Any]:
     cell = state.cell
     return {
         "dataset": cell.dataset.name,
@@ -76,7 +78,7 @@ def _cell_json(state: CellState, settings: Sequence[str]) -> dict[str, Any]:
         "holds": {hold.cause: hold_reason(hold) for hold in state.holds},
         "absent_folders": cell.absent_folders,
         "flags": state.flags,
-        "next": next_steps(state, settings),
+        "next": [step + suffix for step in next_steps(state, settings)],
     }
 
 

@@ -64,8 +64,8 @@ def add_meshes(
     runs.check_setting(cell.dataset, setting)
     if folder and (mismatch := find_mismatch(registry, cell.dataset, folder)):
         raise mismatch
-    options.setdefault("default_placement", "none" if cell.dataset.has_scenes else definition.placement)
     options.setdefault("stated", definition.states_placement or None)
+    options["default_placement"] = "none" if cell.dataset.has_scenes else definition.placement
     return runs.add_meshes(registry, dataset, setting, method, folder, **options, label=definition.label)
 
 

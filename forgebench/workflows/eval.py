@@ -12,6 +12,7 @@ from forgebench.formats.dataset.layout import DatasetFiles, find_gt_dataset
 from forgebench.formats.dataset.patterns import root_of
 from forgebench.formats.dataset.predictions import no_prediction_found
 from forgebench.formats.files import PathLike
+from forgebench.generators.definitions import method_label
 from forgebench.protocols.loading import DEFAULT
 from forgebench.protocols.placements import PLACEMENTS
 from forgebench.protocols.protocol import Protocol
@@ -20,14 +21,13 @@ from forgebench.registry.db.connection import Registry, open_registry
 from forgebench.registry.files.stamps import examine
 from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
 from forgebench.registry.ingest.folders import read_folder
-from forgebench.registry.ingest.runs import AddedMeshes, check_name
+from forgebench.registry.ingest.runs import AddedMeshes, add_meshes, check_name
 from forgebench.registry.state.views import select_views
 from forgebench.registry.tags import TaggedName
 from forgebench.report import added
 from forgebench.report.output.text import command
 from forgebench.report.records import Record, Results
 from forgebench.workers.scheduler import Progress
-from forgebench.workflows.add import add_meshes
 from forgebench.workflows.claim import claim
 
 # A dataset of GT meshes alone has no input views to choose, so its one setting needs no telling name.
@@ -84,22 +84,56 @@ def evaluate(
     that lists the objects to use. `place` replaces the protocol's placement, and `name` the dataset's own name.
     `db` is the registry: by default `$FORGE_DB`, or else ./forge.db.
     """
-    chosen = Protocol.named(protocol, settings)
+    path = Path(db or os.environ.get("FORGE_DB") or "forge.db")
+    name = register(path, gt, methods, Protocol.named(protocol, settings), objects, place, name, say)
+    progress = claim(path, dataset=name, setting=SETTING, gpu=gpu, cpu=cpu, on_progress=on_progress, say=say)
+    with Results(open_registry(path, "read")) as results:
+        return Evaluation(name, SETTING, results.table(name, SETTING), progress)
+
+
+def register(
+    db: Path,
+    gt: PathLike,
+    methods: Mapping[str, PathLike],
+    protocol: Protocol,
+    objects: PathLike | None,
+    place: str | None,
+    name: str | None,
+    say: Callable[[str], None],
+) -> str:
+    """Do the first half of `evaluate`, and return the dataset's name."""
     listing = Path(objects).expanduser().resolve() if objects else None
     layout = find_gt_dataset(str(gt), listing)
     sources = {method: Path(TaggedName.parse(method).fill(str(source))) for method, source in methods.items()}
     # A mistyped pattern must leave nothing half registered.
-    _check_request(chosen, layout, sources, place)
-    path = Path(db or os.environ.get("FORGE_DB") or "forge.db")
-    with open_registry(path, "create") as registry:
-        name = _dataset_name(registry, layout, listing, chosen, name)
-        dataset = add_dataset(registry, name, None, chosen, gt=str(layout.gt), objects=listing, remember=False)
-        options = {"placement": place, "default_placement": _placement_of(chosen)}
-        cells = [add_meshes(registry, name, SETTING, method, source, **options) for method, source in sources.items()]
+    _check_request(protocol, layout, sources, place)
+    with open_registry(db, "create") as registry:
+        name = _dataset_name(registry, layout, listing, protocol, name)
+        own = _own_metrics(registry, name)
+        dataset = add_dataset(
+            registry, name, None, protocol, gt=str(layout.gt), objects=listing, remember=False, own_metrics=own
+        )
+        cells = [
+            add_meshes(
+                registry,
+                name,
+                SETTING,
+                method,
+                source,
+                place,
+                label=method_label(TaggedName.parse(method).base),
+                default_placement=_placement_of(protocol),
+            )
+            for method, source in sources.items()
+        ]
     _say_what_was_added(dataset, cells, say)
-    progress = claim(path, dataset=name, setting=SETTING, gpu=gpu, cpu=cpu, on_progress=on_progress, say=say)
-    with Results(open_registry(path, "read")) as results:
-        return Evaluation(name, SETTING, results.table(name, SETTING), progress)
+    return name
+
+
+def _own_metrics(registry: Registry, name: str) -> list[str]:
+    """List the user's metrics that a study file has given the dataset. They outlast a run's other flags."""
+    protocols = [each.protocol for each in list_datasets(registry) if each.name == name]
+    return [metric.name for each in protocols for metric in each.user_metrics if metric.name in each.metrics]
 
 
 def _placement_of(protocol: Protocol) -> str:
@@ -117,7 +151,8 @@ def _check_request(protocol: Protocol, layout: DatasetFiles, sources: Mapping[st
         raise InputError(f"--place {place}: choose from {', '.join(PLACEMENTS)}")
     if not sources:
         raise InputError("name a method and its meshes, such as ours='out/{obj}/mesh.obj'")
-    names = [each.name for each in layout.objects]
+    gts = {each.gt: each.name for each in layout.objects}
+    names = list(gts.values())
     for method, source in sources.items():
         check_name("method", method)
         source = source.expanduser()
@@ -128,6 +163,12 @@ def _check_request(protocol: Protocol, layout: DatasetFiles, sources: Mapping[st
             raise InputError("\n".join(contents.refusals))
         if not contents.supplied:
             raise InputError(f"{method}: {no_prediction_found(source, names, contents.notes)}")
+        for name, supplied in contents.supplied.items():
+            if supplied.file and (other := gts.get(Path(supplied.file).absolute(), name)) != name:
+                raise InputError(
+                    f"{supplied.file} is {method}'s {name}, but --gt takes it for an object called {other}; "
+                    "list the objects in a file for --objects, or keep the GTs in a folder of their own"
+                )
 
 
 def _dataset_name(
@@ -158,7 +199,7 @@ def _dataset_name(
 
 def _telling_name(gt: Path) -> str:
     """Name a dataset after its folder. `abo/meshes/{obj}.glb` gives `abo`, unless that is the working folder."""
-    folder = root_of(gt).resolve()
+    folder = Path(os.path.normpath(root_of(gt)))
     while folder.name.lower() in _SAYS_NOTHING and folder.parent != Path.cwd():
         folder = folder.parent
     return folder.name.lstrip("- ") or "gt"

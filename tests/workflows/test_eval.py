@@ -1,6 +1,7 @@
 """`forge eval` with a stand-in scorer: what a second run does, and what is refused."""
 
 import json
+import shlex
 import shutil
 from functools import partial
 from pathlib import Path
@@ -129,6 +130,26 @@ def test_a_moved_project_and_a_mended_placement_are_kept(forge, run, jobs, tmp_p
 def test_bad_input_registers_nothing(forge, jobs, arguments, message):
     assert message in forge("eval", "--gt", GT, *arguments, code=2).err
     assert not Path("forge.db").exists()
+
+
+def test_predictions_that_the_gt_pattern_takes_for_objects_are_refused(forge, jobs):
+    write("b/{obj}.glb")
+    assert "an object called cup_textured" in forge("eval", "--gt", "b/{obj}.glb", f"base={BASE}", code=2).err
+
+
+def test_a_studys_own_metric_outlasts_a_second_run(forge, run):
+    run(f"ours={OURS}")
+    Path("m.py").write_text("def l1(a, b): return 0")
+    Path("study.toml").write_text('[metrics.l1]\nfunction = "m.py:l1"\non = "images"\nbetter = "lower"')
+    forge("add", "study", "study.toml")
+    assert "l1" in run(f"ours={OURS}")["rows"][0]["means"]["nv"]
+
+
+def test_advice_names_the_registry_that_was_given(forge, jobs):
+    shutil.rmtree("out/mug")
+    evaluating = ("eval", "--gt", GT, f"ours={OURS}", "--cpu", "--db", "my study.db")
+    forge(*shlex.split(forge(*evaluating, code=1).err.splitlines()[-1])[1:])
+    assert "3 (1 failed)" in forge(*evaluating).out
 
 
 def test_names_may_have_tags_and_patterns_may_hold_equals_signs():
