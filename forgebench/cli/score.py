@@ -12,8 +12,8 @@ from forgebench.protocols.shipped import SHIPPED
 
 @app.command()
 def score(
-    pred: Annotated[Path, typer.Argument(help="The predicted mesh or point cloud, or a 3DGS .ply.")],
-    gt: Annotated[Path, typer.Argument(help="The GT mesh or point cloud.")],
+    pred: Annotated[Path, typer.Argument(help="The predicted mesh or point cloud, a 3DGS .ply, or a folder of views.")],
+    gt: Annotated[Path, typer.Argument(help="The GT mesh or point cloud, or a folder of its views.")],
     protocol: Annotated[
         str | None,
         typer.Option(metavar="NAME|FILE", help=f"A .toml file, or one of {', '.join(SHIPPED)}.  [default: general]"),
@@ -36,8 +36,9 @@ def score(
     pick_device(gpu, cpu, say)
     scorer = Scorer(settings or (), protocol=protocol or DEFAULT, gpu=gpu, cpu=cpu, preload=False)
     result = scorer.score(pred, gt, place, mirror)
+    can_fit = place == "none" and not (pred.is_dir() or gt.is_dir())
     for code, remark in result.flags.items():
-        say(f"note: {pred}: {remark}" + ("; try --place fit" if code == "other_frame" and place == "none" else ""))
+        say(f"note: {pred}: {remark}" + ("; try --place fit" if code == "other_frame" and can_fit else ""))
     if json:
         print_json(asdict(result))
     else:

@@ -110,6 +110,9 @@ def _validate(keys: dict[str, Any]) -> Preset:
         if getattr(preset, key) not in choices:
             raise InputError(f"{key}: {getattr(preset, key)!r} is not one of {', '.join(choices)}")
     metrics = in_order(_metric_name(preset, "metrics", name) for name in preset.metrics)
+    for name in preset.view_folders.metrics:
+        if not find_metric(_metric_name(preset, "view_folders.metrics", name)).per_view:
+            raise InputError(f"view_folders.metrics: {name} is not an image metric")
     columns = tuple(_column_name(preset, word, metrics) for word in preset.columns)
     for ceiling in preset.published.ceilings:
         if others := [name for name in ceiling.means if name not in metrics or not find_metric(name).per_view]:

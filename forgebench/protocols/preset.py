@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from forgebench.metrics.catalogue import STANDARD
-from forgebench.protocols.rig import Name, Positive, Rig, TomlTable
+from forgebench.protocols.rig import MOST_CAMERAS, Name, Positive, Rig, TomlTable
 
 Count = Annotated[int, Field(ge=0)]
 
@@ -18,6 +18,14 @@ class Photos(TomlTable):
     saved: tuple[Name, ...] = ()  # the tags that `nv_set=saved` selects
     occluded: bool = False  # masks may leave out hidden parts of the object
     off_centre: bool = False  # the cameras do not face the object
+
+
+class ViewFolders(TomlTable):
+    """How folders of views are scored, as predictions or as the GT."""
+
+    metrics: tuple[str, ...] = ()  # for a protocol whose own are of geometry alone, so that meshes are not drawn
+    numbers: tuple[Count, Count] | None = None  # the first and the last of the GT's numbered images that count
+    from_rig: bool = True  # whether image k shows the rig's camera k. Otherwise no mesh can be compared with one.
 
 
 class Gt(TomlTable):
@@ -59,6 +67,7 @@ class Preset(TomlTable):
     options: dict[str, str] = Field(default_factory=dict)
     settings: dict[Name, tuple[Name, ...]] = Field(default_factory=dict)
     photos: Photos = Photos()
+    view_folders: ViewFolders = ViewFolders()
     rig: Rig = Rig()
     gt: Gt = Gt()
     published: Published = Published()
@@ -71,6 +80,8 @@ class Preset(TomlTable):
         tags = (*self.input_tags, *self.photos.saved, *self.rig.tags)
         if twice := [tag for tag in tags if tags.count(tag) > 1]:
             raise ValueError(f"settings, photos.saved and rig.cameras: two views are called {twice[0]}")
+        if (numbers := self.view_folders.numbers) and not numbers[0] <= numbers[1] < MOST_CAMERAS:
+            raise ValueError(f"view_folders.numbers: give the first and then the last, both under {MOST_CAMERAS:,}")
         named = [*self.published.settings, *(each.setting for each in self.published.ceilings if each.setting)]
         if unknown := [setting for setting in named if setting not in self.settings]:
             raise ValueError(f"published: names the setting {unknown[0]}, which [settings] does not define")

@@ -81,6 +81,11 @@ class Protocol(Options):
         base = self._under(changes.pop("convention")) if "convention" in changes else self
         return replace(base, **changes)
 
+    def for_view_folders(self) -> "Protocol":
+        """Add the metrics that the preset keeps for folders of views, unless views are scored already."""
+        added = () if self.view_metrics else self.preset.view_folders.metrics
+        return self.with_settings([f"metrics=+{name}" for name in added])
+
     def metric(self, name: str) -> Metric:
         own = next((metric for metric in self.user_metrics if metric.name == name), None)
         return declare(own) if own else as_reported(name, self.preset.forge3d_names, self.f_unit == "percent")
@@ -88,7 +93,8 @@ class Protocol(Options):
     def metric_group(self, word: str, also: Iterable[str] = ()) -> tuple[str, ...] | None:
         """List the metrics that `all`, `appearance` or `geometry` stands for. Any other word gives None."""
         own = self.preset.metrics
-        names = in_order([*(STANDARD if set(own) <= set(STANDARD) else own), *also])
+        of_folders = self.preset.view_folders.metrics if word == "appearance" else ()
+        names = in_order([*(STANDARD if set(own) <= set(STANDARD) else own), *of_folders, *also])
         if word in ("appearance", "geometry"):
             return tuple(name for name in names if self.metric(name).per_view == (word == "appearance"))
         return names if word == "all" else None

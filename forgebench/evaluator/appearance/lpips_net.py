@@ -9,17 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from forgebench.evaluator import weights
-from forgebench.evaluator.hubs import TorchHubFile
+from forgebench.evaluator.hubs import HubFile, HuggingFaceFile, TorchHubFile
 from forgebench.evaluator.networks import Network
 from forgebench.evaluator.render.atlas import MARGIN, SMALLEST_SIDE, Atlas, Regions
 
 _TRUNKS = {"alex": "alexnet", "vgg": "vgg16"}
 
 
-def hub_file(net: str) -> TorchHubFile:
+def hub_file(net: str) -> HubFile:
     from torchvision.models import get_model_weights
 
-    return TorchHubFile(get_model_weights(_TRUNKS[net]).IMAGENET1K_V1.url)
+    file = TorchHubFile(get_model_weights(_TRUNKS[net]).IMAGENET1K_V1.url)
+    # Hugging Face has the same VGG, which is the host that mirrors and firewalls more often let through.
+    return file if net != "vgg" or file.cached() else HuggingFaceFile("timm/vgg16.tv_in1k", ("model.safetensors",))
 
 
 class Lpips(Network):

@@ -35,6 +35,7 @@ from forgebench.protocols.protocol import Protocol
 
 T = TypeVar("T")
 _PHOTOS_A_TASK = 12
+_NO_CAMERA = Camera(1, 1, 0, 0, tuple(map(tuple, np.eye(4).tolist())), (1, 1), (0, 1, 0, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,8 +238,9 @@ def _reader(job: ScoreJob, with_textures: bool) -> MeshReader:
 
 
 def _camera(view: View) -> Camera:
-    assert view.camera, f"view {view.tag} came without its camera"
-    return view.camera
+    """Give a stand-in for a photo whose camera is unknown. Only generated views are compared with such a one."""
+    assert view.camera or view.photo, f"view {view.tag} came without its camera"
+    return view.camera or _NO_CAMERA
 
 
 def _predicted_image(job: ScoreJob, source: Source) -> NDArray[np.float32]:

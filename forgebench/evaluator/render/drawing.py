@@ -252,6 +252,8 @@ def _why_impossible(job: ScoreJob, metric: Metric) -> str | None:
         return f"{job.object_name}: has no GT mesh, which geometry and GT renders need"
     if metric.on is not Input.IMAGES and prediction.kind not in ("mesh", "empty"):
         return f"{prediction.source.path}: holds {prediction.kind}, which have no surface to score"
+    if metric.per_view and prediction.kind in ("mesh", "splats") and not all(view.camera for view in job.views):
+        return f"{prediction.source.path}: cannot be drawn, since the GT's views are not those of the protocol's rig"
     if prediction.kind == "images" and (lacking := {view.tag for view in job.views} - dict(prediction.images).keys()):
         return f"{prediction.source.path}: has no image for {', '.join(sorted(lacking))}; render every view"
     return None
