@@ -130,7 +130,7 @@ def test_cells_of_clouds_and_off_files_are_final(tmp_path, forge, gt_suffix):
         (tmp_path / folder).mkdir()
     for name, suffix, cloud in zip(NAMES, (".ply", ".npy", ".xyz"), clouds, strict=True):
         save(tmp_path / "clouds" / f"{name}{suffix}", cloud)
-        lopsided().export(f"meshes/{name}.off")
+        lopsided().subdivide().export(f"meshes/{name}.off")
         lopsided().export(f"gt/{name}.off") if gt_suffix == ".off" else save(tmp_path / "gt" / f"{name}.npy", gt)
     forge("add", "dataset", "d", "--gt", "gt", "--set", "samples=2000", "--set", "metrics=cd_l1,vol_iou,closedness")
     for method in ("clouds", "meshes"):
@@ -141,7 +141,25 @@ def test_cells_of_clouds_and_off_files_are_final(tmp_path, forge, gt_suffix):
     rows = {row["method"]: row for row in json.loads(forge("table", "d", "1v", *columns, "--json").out)["rows"]}
     of_clouds, of_meshes = (rows[method]["means"]["geometry"] for method in ("clouds", "meshes"))
     assert of_clouds.get("vol_iou") is None and of_clouds.get("closedness") is None
-    assert of_meshes["closedness"] == 1 and of_meshes.get("vol_iou") == (1 if gt_suffix == ".off" else None)
+    assert of_meshes["closedness"] == 1
+    assert of_meshes.get("vol_iou") == (pytest.approx(1, abs=1e-3) if gt_suffix == ".off" else None)
     expected = np.mean([chamfer(cloud, gt) for cloud in clouds])
     assert of_clouds["cd_l1"] == pytest.approx(expected, rel=0.05 if gt_suffix == ".off" else 1e-4)
     assert "a point cloud has no surface" in " ".join(forge("table", "d", "1v", *columns).out.split())
+    forge("report", "--out", "site", "--cpu")
+
+
+def test_a_gt_cloud_leaves_a_mesh_its_photos(forge, shared, tmp_path):
+    toys = shared / "fixtures" / "toys"
+    for folder in (toys / "exp" / "gt").iterdir():
+        save(tmp_path / "gt" / f"{folder.name}.npy", trimesh.load(folder / "canon.glb", force="mesh").sample(500))
+    settings = ("--set", "metrics=psnr,cd_l1", "--set", "samples=500")
+    forge("add", "dataset", "d", "--exp", toys / "exp", "--gt", "gt", "--protocol", "toys300", *settings)
+    forge("add", "meshes", "d", "1v", "cloud", "--pred-is-gt")
+    forge("add", "meshes", "d", "1v", "mesh", toys / "pred" / "close", "--place", "none")
+    forge("claim", "--cpu")
+    rows = json.loads(forge("table", "d", "1v", "--metrics", "all", "--json").out)["rows"]
+    means = next(row["means"] for row in rows if row["method"] == "mesh")
+    assert means["iv"]["psnr"] > 20 and means["nv"].get("psnr") is None
+    forge("report", "--out", "site", "--cpu")
+    assert "no novel view" in forge("audit", "d", "1v", "mesh", "--set", "metrics=psnr", "--cpu", code=2).err

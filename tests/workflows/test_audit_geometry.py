@@ -94,12 +94,12 @@ def test_files_can_be_placed_first(audit):
 
 
 def test_cells_are_ranked_under_every_preset(audit, forge):
-    for folder, points in {"gt": GT, **METHODS, "partial": GT}.items():
+    for folder, points in {"gt": GT, **METHODS, "partial": GT + 0.1, "copy": GT}.items():
         Path(folder).mkdir()
         for name in "a" if folder == "partial" else "ab":
             np.save(f"{folder}/{name}.npy", points)
     forge("add", "dataset", "d", "--gt", "gt")
-    for method in (*METHODS, "partial"):
+    for method in (*METHODS, "partial", "copy"):
         forge("add", "meshes", "d", "1v", method, method, "--place", "none")
     found = audit("d", "1v", "noisy", "--from", "eschernet", "--to", "convonet")
     assert found["to"]["chamfer"] == pytest.approx(chamfer(METHODS["noisy"]), rel=1e-4)
@@ -108,6 +108,7 @@ def test_cells_are_ranked_under_every_preset(audit, forge):
     assert found["choices"]["convonet"]["reordered"] == ["chamfer"] and not found["choices"]["dso"]["reordered"]
     assert any("left out of the ranking" in note and "partial" in note for note in found["notes"])
     assert "CHANGES the ranking" in forge("audit", "d", "1v", "--set", "metrics=chamfer", "--cpu").out
+    assert "is held" in forge("audit", "d", "1v", "copy", "--to", "dso", code=1).err
     assert "1 of 2 objects" in forge("audit", "d", "1v", "partial", "--to", "dso", code=1).err
 
 

@@ -149,7 +149,7 @@ class Section:
             total = sum(results[view[0]][view[1]][0] or 0 for results in views.values())
             return total if column.lower_is_better else -total
 
-        tags = view_tags(views)
+        tags = [view for view in view_tags(views) if any(view[1] in found.views for found in self.drawn(name))]
         return max([view for view in tags if view[0] == "nv"] or tags, key=badness)
 
     def distributions(self) -> list[tuple[Column, Distribution]]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from forgebench.errors import WeightsUnavailable
+from forgebench.errors import InputError, WeightsUnavailable
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.metrics.psnr import PSNR
 from forgebench.protocols.conventions import CONVENTIONS
@@ -54,6 +54,8 @@ def audit(plan: Plan, subjects: Subjects, device: str, say: Callable[[str], None
     for name in [name for name, each in answers.items() if each.failure]:
         notes.append(f"Note: left out of the ranking: {name}: {answers.pop(name).failure}")
     audited = {each.name: answers[each.name] for each in subjects.audited}
+    if unseen := [name for name, each in audited.items() if not any(each.views.values())]:
+        raise InputError(f"{unseen[0]} has no novel view to score; to audit its geometry, add --set metrics=chamfer")
     gap = _gap(plan, audited, in_full) if audited else None
     ranked = [each.name for each in everyone if each.ranked and each.name in answers]
     choices = _choices(plan, answers, ranked, for_choices) if plan.choices else None

@@ -16,6 +16,7 @@ from forgebench.registry.ingest.runs import ALPHAS
 from forgebench.registry.queue.states import Step
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import score_jobs
+from forgebench.report.holds import hold_reason
 from forgebench.report.output.text import command, set_options
 from forgebench.workflows.audit.plan import Plan
 
@@ -150,6 +151,8 @@ def cell_subjects(needs: Needs, registry: Registry, dataset: str, setting: str, 
 def _subject(needs: Needs, registry: Registry, name: str, states: list[CellState]) -> Subject:
     jobs, cell = {}, states[0].cell
     for state in states:
+        if hold := next(filter(state.is_held_by, state.holds), None):
+            raise Incomplete(f"{cell.words} is held: {hold_reason(hold)}; run: {command('status', cell.dataset.name)}")
         ready = score_jobs(registry, state, state.expected)
         if absent := [each for each in state.expected if each not in ready]:
             blocker = state.objects[absent[0]]

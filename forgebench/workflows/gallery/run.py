@@ -18,6 +18,7 @@ from PIL.PngImagePlugin import PngInfo
 from forgebench.errors import InputError
 from forgebench.formats.outputs import OutputFile, drafting
 from forgebench.jobs import Failed, ScoreJob, Source, View
+from forgebench.metrics.applies import CLOUDS
 from forgebench.registry.catalog import unknown
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
@@ -94,9 +95,12 @@ def write_strip(
     if not states:
         raise InputError(f"{name} is not scored, so there is nothing to draw; `forge status` says why")
     jobs = object_jobs(registry, states, name)
-    views = {view.tag: view for view in jobs[0].views}
-    if not views:
+    if not any(job.views for job in jobs):
         raise InputError(f"{name} has no scored view under {states[0].protocol.signature}; --png needs one")
+    # A point cloud has no views.
+    states = [state for state, job in zip(states, jobs, strict=True) if job.views]
+    jobs = [job for job in jobs if job.views]
+    views = {view.tag: view for view in jobs[0].views}
     tag = tag or next((tag for tag in views if tag not in states[0].protocol.preset.input_tags), next(iter(views)))
     if tag not in views:
         raise unknown("scored view", tag, views, "choose one with --view", name)
@@ -163,6 +167,8 @@ class _Painter:
         """Give the object the pictures that exist, and return the jobs of the other methods."""
         plans, todo, states = section.pictures.setdefault(name, {}), {}, section.scored_in(name)
         for state, job in zip(states, object_jobs(self.registry, states, name), strict=True):
+            if set(state.objects[name].kinds).intersection(CLOUDS):
+                job = replace(job, geometry=False)  # There is no surface to paint the error on.
             if self.saved and (plan := _plan(job)).files <= self.saved:
                 plans[state.cell.method] = plan
             else:

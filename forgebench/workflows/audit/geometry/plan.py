@@ -71,15 +71,17 @@ def make_geometry_plan(base: Protocol, request: Request) -> GeometryPlan:
     shipped = sorted(map(Protocol.named, SHIPPED), key=lambda protocol: protocol.preset.forge3d_names)
     presets = {each.name: with_metrics(each) for each in shipped if not each.has_scenes}
     metric = start.metric(named[0]) if named else CHAMFER
-    # A side that --set has changed must not pass for the preset of its name.
-    changed = [setting for setting in request.settings if setting.partition("=")[0].strip() in metric.options]
-    first, last = (",".join([text or base.name, *changed]) for text in (request.start, request.end))
-    plan = GeometryPlan(base, start, end, (first, last), presets, metric)
+    plan = GeometryPlan(base, start, end, (_label(start, metric), _label(end, metric)), presets, metric)
     if len(plan.axes) > _MOST_AXES:
         raise InputError(
             f"the two sides differ in {len(plan.axes)} options, and each doubles the work; the limit is {_MOST_AXES}"
         )
     return plan
+
+
+def _label(side: Protocol, metric: Metric) -> str:
+    """Name a side with its changed options, so that it cannot pass for the preset that it started from."""
+    return ",".join([side.name, *(each for each in side.settings if each.partition("=")[0] in metric.options)])
 
 
 def _is_protocol(word: str) -> bool:
