@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,6 +71,20 @@ def test_neighbours_are_exact(seed, query_count, target_count):
     queries, targets = (torch.from_numpy(cloud).to(DEVICE) for cloud in clouds)
     np.testing.assert_allclose(nearest(queries, targets)[0].cpu(), expected.min(1), rtol=1e-5)
     np.testing.assert_array_equal(nearest_by_all_pairs(queries, targets).cpu(), expected.argmin(1))
+
+
+@pytest.mark.parametrize(
+    ("radius", "shift"), [(100, 0), (0.01, 0), (1, 30), (1.3, 0.2), (1e-9, 5)], ids=["ball", "speck", "far", "rough", "point"]
+)
+def test_neighbours_are_exact_however_far_apart_the_clouds_lie(radius, shift):
+    rng = np.random.default_rng(0)
+    gt, other = (F.normalize(torch.from_numpy(rng.normal(size=(12_000, 3))), dim=1) for _ in range(2))
+    gt, other = (gt * torch.tensor([1, 0.7, 0.4])).float(), (other * radius + shift).float()
+    for queries, targets in ((gt, other), (other, gt)):
+        found = nearest(queries.to(DEVICE), targets.to(DEVICE))[1].cpu()[::40]
+        distances = cdist(queries[::40], targets)
+        slack = 1e-12 if DEVICE == "cpu" else 1e-6  # The kernel compares float32 distances.
+        np.testing.assert_allclose(distances[np.arange(len(found)), found], distances.min(1), rtol=slack)
 
 
 def touches_by_clipping(triangle, cell):
