@@ -13,10 +13,10 @@ NETWORK = Pretrained("forgebench.evaluator.appearance.lpips_net:Lpips", "lpips_n
 
 
 def lpips(pair: "ImagePair") -> "Tensor":
-    from forgebench.evaluator.appearance.lpips_net import LpipsOnAtlas
+    from forgebench.evaluator.appearance.lpips_net import lpips_from
 
     net = pair.network(NETWORK)
-    return pair.reference_features(LpipsOnAtlas, net, pair.protocol.lpips_range).distances(pair.prediction)
+    return pair.reference_features(lpips_from, net, pair.protocol.lpips_range).distances(pair.prediction)
 
 
 METRICS = [

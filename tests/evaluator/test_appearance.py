@@ -1,6 +1,7 @@
 """Metrics on a shared atlas against each library's own answer for the crop alone."""
 
 import warnings
+from functools import cache
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from forgebench.errors import WeightsUnavailable
 from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
+from forgebench.evaluator.appearance.lpips_net import Lpips, lpips_from
+from forgebench.evaluator.appearance.pixel_metrics import ssim
 from forgebench.evaluator.appearance.reference import Reference
 from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT, pack
@@ -63,6 +66,44 @@ def test_lpips_equals_the_package_s(shared, height, input_range):
             *(F.pad(image, padding, value=1)[None] for image in (pred, ref)), normalize=input_range == "signed"
         )
         assert ours["lpips"] == pytest.approx(expected.item(), abs=2e-4 if DEVICE == "cuda" else 1e-6)
+
+
+@pytest.mark.parametrize("net", ["alex", "vgg"])
+@pytest.mark.parametrize("seed", range(6))
+def test_lpips_and_ssim_are_exact_when_only_the_objects_boxes_are_computed(monkeypatch, net, seed):
+    model = untrained_lpips(net)
+    trunk = {"features." + name.split(".", 1)[1]: value for name, value in model.net.state_dict().items()}
+    monkeypatch.setattr("forgebench.evaluator.weights.load", lambda *_: (trunk, "untrained"))
+    monkeypatch.setattr("lpips.LPIPS", lambda **_: model)
+    rng = np.random.default_rng(seed)
+    # One side is long enough to hold a background that feels neither an object nor the border.
+    size = tuple(rng.permutation([rng.integers(250, 340), rng.integers(32, 40 if net == "vgg" else 300)]).tolist())
+    images = torch.full((2, 3, *size), float(seed % 3 > 0))
+    for image in images[: 1 if seed == 5 else 2]:
+        top, left = (rng.choice([0, side - 1, *rng.integers(0, side, 2)]) for side in size)
+        box = image[:, top : top + rng.integers(1, 60), left : left + rng.integers(1, 60)]
+        box.copy_(torch.from_numpy(rng.random(box.shape)))
+    (atlas,), (pred, ref) = pack([size], 0), F.pad(images, (1, 1, 1, 1), value=0.5)
+    ours = lpips_from(ref, atlas, Lpips(net, torch.device("cpu")), "signed")
+    assert ours.distances(pred).item() == pytest.approx(model(*images[:, None], normalize=True).item(), rel=1e-4)
+    assert ours.distances(ref).item() == 0
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 0, "data_range": 1}
+    expected = structural_similarity(*images.double().numpy(), **options)
+    assert ssim(pred, ref, atlas.tiles, "valid").item() == pytest.approx(expected, abs=1e-6)
+
+
+@cache
+def untrained_lpips(net):
+    """Build the package's model with random features. Its biases make a blank image's differ at the border."""
+    import lpips
+
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = lpips.LPIPS(net=net, pnet_rand=True, verbose=False).requires_grad_(False)
+        for name, parameter in model.net.named_parameters():
+            if name.endswith("bias"):
+                parameter.normal_(0, 0.1)
+    return model
 
 
 def test_other_weights_than_the_pinned_ones_are_refused(shared, tmp_path, monkeypatch):

@@ -140,7 +140,7 @@ def triton_functions():
 def test_every_kernel_compiles_as_it_is_called(gpu, tmp_path, monkeypatch, capability):
     from triton.backends.compiler import GPUTarget
 
-    gpu.run([mesh_job(tmp_path, overrides=["metrics=-clip,-lpips"]), splat_job(tmp_path)], SPLAT_WAITS)
+    gpu.run([mesh_job(tmp_path, overrides=["metrics=+clip,+lpips"]), splat_job(tmp_path)], SPLAT_WAITS)
     driver = SimpleNamespace(
         get_current_device=lambda: f"sm_{capability}",  # Triton keeps compiled kernels under this key.
         get_current_stream=lambda device: 0,

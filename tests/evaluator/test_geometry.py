@@ -74,7 +74,9 @@ def test_neighbours_are_exact(seed, query_count, target_count):
 
 
 @pytest.mark.parametrize(
-    ("radius", "shift"), [(100, 0), (0.01, 0), (1, 30), (1.3, 0.2), (1e-9, 5)], ids=["ball", "speck", "far", "rough", "point"]
+    ("radius", "shift"),
+    [(100, 0), (0.01, 0), (1, 30), (1.3, 0.2), (1e-9, 5)],
+    ids=["ball", "speck", "far", "rough", "point"],
 )
 def test_neighbours_are_exact_however_far_apart_the_clouds_lie(radius, shift):
     rng = np.random.default_rng(0)

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from forgebench.evaluator.appearance.lpips_net import Lpips, LpipsOnAtlas
+from forgebench.evaluator.appearance.lpips_net import Lpips, LpipsReference, lpips_from
 from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.render.atlas import Atlas, Regions
 from forgebench.evaluator.render.maps import Maps
@@ -17,15 +17,15 @@ class GtMaps:
     def __init__(self, maps: Maps, atlas: Atlas, extent: float) -> None:
         self.maps, self.atlas, self.extent = maps, atlas, extent
         self.regions = Regions(atlas.tiles, (atlas.height, atlas.width), maps.depth.device)
-        self._lpips: dict[Lpips, LpipsOnAtlas] = {}
+        self._lpips: dict[Lpips, LpipsReference] = {}
 
     @cached_property
     def normal_image(self) -> Tensor:
         return _over_white(self.maps)
 
-    def lpips(self, net: Lpips) -> LpipsOnAtlas:
+    def lpips(self, net: Lpips) -> LpipsReference:
         if net not in self._lpips:
-            self._lpips[net] = LpipsOnAtlas(self.normal_image, self.atlas, net, "signed")
+            self._lpips[net] = lpips_from(self.normal_image, self.atlas, net, "signed")
         return self._lpips[net]
 
 

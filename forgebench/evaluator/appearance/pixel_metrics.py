@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from forgebench.evaluator import kernels
-from forgebench.evaluator.device import upload
+from forgebench.evaluator.appearance.patches import box_of
+from forgebench.evaluator.device import is_gpu, upload
 from forgebench.evaluator.render.atlas import Regions, Tile
 from forgebench.metrics.ssim import WINDOW
 
@@ -30,7 +31,7 @@ _STANDARD = SsimForm()
 
 
 def ssim(pred: Tensor, ref: Tensor, tiles: Sequence[Tile], border: str, form: SsimForm = _STANDARD) -> Tensor:
-    if border == "valid" and form == _STANDARD:
+    if border == "valid" and form == _STANDARD and len(tiles) > 1:
         similarity = ssim_map(pred, ref)
         whole_windows = [Tile(top, left, height - WINDOW + 1, width - WINDOW + 1) for top, left, height, width in tiles]
         return Regions(whole_windows, similarity.shape, pred.device).means(similarity)
@@ -58,7 +59,16 @@ def ssim_map(pred: Tensor, ref: Tensor) -> Tensor:
         from forgebench.evaluator.kernels import ssim
 
         return ssim.ssim_map(pred, ref)
-    return torch.stack([_channel_ssim(x, y) for x, y in zip(pred, ref, strict=True)]).mean(0)
+    similarity = pred.new_ones(pred.shape[1] - WINDOW + 1, pred.shape[2] - WINDOW + 1)
+    rows = columns = slice(None)
+    if not is_gpu(pred.device):
+        # A window in which the images are equal, as on a plain background, scores exactly 1.
+        top, left, height, width = box_of(pred.numpy() != ref.numpy())
+        rows = slice(max(top - WINDOW + 1, 0), top + height + WINDOW - 1)
+        columns = slice(max(left - WINDOW + 1, 0), left + width + WINDOW - 1)
+    part = torch.stack([_channel_ssim(x[rows, columns], y[rows, columns]) for x, y in zip(pred, ref, strict=True)])
+    similarity[rows, columns][: part.shape[1], : part.shape[2]] = part.mean(0)
+    return similarity
 
 
 def _channel_ssim(x: Tensor, y: Tensor, taps: np.ndarray = _GAUSSIAN, c2: float = C2) -> Tensor:

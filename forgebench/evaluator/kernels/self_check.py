@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from forgebench.evaluator.appearance import pixel_metrics
+from forgebench.evaluator.appearance import lpips_net, pixel_metrics
 from forgebench.evaluator.geometry import volume
 from forgebench.evaluator.geometry.neighbours import nearest_by_all_pairs
 from forgebench.evaluator.inputs.device_mesh import stage_mesh
-from forgebench.evaluator.kernels import nearest, splats, ssim, voxels
+from forgebench.evaluator.kernels import features, nearest, splats, ssim, tiles, voxels
 from forgebench.evaluator.kernels import raster as raster_kernel
 from forgebench.evaluator.kernels import render as render_kernel
 from forgebench.evaluator.render import antialias, raster, shading
-from forgebench.evaluator.render.atlas import Atlas, Tile
+from forgebench.evaluator.render.atlas import Atlas, Regions, Tile
 from forgebench.evaluator.render.projection import Viewports, project
 from forgebench.evaluator.render.splats.composite import composite
 from forgebench.evaluator.render.splats.project import Ellipses
@@ -72,6 +72,27 @@ def check_ssim(device: str, scale: int = 3) -> None:
     assert_close(got.cpu(), pixel_metrics.ssim_map(pred, ref), atol=1e-5, rtol=0)
 
 
+def check_tiles(device: str, scale: int = 3) -> None:
+    """Average and resize tiles that are larger and smaller than the result, one of them in the far corner."""
+    image = torch.from_numpy(np.random.default_rng(0).random((3, 40 * scale, 150 * scale), np.float32))
+    boxes = np.array([(1, 1, 35, 20), (2, 23, 5, 7), (30, 21, 10, 129)], np.int32) * scale
+    regions, table = Regions(boxes, image.shape[1:], image.device), torch.from_numpy(boxes).to(device)
+    for values in (image, image[0], image > 0.3):
+        assert_close(tiles.means(values.to(device), table).cpu(), regions.means(values), atol=1e-12, rtol=0)
+    side = 18 * scale
+    assert_close(tiles.resized(image.to(device), table, side).cpu(), regions.resized(image, side), atol=5e-5, rtol=0)
+
+
+def check_features(device: str, scale: int = 3) -> None:
+    """Compare features at each width that the networks have, some of them equal and some all zero."""
+    rng = np.random.default_rng(0)
+    for channels in (64, 128, 192, 384):
+        first, second = torch.from_numpy(rng.normal(size=(2, channels, 3 * scale, 5 * scale))).float().relu()
+        first[:, 0], first[:, 1], head = second[:, 0], 0, torch.from_numpy(rng.random(channels, np.float32))
+        got = features.distance_map(first.to(device), second.to(device), head.to(device)).cpu()
+        assert_close(got, lpips_net.distance_map(first, second, head), atol=1e-9, rtol=1e-5)
+
+
 def check_nearest(device: str, scale: int = 3) -> None:
     rng = np.random.default_rng(0)
     queries, targets = (torch.from_numpy(rng.random((count * scale**2, 3), np.float32)) for count in (150, 700))
@@ -102,4 +123,4 @@ def check_splats(device: str, scale: int = 3) -> None:
     _assert_mostly((got.cpu() - twin).abs().amax(2) < 1e-3, "splats' colours")
 
 
-CHECKS = (check_render, check_ssim, check_nearest, check_voxels, check_splats)
+CHECKS = (check_render, check_ssim, check_tiles, check_features, check_nearest, check_voxels, check_splats)

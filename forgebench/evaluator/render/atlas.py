@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from forgebench.evaluator import kernels
 from forgebench.evaluator.device import is_gpu, upload
 
 MARGIN = 1  # drawn around each crop, for antialiasing to blend with
@@ -44,23 +46,47 @@ class Atlas:
 
 
 class Regions:
-    """Rectangles of an (H, W) map, as 0/1 selections of its rows and its columns."""
+    """Rectangles of an (H, W) map on a device."""
 
     def __init__(self, tiles: Sequence[Tile] | NDArray, shape: Sequence[int] | NDArray, device: torch.device) -> None:
-        top, left, height, width = np.array(tiles).T[..., None]
-        y, x = np.arange(shape[0]), np.arange(shape[1])
-        rows, columns = (top <= y) & (y < top + height), (left <= x) & (x < left + width)
-        self._rows, self._columns = upload(np.hstack([rows, columns]), device).double().split([len(y), len(x)], dim=1)
-        self._areas = upload((height * width)[:, 0], device)
+        self._tiles, self._shape, self._device = np.array(tiles, np.int32), list(map(int, shape)), device
 
     @cached_property
     def mask(self) -> Tensor:
         """(H, W): 1 inside any rectangle, else 0."""
-        return (self._rows.T @ self._columns).float()
+        rows, columns = self._selections
+        return rows.T @ columns
 
     def means(self, values: Tensor) -> Tensor:
-        """(..., T) means of (..., H, W) values. Products add in a fixed order, which scattered sums do not."""
-        return ((self._rows @ values.double()) * self._columns).sum(-1) / self._areas
+        """Average (..., H, W) values over each rectangle, giving (..., T) in float64."""
+        if kernels.usable(self._device):
+            from forgebench.evaluator.kernels import tiles
+
+            return tiles.means(values, self._table)
+        # Products add in a fixed order, which scattered sums do not.
+        rows, columns = self._selections
+        return ((rows.double() @ values.double()) * columns).sum(-1) / self._table[:, 2:].prod(1)
+
+    def resized(self, image: Tensor, side: int) -> Tensor:
+        """Resize each rectangle of a (3, H, W) image as Pillow's bicubic filter does, giving (T, 3, side, side)."""
+        if kernels.usable(self._device):
+            from forgebench.evaluator.kernels import tiles
+
+            return tiles.resized(image, self._table, side)
+        crops = (Tile(*tile).of(image[None]) for tile in self._tiles.tolist())
+        return torch.cat([F.interpolate(crop, (side, side), mode="bicubic", antialias=True) for crop in crops])
+
+    @cached_property
+    def _table(self) -> Tensor:
+        return upload(self._tiles, self._device)
+
+    @cached_property
+    def _selections(self) -> Sequence[Tensor]:
+        """(T, H) and (T, W): 1 for the rows and the columns of each rectangle, else 0."""
+        top, left, height, width = self._tiles.T[..., None]
+        y, x = map(np.arange, self._shape)
+        rows, columns = (top <= y) & (y < top + height), (left <= x) & (x < left + width)
+        return upload(np.hstack([rows, columns], dtype=np.float32), self._device).split(self._shape, dim=1)
 
 
 def atlas_height(device: torch.device | str) -> int:
