@@ -1,6 +1,7 @@
 """Fixtures that any test may use."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 if (SHARED / "weights").is_dir():
     os.environ.setdefault("FORGE_WEIGHTS", str(SHARED / "weights"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _keep_out_of_the_user_s_cache(tmp_path_factory):
+    """Cover the fixtures that outlive a test, and the processes that they start."""
+    os.environ["FORGE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("FORGE_CACHE_GB", None)
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory):
+    """Start each test with an empty cache, so that none depends on those before it."""
+    before, folder = os.environ["FORGE_CACHE"], tmp_path_factory.mktemp("cache")
+    os.environ["FORGE_CACHE"] = str(folder)
+    yield folder
+    os.environ["FORGE_CACHE"] = before
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def unavailable(reason):

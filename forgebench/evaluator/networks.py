@@ -5,6 +5,9 @@ from typing import Any
 
 import torch
 
+from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.inputs.cache import Cache
+from forgebench.evaluator.provenance import code_version
 from forgebench.metrics.declaration import Pretrained
 from forgebench.protocols.protocol import Protocol
 
@@ -20,6 +23,9 @@ class Networks:
     def __init__(self, device: torch.device | str) -> None:
         self.device = torch.device(device)
         self._loaded: dict[tuple[Pretrained, str], Network] = {}
+        # A GPU's precision is not a CPU's, so neither is given the other's embeddings.
+        version = f"{code_version()} {torch.cuda.get_device_name(self.device) if is_gpu(device) else 'cpu'}"
+        self.embedding_cache = Cache.named("embeddings", 1 / 16, version)
 
     def of(self, declared: Pretrained, protocol: Protocol) -> Any:
         variant = getattr(protocol, declared.option)

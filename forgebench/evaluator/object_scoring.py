@@ -13,6 +13,7 @@ from forgebench.evaluator.appearance.reference import ImagePair, Reference
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.faults import may_be_the_machine
 from forgebench.evaluator.geometry.empty import empty_pair
+from forgebench.evaluator.geometry.replay import can_replay, replayed_values
 from forgebench.evaluator.geometry.surface import Surface
 from forgebench.evaluator.geometry.surfaces import MeshPair, SurfacePair
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
@@ -26,7 +27,7 @@ from forgebench.metrics.declaration import POINT_OPTIONS, SURFACE_OPTIONS, Input
 from forgebench.metrics.f_score import f_scores
 
 # Past these, torch shares out each operation well enough, and several tasks at once would multiply a large memory.
-_SMALL_ATLAS_PIXELS, _SMALL_MESH_FACES = 1 << 20, 2_000_000
+_SMALL_ATLAS_PIXELS, _SMALL_MESH_FACES, _FEW_SPLATS = 1 << 20, 2_000_000, 500_000
 _TASKS_AT_ONCE = 32  # their crops wait in memory for the embedding queue
 
 
@@ -61,7 +62,9 @@ def score_object(
 
 
 def _is_light(scene: ObjectScene, job: ScoreJob) -> bool:
-    if job.prediction.kind not in ("mesh", "empty"):
+    if job.prediction.kind == "images":
+        return False
+    if job.prediction.kind == "splats" and len(scene.splats(job).opacities) > _FEW_SPLATS:
         return False
     meshes = [scene.mesh(job)] if job.prediction.kind == "mesh" else []
     meshes += [scene.gt(job)] if job.gt else []
@@ -77,9 +80,8 @@ def _images(
     for drawn in scene.draw_atlas(layout, list(pending)):
         if reference is None or drawn.references is not references:
             references, reference = drawn.references, None  # free the last reference's features first
-            reference = Reference(
-                networks, waiting, references.protocol, layout.atlas, references.photo, references.gt_render
-            )
+            images = references.photo, references.gt_render, references.origin
+            reference = Reference(networks, waiting, references.protocol, layout.atlas, *images)
         job, has_photo = drawn.job, references.photo is not None
         metrics = [metric for metric in scene.metrics(job, Input.IMAGES) if has_photo or not metric.needs_photo]
         pair = reference.pair(drawn.render, job.protocol)
@@ -114,11 +116,23 @@ def _surfaces(scene: ObjectScene, pending: dict[ScoreJob, PendingScores]) -> Non
                         pair.under(job.protocol) if pair and points == last else _surface_pair(scene, job, gt_surfaces)
                     )
                     last = points
-                    scores.f_curve = f_scores(pair, F_CURVE_THRESHOLDS)
+                    if _replays(scene, job, pair):
+                        scores.f_curve, values = replayed_values(pair, metrics)
+                        scores.geometry.update(values)
+                    else:
+                        scores.f_curve = f_scores(pair, F_CURVE_THRESHOLDS)
             except InputError as error:
                 scene.fail(job, metrics, InputError(f"{job.prediction.source.path}: {error}"))
             else:
-                scores.geometry.update(_compute(scene, job, metrics, pair))
+                left = [metric for metric in metrics if metric.name not in scores.geometry]
+                scores.geometry.update(_compute(scene, job, left, pair))
+
+
+def _replays(scene: ObjectScene, job: ScoreJob, pair: SurfacePair) -> bool:
+    """The last try computes each metric by itself, so that a faulty one fails alone."""
+    return (
+        job.prediction.kind == "mesh" and not scene.is_last_try and can_replay(pair, [scene.mesh(job), scene.gt(job)])
+    )
 
 
 def _surface_pair(scene: ObjectScene, job: ScoreJob, gt_surfaces: dict[Hashable, Surface]) -> SurfacePair:

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from statistics import fmean
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from forgebench.evaluator.inputs.cache import Cache, Entry
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.placement.pending import PendingPlacement
 from forgebench.jobs import F_CURVE_THRESHOLDS, Failed, Job, Outcome, ScoreJob, Scores
@@ -98,11 +99,24 @@ class PendingScores:
 Pending: TypeAlias = PendingScores | PendingPlacement
 
 
-def read_back(pending: Sequence[Pending]) -> dict[Job, Outcome]:
+class ForCache(NamedTuple):
+    cache: Cache
+    embeddings: Mapping[str, Tensor]  # by key
+
+    def save(self, numbers: Mapping[Tensor, list[float]]) -> None:
+        for key, tensor in self.embeddings.items():
+            if np.isfinite(values := np.array(numbers[tensor], np.float32)).all():
+                self.cache.put(key, Entry(values.reshape(tensor.shape)))
+
+
+def read_back(pending: Sequence[Pending], for_cache: ForCache | None = None) -> dict[Job, Outcome]:
     """Fetch every value in one copy. This is the batch's one wait for the device."""
     tensors = [tensor for scores in pending for tensor in scores.tensors()]
+    tensors += for_cache.embeddings.values() if for_cache else ()
     flat = iter(torch.cat([tensor.flatten().double() for tensor in tensors]).tolist() if tensors else [])
     numbers = {tensor: list(islice(flat, tensor.numel())) for tensor in tensors}
+    if for_cache:
+        for_cache.save(numbers)
     return {scores.job: scores.outcome(numbers) for scores in pending}
 
 

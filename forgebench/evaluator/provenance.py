@@ -37,6 +37,12 @@ def provenance(protocol: Protocol, weights: dict[str, str], device: torch.device
 
 
 @cache
+def code_version() -> str:
+    """Name all the code that a cached value may have passed through."""
+    return " ".join([source_sha256(), *map(_version, _PACKAGES)])
+
+
+@cache
 def source_sha256() -> str:
     """Hash every source file that a number passes through."""
     package = Path(__file__).parents[1]

@@ -18,7 +18,7 @@ from forgebench.evaluator.inputs.loading import Decoders, ObjectInputs
 from forgebench.evaluator.inputs.reading import FileChanged
 from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.object_scoring import score_object
-from forgebench.evaluator.pending_scores import Pending, read_back
+from forgebench.evaluator.pending_scores import ForCache, Pending, read_back
 from forgebench.evaluator.pictures import Pictures, object_pictures
 from forgebench.evaluator.placement.run import start_placing
 from forgebench.evaluator.provenance import provenance
@@ -161,7 +161,7 @@ class Evaluator:
                 outcomes.update((job, _failure(error)) for job, error in scene.errors.items())
             queue.flush(self._pool)
             with stage("forge: read back"):
-                outcomes.update(read_back(pending).items())
+                outcomes.update(read_back(pending, ForCache(self.networks.embedding_cache, queue.for_cache)).items())
         return [outcomes[job] for job in batch.jobs]
 
     def _run_alone(self, job: Job) -> Outcome:

@@ -12,15 +12,22 @@ from typing import Any
 import psutil
 
 from forgebench.children import Channel, Message, start_child
+from forgebench.evaluator.cores import core_limit, usable_cores
 from forgebench.workers.worker import MakeEvaluator, Worker, WorkerDied, answer
 
 
 class ProcessLink:
     """A process pool would not do here: it can neither be killed nor say why a child died."""
 
-    def __init__(self, device: int | str, make_evaluator: MakeEvaluator | None, gpu: str | None = None) -> None:
+    def __init__(
+        self, device: int | str, make_evaluator: MakeEvaluator | None, gpu: str | None = None, workers: int = 1
+    ) -> None:
+        """`workers` is how many share this machine's cores."""
         setup = Message((device, make_evaluator))
-        self._child, self._channel = start_child(_serve, {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
+        environment = {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
+        if workers > 1:
+            environment |= core_limit(usable_cores() // workers)
+        self._child, self._channel = start_child(_serve, environment)
         # A thread for each direction, so that a busy or stopped child never blocks the scheduler.
         self._sender, self._receiver = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._sender.submit(self._channel.send, setup)

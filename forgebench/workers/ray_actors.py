@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from forgebench.errors import InputError, WorkerStopped
+from forgebench.evaluator.cores import core_limit
 from forgebench.jobs import Job, PlaceJob
 from forgebench.protocols.protocol import REVISION
 from forgebench.workers.scheduler import Slots
@@ -79,7 +80,10 @@ class _Reply(NamedTuple):
 
 
 class _Actor:
-    def __init__(self, device: int | str, make_evaluator: MakeEvaluator | None, weights: str | None) -> None:
+    def __init__(
+        self, device: int | str, make_evaluator: MakeEvaluator | None, weights: str | None, cores: int
+    ) -> None:
+        os.environ.update(core_limit(cores))
         if weights:
             os.environ.setdefault("FORGE_WEIGHTS", weights)
         self._worker = Worker(device, make_evaluator)
@@ -118,7 +122,7 @@ class _RayLink:
         self._name, self._say = name, say
         weights = (folder := os.environ.get("FORGE_WEIGHTS")) and str(Path(folder).resolve())
         actor_class: Any = ray.remote(_Actor)
-        self._actor = actor_class.options(**options).remote(device, make_evaluator, weights)
+        self._actor = actor_class.options(**options).remote(device, make_evaluator, weights, options["num_cpus"])
         wanted = f"{options['num_cpus']} CPU(s)" + " and a GPU" * options["num_gpus"]
         note = f"{name} is waiting for Ray to give it {wanted}; `ray status` shows whether other jobs hold them"
         self._waiting = threading.Timer(_WAIT_NOTE_SECONDS, say, [note])

@@ -10,6 +10,7 @@ from traceback import extract_tb
 from typing import Any, TypeAlias
 
 from forgebench.errors import DeviceBroken, ForgeError, InputError, LibraryMissing
+from forgebench.evaluator.cores import usable_cores
 from forgebench.jobs import Job, Outcome, Provenance
 from forgebench.protocols.protocol import Protocol
 
@@ -63,8 +64,12 @@ class Worker:
         """Load the evaluator, and return its device."""
         device = Device("cpu", "the CPU") if self._device == "cpu" else self._find_device()
         if self._make_evaluator is None:
+            import torch
+
             from forgebench.evaluator.scoring import Evaluator
 
+            # torch counts the machine's cores, of which a container may be allowed only a few.
+            torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
             self._make_evaluator = Evaluator
         self._evaluator = self._make_evaluator(device.name)
         return device

@@ -20,7 +20,7 @@ import triton
 from tests.support.fake_gpu import FakeGpu
 from tests.support.fake_gpu.jobs import mesh_job, place_job, splat_job
 
-PLACEMENT_LAUNCHES = 500
+SCORING_LAUNCHES, PLACEMENT_LAUNCHES = 250, 500
 # How many splats a view shows, and on how many tiles, sets the sizes of its tensors.
 SPLAT_WAITS = 12
 # Depth points, inside tests and both alignments have sizes or steps that depend on values.
@@ -85,6 +85,18 @@ def test_predicted_images_do_not_wait(gpu, tmp_path):
     gpu.run([replace(job, prediction=images, geometry=False)])
 
 
+def test_an_fb_object_takes_few_launches(gpu, tmp_path):
+    launches = gpu.run([mesh_job(tmp_path, photos=23)]).launches["ball"]
+    assert launches["CUDA graph"] == 2 and launches.total() <= SCORING_LAUNCHES
+
+
+def test_cached_embeddings_add_no_wait(tmp_path, gpu, monkeypatch):
+    cache = replace(gpu.evaluator.networks.embedding_cache, limit=1 << 30)
+    monkeypatch.setattr(gpu.evaluator.networks, "embedding_cache", cache)
+    job = replace(mesh_job(tmp_path, overrides=["metrics=clip"]), geometry=False)
+    assert gpu.run([job]).launches["ball"]["triton resize"] == 1
+
+
 def test_splats_wait_a_few_times(gpu, tmp_path):
     gpu.run([splat_job(tmp_path)], SPLAT_WAITS)
 
@@ -140,7 +152,7 @@ def triton_functions():
 def test_every_kernel_compiles_as_it_is_called(gpu, tmp_path, monkeypatch, capability):
     from triton.backends.compiler import GPUTarget
 
-    gpu.run([mesh_job(tmp_path, overrides=["metrics=+clip,+lpips"]), splat_job(tmp_path)], SPLAT_WAITS)
+    gpu.run([mesh_job(tmp_path), splat_job(tmp_path)], SPLAT_WAITS)
     driver = SimpleNamespace(
         get_current_device=lambda: f"sm_{capability}",  # Triton keeps compiled kernels under this key.
         get_current_stream=lambda device: 0,

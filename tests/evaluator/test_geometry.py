@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.geometry.neighbours import nearest, nearest_by_all_pairs
+from forgebench.evaluator.geometry.replay import replayed_values
 from forgebench.evaluator.geometry.sampling import sample_surface
 from forgebench.evaluator.geometry.surface import Surface
 from forgebench.evaluator.geometry.surfaces import SurfacePair
@@ -87,6 +88,20 @@ def test_neighbours_are_exact_however_far_apart_the_clouds_lie(radius, shift):
         distances = cdist(queries[::40], targets)
         slack = 1e-12 if DEVICE == "cpu" else 1e-6  # The kernel compares float32 distances.
         np.testing.assert_allclose(distances[np.arange(len(found)), found], distances.min(1), rtol=slack)
+
+
+@pytest.mark.parametrize("overrides", [[], ["threshold_test=up_to", "f_unit=percent", "chamfer_sides=sum"]])
+def test_the_function_that_a_gpu_replays_gives_each_metric_s_own_value(overrides):
+    protocol = Protocol.named("toys300", [*overrides, "samples=3000"])
+    engine = engine_for(protocol, torch.device(DEVICE))
+    meshes = (on_device(from_trimesh(trimesh.creation.icosphere(2, radius))) for radius in (1.01, 1))
+    pair = SurfacePair(*(Surface.of(mesh, engine, protocol) for mesh in meshes), protocol, engine)
+    on_surfaces = [metric for metric in shipped_metrics().values() if metric.on is Input.SURFACES]
+    curve, values = replayed_values(pair, on_surfaces)
+    assert curve.tolist() == f_scores(pair, F_CURVE_THRESHOLDS).tolist()
+    assert {name: value.item() for name, value in values.items()} == {
+        metric.name: pytest.approx(metric.compute(pair).item(), rel=1e-12) for metric in on_surfaces
+    }
 
 
 def touches_by_clipping(triangle, cell):

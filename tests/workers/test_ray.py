@@ -83,10 +83,11 @@ def test_two_nodes_agree_with_a_local_run_though_one_is_killed(tmp_path, with_ra
                     assert on_ray[method][name][group][tag] == pytest.approx(values, rel=1e-5)
 
 
-def test_a_node_with_another_revision_or_without_the_data_stops_and_blames_no_mesh(tmp_path, with_ray):
+def test_a_node_with_another_revision_or_without_the_data_stops_and_blames_no_mesh(tmp_path, with_ray, monkeypatch):
     from forgebench.workers.ray_actors import _Actor
 
-    actor = _Actor("cpu", None, None)
+    monkeypatch.setattr("forgebench.workers.ray_actors.core_limit", lambda cores: {})
+    actor = _Actor("cpu", None, None, 1)
     outdated = actor.call("start", (), REVISION + 1, []).answer
     blind = actor.call("prefetch", ([],), REVISION, [tmp_path / "not-mounted"]).answer
     assert isinstance(outdated, WorkerStopped) and "revision" in str(outdated)

@@ -1,7 +1,9 @@
 """CLIP's image embeddings."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,9 +11,10 @@ from torch.profiler import record_function as stage
 
 from forgebench.evaluator import weights
 from forgebench.evaluator.appearance.embedding_queue import Embedder
-from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.device import is_gpu, upload
+from forgebench.evaluator.graphs import Recordings, replayed
 from forgebench.evaluator.hubs import HuggingFaceFile
-from forgebench.evaluator.render.atlas import Atlas
+from forgebench.evaluator.render.atlas import Regions
 
 if TYPE_CHECKING:
     from open_clip.transformer import VisionTransformer
@@ -64,20 +67,23 @@ class Clip(Embedder):
 
         tower, self.digests = load_tower(tag)
         # docs/performance.md has the measurement that allows half precision.
-        self._dtype, self.batch = (torch.float16, 256) if is_gpu(device) else (torch.float32, 12)
+        self._dtype, self.batch = (torch.float16, 128) if is_gpu(device) else (torch.float32, 12)
         self.width = tower.output_dim
         self._tower = tower.requires_grad_(False).eval().to(device, self._dtype)
-        self._mean, self._std = torch.tensor(
-            [OPENAI_DATASET_MEAN, OPENAI_DATASET_STD], dtype=torch.float32, device=device
-        )[..., None, None]
+        self._pass, self._graphs = partial(_tower_pass, self._tower), Recordings()
+        mean, std = np.array([OPENAI_DATASET_MEAN, OPENAI_DATASET_STD], np.float32)[..., None, None]
+        self._gain, self._bias = upload(np.stack([1 / std, -mean / std]), device)
 
-    def crops(self, image: Tensor, atlas: Atlas) -> Tensor:
-        batch = image[None]
-        crops = [F.interpolate(tile.of(batch), (_SIDE, _SIDE), mode="bicubic", antialias=True) for tile in atlas.tiles]
-        return torch.cat(crops).clamp_(0, 1).sub_(self._mean).div_(self._std).to(self._dtype)
+    def crops(self, image: Tensor, regions: Regions) -> Tensor:
+        crops = regions.resized(image, _SIDE).clamp_(0, 1)
+        return torch.addcmul(self._bias, crops, self._gain, out=torch.empty_like(crops, dtype=self._dtype))
 
     def embed(self, crops: Tensor) -> Tensor:
         with stage("forge: clip"):
-            # cuDNN plans anew for each batch size.
+            # Each batch size needs a CUDA graph of its own.
             batch = F.pad(crops, (0,) * 7 + (-len(crops) % 32,)) if crops.is_cuda else crops
-            return self._tower(batch)[: len(crops)].float()
+            return replayed(self._pass, batch, kept_in=self._graphs)[0][: len(crops)]
+
+
+def _tower_pass(tower: "VisionTransformer", crops: Tensor) -> tuple[Tensor]:
+    return (tower(crops).float(),)

@@ -12,7 +12,7 @@ from forgebench.evaluator.appearance.byte_resizing import resize_bytes
 from forgebench.evaluator.appearance.embedding_queue import Embedder
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.hubs import HuggingFaceFile
-from forgebench.evaluator.render.atlas import Atlas
+from forgebench.evaluator.render.atlas import Regions
 
 _SIDE, _PATCH, _HEAD_WIDTH, _EPSILON = 224, 14, 64, 1e-6
 _GRID = _SIDE // _PATCH
@@ -42,10 +42,10 @@ class Dinov2(Embedder):
         self._offsets = _token_offsets(tensors).to(device)
         self._mean, self._std = torch.tensor(_IMAGENET, dtype=torch.float32, device=device)[..., None, None]
 
-    def crops(self, image: Tensor, atlas: Atlas) -> Tensor:
+    def crops(self, image: Tensor, regions: Regions) -> Tensor:
         levels = image.mul(255).round_().clamp_(0, 255)
         # A resize in floats, without Pillow's rounding, moves KD by over 1%.
-        crops = torch.stack([resize_bytes(tile.of(levels), _SIDE) for tile in atlas.tiles])
+        crops = torch.stack([resize_bytes(tile.of(levels), _SIDE) for tile in regions.tiles])
         return crops.div_(255).sub_(self._mean).div_(self._std)
 
     def embed(self, crops: Tensor) -> Tensor:

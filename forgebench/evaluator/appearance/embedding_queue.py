@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from forgebench.evaluator.networks import Network
-from forgebench.evaluator.render.atlas import Atlas
+from forgebench.evaluator.render.atlas import Regions
 from forgebench.evaluator.task_pool import TaskPool
 
 
@@ -18,7 +17,7 @@ class Embedder(Network, ABC):
     width: int  # of an embedding
 
     @abstractmethod
-    def crops(self, image: Tensor, atlas: Atlas) -> Tensor:
+    def crops(self, image: Tensor, regions: Regions) -> Tensor:
         """Turn the tiles of a (3, H, W) atlas into the network's inputs."""
 
     @abstractmethod
@@ -32,6 +31,7 @@ class EmbeddingQueue:
     def __init__(self) -> None:
         self._crops: dict[Embedder, list[tuple[Tensor, Tensor]]] = {}
         self._comparisons: list[Callable[[], object]] = []
+        self.for_cache: dict[str, Tensor] = {}  # references' embeddings that the cache lacks, by their keys
 
     def embeddings(self, net: Embedder, crops: Tensor) -> Tensor:
         embeddings = crops.new_empty(len(crops), net.width, dtype=torch.float32)
@@ -40,7 +40,7 @@ class EmbeddingQueue:
 
     def cosines(self, first: Tensor, second: Tensor) -> Tensor:
         cosines = first.new_empty(len(first))
-        self._comparisons.append(lambda: cosines.copy_(F.cosine_similarity(first, second).clamp_(-1, 1)))
+        self._comparisons.append(lambda: torch.clamp(_cosines(first, second), -1, 1, out=cosines))
         return cosines
 
     def side_by_side(self, first: Tensor, second: Tensor) -> Tensor:
@@ -55,7 +55,8 @@ class EmbeddingQueue:
         for net, waiting in other._crops.items():
             self._crops.setdefault(net, []).extend(waiting)
         self._comparisons += other._comparisons
-        other._crops, other._comparisons = {}, []
+        self.for_cache |= other.for_cache
+        other._crops, other._comparisons, other.for_cache = {}, [], {}
 
     def flush(self, pool: TaskPool) -> None:
         for net, waiting in self._crops.items():
@@ -71,3 +72,8 @@ class EmbeddingQueue:
 
     def _count(self, net: Embedder) -> int:
         return sum(len(crops) for crops, _ in self._crops.get(net, ()))
+
+
+def _cosines(first: Tensor, second: Tensor) -> Tensor:
+    """Do the work of `cosine_similarity` in half as many launches."""
+    return (first * second).sum(1) / (first.norm(dim=1) * second.norm(dim=1))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from forgebench.evaluator.appearance.embedding_queue import Embedder, EmbeddingQueue
 from forgebench.evaluator.appearance.pairs import prediction_image, reference_image, visible
+from forgebench.evaluator.device import upload
 from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.render.atlas import Atlas, Regions, Tile
 from forgebench.metrics.declaration import Pretrained
@@ -29,11 +30,29 @@ class Reference:
         atlas: Atlas,
         photo: Tensor | None,
         gt_render: Tensor | None = None,
+        origin: str | None = None,
     ) -> None:
+        """`origin` names all that the images were made from. Without it, no embedding is cached."""
         self.networks, self.queue, self.atlas, self.photo, self.gt_render = networks, queue, atlas, photo, gt_render
         self.image = reference_image(photo, gt_render, protocol)
         self.regions = Regions(atlas.tiles, (atlas.height, atlas.width), self.image.device)
         self.features: dict[Hashable, Any] = {}
+        self._origin = origin
+
+    def embeddings(self, network: Embedder) -> Tensor:
+        """Give the tiles' embeddings: an earlier run's, or else a tensor that is unset until the queue's `flush`."""
+        if network not in self.features:
+            key = self._origin and f"{network.digests} {self._origin}"
+            if key and (kept := self.networks.embedding_cache.get(key)):
+                self.features[network] = upload(kept.array, self.image.device)
+            else:
+                self.features[network] = self.embed(self.image, network)
+                if key:
+                    self.queue.for_cache[key] = self.features[network]
+        return self.features[network]
+
+    def embed(self, image: Tensor, network: Embedder) -> Tensor:
+        return self.queue.embeddings(network, network.crops(image, self.regions))
 
     def pair(self, render: Tensor, protocol: Protocol) -> "ImagePair":
         """Pair a premultiplied (4, H, W) render with this. `protocol` must give the same reference image as ours."""
@@ -81,10 +100,9 @@ class ImagePair:
         return self.shared.queue.side_by_side(*self._embeddings(network))
 
     def _embeddings(self, network: Embedder) -> tuple[Tensor, Tensor]:
-        queue = self.shared.queue
-        reference = self.reference_features(_embed, network, queue)
+        reference = self.shared.embeddings(network)
         if network not in self._embedded:
-            self._embedded[network] = _embed(self.prediction, self.shared.atlas, network, queue)
+            self._embedded[network] = self.shared.embed(self.prediction, network)
         return self._embedded[network], reference
 
     @cached_property
@@ -94,7 +112,3 @@ class ImagePair:
         mask = visible(self.shared.photo)
         covered, masked = self.means(torch.stack([mask & (self.render[3] > 0.5), mask]))
         return covered / masked
-
-
-def _embed(image: Tensor, atlas: Atlas, network: Embedder, queue: EmbeddingQueue) -> Tensor:
-    return queue.embeddings(network, network.crops(image, atlas))

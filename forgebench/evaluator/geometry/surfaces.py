@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from forgebench.evaluator.device import upload
 from forgebench.evaluator.engines import Engine
 from forgebench.evaluator.geometry.alignment.run import aligned
 from forgebench.evaluator.geometry.surface import Surface
@@ -71,8 +69,9 @@ class SurfacePair:
     def shares_within(self, thresholds: Sequence[float] | Tensor) -> BothWays:
         """Compute (K,) precision and (K,) recall: the share of points that are within each threshold."""
         if not isinstance(thresholds, Tensor):
-            thresholds = upload(np.array(thresholds, np.float32), self.gt.points.device)
-        limits = thresholds[:, None]
+            # A CUDA graph can hold these fills, but no upload.
+            thresholds = torch.cat([self.gt.points.new_full((1,), each) for each in thresholds])
+        limits = thresholds.float()[:, None]
         within = torch.le if self.protocol.threshold_test == "up_to" else torch.lt
         return BothWays(*(within(side, limits).sum(1).double() / len(side) for side in self.distances))
 

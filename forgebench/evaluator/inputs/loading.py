@@ -10,18 +10,20 @@ from itertools import chain, product
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from forgebench.children import HAS_HELPERS, Helper
 from forgebench.errors import InputError
+from forgebench.evaluator.cores import decoder_count, usable_cores
 from forgebench.evaluator.device import is_gpu, staging
+from forgebench.evaluator.inputs.cache import Cache
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh, stage_mesh
 from forgebench.evaluator.inputs.frames import STORED, Frame, frame_of, unit_box
 from forgebench.evaluator.inputs.placing import PlacingInputs, read_for_placing
 from forgebench.evaluator.inputs.reading import MeshReader, PhotoFacts, checked, read_photos
+from forgebench.evaluator.provenance import code_version
 from forgebench.evaluator.render.atlas import Atlas, pack
 from forgebench.evaluator.render.cameras import window_size
 from forgebench.formats.image.photos import Photo, read_rendered
@@ -44,6 +46,7 @@ class Staged:
     frame: Frame
     flags: dict[str, str]
     colour_error: str | None
+    sha256: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,7 @@ class ViewLayout:
     cameras: list[Camera]
     photo: Tensor | None  # (H, W, 4) uint8 on the host; None for a rig's views
     resizing: Resizing | None = None  # it serves only the jobs that ask for this
+    photo_hashes: tuple[str, ...] = ()  # one for each tile
 
 
 class Decoders:
@@ -63,11 +67,11 @@ class Decoders:
         # A CPU has no core to spare, and its own work holds the GIL far less.
         self.in_processes = is_gpu(device) and HAS_HELPERS
         self._readers = threading.local()
-        process = psutil.Process()
-        cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+        self.photo_cache = Cache.named("photos", 15 / 16, code_version())
+        cores = usable_cores() if is_gpu(device) else torch.get_num_threads()
         # Without this, pinning memory in a new thread would open a context on GPU 0.
         start = (lambda: torch.cuda.set_device(device)) if is_gpu(device) else None
-        self.files = ThreadPoolExecutor(max(2, min(cores - 2, 14)), "forge-decode", start)
+        self.files = ThreadPoolExecutor(decoder_count(cores), "forge-decode", start)
         self.objects = ThreadPoolExecutor(min(cores, 4), "forge-lay-out", start)
 
     def read(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -92,7 +96,8 @@ class Decoders:
         return self._stage(mesh, transform, unit_box(mesh, transform))
 
     def _stage(self, mesh: Mesh, transform: Matrix | None, frame: Frame) -> Staged:
-        return Staged(stage_mesh(mesh, self.device, frame.after(transform)), frame, mesh.flags, mesh.colour_error)
+        staged = stage_mesh(mesh, self.device, frame.after(transform))
+        return Staged(staged, frame, mesh.flags, mesh.colour_error, mesh.sha256)
 
 
 class ObjectInputs:
@@ -108,7 +113,9 @@ class ObjectInputs:
         self._photo_views = {view: view.photo for view in chain(*views.values()) if view.photo}
         sources = list(self._photo_views.values())
         chunks = (sources[start : start + _PHOTOS_A_TASK] for start in range(0, len(sources), _PHOTOS_A_TASK))
-        self._photos = [decoders.files.submit(decoders.read, read_photos, chunk) for chunk in chunks]
+        self._photos = [
+            decoders.files.submit(decoders.read, read_photos, each, decoders.photo_cache) for each in chunks
+        ]
         self._atlases = decoders.objects.submit(self._lay_out, views, atlas_height)
         for job in jobs:
             self._futures(job)
@@ -220,7 +227,8 @@ class ObjectInputs:
         for atlas in pack(sizes, height):
             members = [views[index] for index in atlas.members]
             photo = self._paste(atlas, [photos[view] for view in members]) if members[0].photo else None
-            yield ViewLayout(atlas, members, list(map(_camera, members)), photo, resizing)
+            hashes = tuple(photos[view].sha256 for view in members if view.photo)
+            yield ViewLayout(atlas, members, list(map(_camera, members)), photo, resizing, hashes)
 
     def _paste(self, atlas: Atlas, photos: list[Photo]) -> Tensor:
         # The gaps stay unset: no metric reads them, and any byte is a valid pixel.

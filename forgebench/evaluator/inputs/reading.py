@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from forgebench.errors import InputError
-from forgebench.formats.hashing import bundle_sha256, sha256_file
-from forgebench.formats.image.photos import Photo, read_photo
+from forgebench.evaluator.inputs.cache import Cache, Entry
+from forgebench.formats.files import read_bytes
+from forgebench.formats.hashing import bundle_sha256, sha256_bytes, sha256_file
+from forgebench.formats.image.photos import Photo, decode_photo
 from forgebench.formats.mesh.kinds import read_if_cloud
 from forgebench.formats.mesh.model import Mesh
 from forgebench.formats.mesh.read import mesh_files, read_mesh, read_shape
@@ -68,16 +71,26 @@ class MeshReader:
             return replace(read_shape(path, self.materials), colour_error=str(error))
 
 
-def read_photos(sources: Sequence[Source]) -> list[tuple[Photo, PhotoFacts] | InputError]:
+def read_photos(sources: Sequence[Source], cache: Cache) -> list[tuple[Photo, PhotoFacts] | InputError]:
     """A bad photo gives its error, since it fails only the jobs that use it."""
     results: list[tuple[Photo, PhotoFacts] | InputError] = []
     for source in sources:
         try:
-            photo = checked(source, read_photo)
+            photo = checked(source, partial(_read_photo, cache))
             results.append((photo, PhotoFacts(photo.pixels.shape[:2], photo.has_alpha, bool(photo.mask.any()))))
         except InputError as error:
             results.append(error)
     return results
+
+
+def _read_photo(cache: Cache, path: str) -> Photo:
+    """The file is read and hashed every time, so the cache cannot hide that it has changed."""
+    data = read_bytes(path)
+    if kept := cache.get(sha256 := sha256_bytes(data)):
+        return Photo(kept.array, kept.facts[0], sha256)
+    photo = decode_photo(path, data, sha256)
+    cache.put(sha256, Entry(photo.pixels, [photo.has_alpha]))
+    return photo
 
 
 def _present_hash(path: Path) -> str | None:

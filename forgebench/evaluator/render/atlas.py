@@ -49,7 +49,8 @@ class Regions:
     """Rectangles of an (H, W) map on a device."""
 
     def __init__(self, tiles: Sequence[Tile] | NDArray, shape: Sequence[int] | NDArray, device: torch.device) -> None:
-        self._tiles, self._shape, self._device = np.array(tiles, np.int32), list(map(int, shape)), device
+        self._boxes, self._shape, self._device = np.array(tiles, np.int32), list(map(int, shape)), device
+        self.tiles = [Tile(*box) for box in self._boxes.tolist()]
 
     @cached_property
     def mask(self) -> Tensor:
@@ -73,17 +74,17 @@ class Regions:
             from forgebench.evaluator.kernels import tiles
 
             return tiles.resized(image, self._table, side)
-        crops = (Tile(*tile).of(image[None]) for tile in self._tiles.tolist())
+        crops = (tile.of(image[None]) for tile in self.tiles)
         return torch.cat([F.interpolate(crop, (side, side), mode="bicubic", antialias=True) for crop in crops])
 
     @cached_property
     def _table(self) -> Tensor:
-        return upload(self._tiles, self._device)
+        return upload(self._boxes, self._device)
 
     @cached_property
     def _selections(self) -> Sequence[Tensor]:
         """(T, H) and (T, W): 1 for the rows and the columns of each rectangle, else 0."""
-        top, left, height, width = self._tiles.T[..., None]
+        top, left, height, width = self._boxes.T[..., None]
         y, x = map(np.arange, self._shape)
         rows, columns = (top <= y) & (y < top + height), (left <= x) & (x < left + width)
         return upload(np.hstack([rows, columns], dtype=np.float32), self._device).split(self._shape, dim=1)

@@ -44,6 +44,7 @@ class ReferenceImages:
     atlas: Atlas
     photo: Tensor | None  # (4, H, W) uint8; None for orbit views
     gt_render: Tensor | None  # (4, H, W), where it stands in for the photo
+    origin: str | None = None  # names all that the images are made from, for the cache of their embeddings
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,9 +188,12 @@ class ObjectScene:
         photo, gt_render = None, None
         if layout.photo is not None:
             photo = layout.photo.to(self.device, non_blocking=True).permute(2, 0, 1).contiguous()
+        options = [getattr(job.protocol, option) for option in IMAGE_OPTIONS]
+        origin = [options, layout.resizing, layout.atlas.tiles, layout.photo_hashes]
         if compares_with_gt_render(layout.views[0], job.protocol):
             gt_render = self._render_mesh(self.gt(job), viewports, job.protocol)
-        return ReferenceImages(job.protocol, layout.atlas, photo, gt_render)
+            origin += [self._inputs.staged_gt(job).result().sha256, layout.cameras]
+        return ReferenceImages(job.protocol, layout.atlas, photo, gt_render, repr(origin))
 
     def _render_mesh(self, mesh: DeviceMesh, viewports: Viewports, protocol: Protocol) -> Tensor:
         return render_atlas(mesh, viewports, protocol.antialias, engine_for(protocol, self.device).draw)
@@ -204,14 +208,14 @@ class ObjectScene:
         sizes = {tag: atlas.tiles[number][2:] for tag, number in tiles.items()}
         crops: Iterator[Tensor]
         if prediction.kind == "splats":
-            crops = (render_splats(self._splats(job), cameras[tiles[tag]], size) for tag, size in sizes.items())
+            crops = (render_splats(self.splats(job), cameras[tiles[tag]], size) for tag, size in sizes.items())
         else:
             crops = self._images(job, sizes)
         for number, crop in zip(tiles.values(), crops, strict=True):
             atlas.tiles[number].of(image).copy_(crop.permute(2, 0, 1))
         return image
 
-    def _splats(self, job: ScoreJob) -> DeviceSplats:
+    def splats(self, job: ScoreJob) -> DeviceSplats:
         prediction = job.prediction
         if prediction not in self._resident:
             splats = self._inputs.splats(prediction.source).result()

@@ -32,9 +32,13 @@ class Photo:
 
 def read_photo(path: PathLike) -> Photo:
     data = read_bytes(path)
+    return decode_photo(path, data, sha256_bytes(data))
+
+
+def decode_photo(path: PathLike, data: bytes, sha256: str) -> Photo:
     with naming(path):
         image = open_image(BytesIO(data), limits.WINDOW_PIXELS)
-        return Photo(rgba_pixels(image), image.has_transparency_data, sha256_bytes(data))
+        return Photo(rgba_pixels(image), image.has_transparency_data, sha256)
 
 
 def photo_size(path: PathLike) -> tuple[int, int]:

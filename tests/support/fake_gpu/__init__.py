@@ -9,11 +9,13 @@ read-back. Tensors on the device have shapes but no values, so the outcomes' num
 """
 
 import logging
+import os
 import sys
 from collections import Counter
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import torch
@@ -22,7 +24,7 @@ from triton import JITFunction
 
 from forgebench.evaluator import graphs, kernels
 from forgebench.evaluator.scoring import Evaluator
-from forgebench.jobs import Failed, PlaceJob
+from forgebench.jobs import Failed
 from tests.support.fake_gpu.watcher import DEVICE, Wait, Watcher
 
 
@@ -34,6 +36,10 @@ class Run:
 
 class FakeGpu(ExitStack):
     """While it is open, `cuda:0` exists. The Triton kernels pass their self-check, and their launches are recorded."""
+
+    def __init__(self, with_cache=False):
+        super().__init__()
+        self._cache_gb = str(int(with_cache))
 
     def __enter__(self):
         self._fakes = FakeTensorMode(allow_non_fake_inputs=True)
@@ -55,17 +61,18 @@ class FakeGpu(ExitStack):
         ]
         for replacement in replacements:
             self.enter_context(patch.object(*replacement))
+        # Embeddings have no values here, so they must never reach a real cache.
+        folder = self.enter_context(TemporaryDirectory())
         _forget_cached_tensors()
         self.callback(_forget_cached_tensors)
-        self.evaluator = Evaluator(str(DEVICE))
+        with patch.dict(os.environ, FORGE_CACHE=folder, FORGE_CACHE_GB=self._cache_gb):
+            self.evaluator = Evaluator(str(DEVICE))
         return self
 
     def run(self, jobs, allowed_waits=0):
         """Evaluate `jobs` as one batch. Splats, whose control flow needs values, may have some waits."""
         self._evaluate(jobs)  # The first batch also uploads the networks and the cached tables.
-        if any(isinstance(job, PlaceJob) for job in jobs):
-            self._evaluate(jobs)  # The second one records the CUDA graphs.
-        launches, waits = self._evaluate(jobs)
+        launches, waits = self._settled(jobs)
         in_read_back = [wait for wait in waits if wait.in_read_back]
         waits = [wait for wait in waits if not wait.in_read_back]
         assert len(in_read_back) <= 1, f"the read-back waits more than once:\n{_listed(in_read_back)}"
@@ -75,10 +82,19 @@ class FakeGpu(ExitStack):
         names = list(dict.fromkeys(job.object_name for job in jobs))
         if len(names) == 1:
             return Run({names[0]: launches}, waits)
-        return Run({name: self._evaluate([job for job in jobs if job.object_name == name])[0] for name in names}, waits)
+        return Run({name: self._settled([job for job in jobs if job.object_name == name])[0] for name in names}, waits)
 
-    def _record(self, call, device):
+    def _settled(self, jobs):
+        """Evaluate again until a batch records no CUDA graph."""
+        while True:
+            self._has_recorded = False
+            result = self._evaluate(jobs)
+            if not self._has_recorded:
+                return result
+
+    def _record(self, call, device, pool):
         """Stand in for the capture of a CUDA graph, which allows neither a wait nor an upload."""
+        self._has_recorded = True
         waits, uploads = len(self.watcher.waits), self.watcher.uploads
         results = call()
         assert len(self.watcher.waits) == waits, f"a graph waits for the GPU:\n{_listed(self.watcher.waits[waits:])}"
