@@ -140,7 +140,8 @@ def _this_machine(gpu: str | int | None, cpu: bool, make_evaluator: MakeEvaluato
     elif in_process:
         slots = {f"gpu {number}": partial(ThreadLink, number, make_evaluator) for number in choose_gpus(gpu)}
     else:
-        slots = {f"gpu {n}": partial(ProcessLink, 0, make_evaluator, alone) for n, alone in choose_gpus(gpu).items()}
+        gpus = choose_gpus(gpu)
+        slots = {f"gpu {n}": partial(ProcessLink, 0, make_evaluator, alone, len(gpus)) for n, alone in gpus.items()}
     return lambda: slots
 
 
