@@ -44,6 +44,7 @@ class _Fault(Enum):
     MORE_TIME = auto()
     PLACEMENT = auto()
     PREDICTION = auto()
+    ANOTHER_KIND = auto()
     SOME_METRICS = auto()
     DATASET = auto()
 
@@ -139,7 +140,9 @@ def _fault_of(failed: ObjectState) -> _Fault:
     cause, artifact = failed.detail or "", failed.artifact
     is_own = bool(artifact and artifact.path and artifact.path in cause)
     if not failed.step:  # No job was ever run, since the registry could see the fault for itself.
-        return _Fault.PREDICTION if is_own else _Fault.DATASET
+        if is_own:
+            return _Fault.PREDICTION
+        return _Fault.ANOTHER_KIND if "metrics applies" in cause else _Fault.DATASET
     if "time limit" in cause:
         return _Fault.MORE_TIME
     if "forge add meshes" in cause:
@@ -166,6 +169,9 @@ def _failed(state: CellState, settings: Sequence[str], fault: _Fault, names: lis
         case _Fault.PREDICTION:
             note = f"{mend}; or, if the method made nothing better, count that against it:"
             remedy = _failing(state, names, "made an unusable output")
+        case _Fault.ANOTHER_KIND:
+            note = "choose metrics that apply with --set metrics=LIST, or register the method's meshes:"
+            remedy = command("add", "meshes", *cell, "DIR")
         case _Fault.SOME_METRICS:
             lacking = {metric for name in names for metric in state.objects[name].lacking or ()}
             others = ",".join(metric for metric in state.protocol.metrics if metric not in lacking)

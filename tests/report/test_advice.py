@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -61,6 +62,13 @@ def test_a_photo_that_is_gone_can_be_excluded(forge, registry, tmp_path):
     (tmp_path / "exp/inputs/mug_front.png").write_text("no image")
     drain(registry)
     assert follow(forge) == ["exclude"] and state_of(registry).final
+
+
+def test_a_kind_that_no_metric_takes_is_blamed_on_neither_the_method_nor_the_dataset(forge, registry, shared, tmp_path):
+    (tmp_path / "a/mug.glb").unlink()
+    shutil.copyfile(shared / "real-cases/nan_splat.ref.ply", tmp_path / "a/mug.ply")
+    (cell,) = json.loads(forge("status", "--json", "--set", "metrics=cd_l1").out)["cells"]
+    assert cell["failed_objects"] == ["mug"] and cell["next"][-1] == "forge add meshes fb 4v a DIR"
 
 
 def test_one_failed_metric_leaves_a_table_of_the_others(forge, registry):

@@ -65,8 +65,10 @@ def test_it_prints_what_table_does_and_a_second_run_scores_only_what_is_new(forg
 
     assert statuses(run(f"base={BASE}")) == {"ours": "final", "base": "final"} and len(jobs) == 6
     write(OURS, ["mug"], "again")
-    run(f"ours={OURS}", f"base={BASE}")
+    assert statuses(run(f"ours={OURS}", f"base={BASE}", code=1)) == {"ours": "pending", "base": "final"}
     assert [job.object_name for job in jobs] == ["mug", "mug"]
+    write(OURS, ["cup", "vase"], "again")
+    assert statuses(run(f"ours={OURS}"))["ours"] == "final" and len(jobs) == 4
 
 
 def test_a_missing_object_withholds_its_row_alone_until_it_comes(run, jobs):
