@@ -66,6 +66,7 @@ class ScoreJob:
     gt: Source | None
     views: tuple[View, ...]
     geometry: bool
+    checks_placement: bool = False  # whether to try a fit, since nobody has said where the prediction lies
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class Scores:
     # The cause, for each metric that could not be computed. Such a metric has no value in any view.
     failures: dict[str, str] = field(default_factory=dict)
     features: dict[str, Features] = field(default_factory=dict)  # by tag, for the set metrics, which share them
+    misplaced: bool | None = None  # whether a fit is far better than no placement, if the job asked
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch.profiler import record_function as stage
@@ -20,6 +21,7 @@ from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.object_scoring import score_object
 from forgebench.evaluator.pending_scores import ForCache, Pending, read_back
 from forgebench.evaluator.pictures import Pictures, object_pictures
+from forgebench.evaluator.placement.checks import PlacementChecks, with_verdicts
 from forgebench.evaluator.placement.run import start_placing
 from forgebench.evaluator.provenance import provenance
 from forgebench.evaluator.render.atlas import atlas_height, pack
@@ -38,6 +40,7 @@ _ROOM_BYTES = 1 << 30
 class Batch:
     jobs: Sequence[Job]
     objects: list[ObjectInputs]
+    checks: dict[Job, Future[bool | None]] = field(default_factory=dict)  # of placement
     is_last_try: bool = False
 
 
@@ -51,6 +54,7 @@ class Evaluator:
         self.networks = Networks(self.device)
         self._decoders = Decoders(self.device)
         self._pool = TaskPool(self.device)
+        self._checks = PlacementChecks()
 
     def require(self, protocol: Protocol) -> Provenance:
         """Load all that `protocol` needs, or raise."""
@@ -63,15 +67,15 @@ class Evaluator:
 
     def prefetch(self, jobs: Sequence[Job]) -> Batch:
         """Start decoding the jobs' files, and return at once."""
-        return self._prefetch(jobs, atlas_height(self.device))
+        return replace(self._prefetch(jobs, atlas_height(self.device)), checks=self._checks.start(jobs))
 
     def run(self, batch: Batch) -> list[Outcome]:
         """An outcome for each job, in order. After an error, the jobs run again alone and a view at a time."""
         result = self._attempt(batch)
-        if not isinstance(result, str):
-            return result
-        logging.getLogger(__name__).warning("Running a batch's jobs one by one after %s", result)
-        return [self._run_alone(job) for job in batch.jobs]
+        if isinstance(result, str):
+            logging.getLogger(__name__).warning("Running a batch's jobs one by one after %s", result)
+            result = [self._run_alone(job) for job in batch.jobs]
+        return with_verdicts(batch.jobs, result, batch.checks)
 
     def check_device(self, protocol: Protocol) -> None:
         """Raise WorkerStopped if the device is full, and DeviceBroken if it cannot score a blank image."""

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from forgebench.metrics.declaration import Input, Metric
 
+# The text of `no_colour` begins so where no part of the mesh has any. Stored remarks depend on these words.
+WHOLE_MESH = "the mesh has"
+
 
 def judges_colour(metric: Metric) -> bool:
     """Tell whether a metric compares colours. Coverage, silhouettes and normal maps go by shape alone."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from forgebench.metrics.declaration import Metric
-from forgebench.metrics.remarks import remark_of
+from forgebench.metrics.remarks import judges_colour, remark_of
 from forgebench.registry.catalog import counted
 from forgebench.registry.state.cells import CellState
 from forgebench.report.holds import hold_reason
@@ -38,7 +38,7 @@ def _remark_notes(states: Iterable[CellState], metrics: Collection[Metric]) -> I
             remark = remark_of(code, state.objects[names[0]].flags[code])
             if code == "other_frame":
                 yield f"Warning: {len(names)} of {state.cell.label}'s predictions seem to be in another frame."
-            elif any(map(remark.bears_on, metrics)):
+            elif any(map(remark.bears_on, metrics)) and not (state.is_colourless and remark.bears_on is judges_colour):
                 meanings.setdefault(code, remark.meaning)
                 flagged[code].append(f"{state.cell.label}, {len(names):,} of {counted(len(state.expected), 'object')}")
     for code, methods in flagged.items():

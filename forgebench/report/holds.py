@@ -15,7 +15,7 @@ def hold_reason(hold: Hold) -> str:
         case HoldCause.IS_GT:
             return f"the prediction is a copy of the GT file for {count} ({names})"
         case HoldCause.NO_PLACEMENT:
-            return f"no placement was stated, and a fit is far better for {count} ({names})"
+            return f"no placement was stated, and a fit is far better on most of the objects tried ({names})"
     return hold.detail or hold.cause
 
 

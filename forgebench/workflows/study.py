@@ -34,6 +34,7 @@ from forgebench.registry.ingest.times import add_times, read_dataset_times
 from forgebench.registry.tags import TaggedName
 from forgebench.registry.user_metrics import save_user_metric
 from forgebench.workflows.add import find_mismatch
+from forgebench.workflows.generate.recipes import notice_recipes
 
 _TOP_KEYS = {"datasets": (dict,), "methods": (dict,), "metrics": (dict,), "cells": (list,)}
 _DATASET_PATHS = ("exp", "objects", "heldout_root", "heldout_index", "exclude")
@@ -106,7 +107,7 @@ def read_study(path: Path) -> Study:
 def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
     """Whatever the file leaves out stays registered."""
     study = study if isinstance(study, Study) else read_study(study)
-    datasets = _add_datasets(registry, study)
+    datasets, earlier = _add_datasets(registry, study), list_cells(registry)
     for position, (name, config) in enumerate(study.methods.items()):
         runs.describe_method(registry, name, method_label(TaggedName.parse(name).base), position, config)
     # Every cell is declared first, so that one bad folder cannot leave another method out of a table.
@@ -117,6 +118,9 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
             mismatches.append(f"{cell.words}: {mismatch}")
         else:
             added.append(_fill(registry, planned, cell))
+    for words, detail in notice_recipes(registry, earlier).items():
+        for each in [*added, *datasets][:1]:
+            each.notes.append(f"{words} is held: {detail}; see `forge status`")
     if mismatches:
         raise InputError("\n".join([*mismatches, "The rest of the study is registered."]))
     for planned, each in zip(study.cells, added, strict=True):

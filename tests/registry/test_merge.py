@@ -178,4 +178,4 @@ def test_a_copys_score_does_not_undo_an_overwrite_on_the_same_disk(registry, tmp
         time.sleep(0.02)  # file times advance in ticks
         (tmp_path / "a/mug.glb").write_text("made again")
         merge_registry(registry, copy)
-    assert (state_of(registry, method).held, state_of(registry, method).stale) == (["cup_1", "cup_1_b"], ["mug"])
+    assert (state_of(registry, method).held, state_of(registry, method).scored) == (["cup_1", "cup_1_b"], [])

@@ -45,7 +45,7 @@ def lab(forge, tmp_path, monkeypatch):
             np.savez(exp / f"renders/{name}_{tag}.npz", **camera)
             (exp / f"pointmaps/{name}_{tag}.npy").touch()
     shutil.copyfile(Path(__file__).parents[1] / "support" / "stand_in_driver.py", "driver.py")
-    Path("mesh.glb").write_bytes(mesh)
+    Path("mesh.glb").write_bytes(trimesh.creation.box((1, 1, 0.99)).export(file_type="glb"))
     forge("add", "dataset", "toys", "--protocol", "toys300", "--exp", exp, code=None)
 
     def define(command=SHARDED, more="", method="mine"):
@@ -496,3 +496,23 @@ def test_the_visual_hull_goes_from_photos_to_a_final_table(forge, shared):
     means = json.loads(Path("scores/summary.json").read_text())["means"]
     # A hull holds the whole object, so it covers the silhouette from any side.
     assert min(means["iv"]["coverage"], means["nv"]["coverage"]) > 0.97 and means["geometry"]["cd_l1"] < 0.04
+
+
+@pytest.mark.parametrize("change", ["seed", "weights in place"])
+def test_a_complete_cell_does_not_take_the_label_of_another_seed_or_checkpoint(forge, lab, change):
+    def holds():
+        return list(json.loads(forge("status", "--json").out)["cells"][0]["holds"])
+
+    Path("weights.pt").write_bytes(b"first")
+    lab.define(more='checkpoints = ["weights.pt"]')
+    forge("generate", *CELL)
+    if change == "seed":
+        lab.define(more='checkpoints = ["weights.pt"]\nseed = 7')
+        assert holds() == ["other_recipe"]
+    else:
+        Path("weights.pt").write_bytes(b"second")
+    assert "--all" in forge("generate", *CELL, code=2).err and holds() == ["other_recipe"]
+    forge("generate", code=1)
+    forge("generate", *CELL, "--all" if change == "seed" else "--top-up")
+    assert "0 generated, 0 missing" in forge("generate", *CELL).out and holds() == []
+    assert len(lab.calls()) == (2 if change == "seed" else 1)

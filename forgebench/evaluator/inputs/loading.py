@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, product
 from typing import Any, TypeVar
@@ -47,6 +47,7 @@ class Staged:
     flags: dict[str, str]
     colour_error: str | None
     sha256: str
+    is_plain_white: bool = False  # of a GT
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ class Decoders:
 
     def staged_gt(self, source: Source, read: Callable[[str], Mesh], frame_name: str) -> Staged:
         mesh = self.read(checked, source, read)
-        return self._stage(mesh, None, frame_of(mesh, frame_name))
+        return replace(self._stage(mesh, None, frame_of(mesh, frame_name)), is_plain_white=mesh.is_plain_white)
 
     def staged_prediction(
         self, source: Source, read: Callable[[str], Mesh], transform: Matrix | None, gt: Future[Staged] | None

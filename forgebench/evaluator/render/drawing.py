@@ -109,7 +109,7 @@ class ObjectScene:
         """List what the meshes alone give reason to remark on."""
         flags: dict[str, str] = {}
         gt = self._inputs.staged_gt(job).result() if job.gt else None
-        if gt and uses_gt_render(job) and "no_colour" in gt.flags:
+        if gt and uses_gt_render(job) and ("no_colour" in gt.flags or gt.is_plain_white):
             flags["gt_no_colour"] = "compared with a render of a GT that has no colour"
         if job.prediction.kind == "mesh":
             pred = self._inputs.staged(job).result()

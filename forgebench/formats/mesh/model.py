@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Wrap: TypeAlias = Literal["repeat", "clamp", "mirror"]
 
+_WHITE = 0.98
+
 
 @dataclass(frozen=True, eq=False)
 class Texture:
@@ -66,6 +68,17 @@ class Mesh:
     def is_cloud(self) -> bool:
         """Tell a point cloud, which is one part with no faces, from a surface."""
         return not any(len(part.faces) for part in self.parts)
+
+    @property
+    def is_plain_white(self) -> bool:
+        """Tell whether it is white throughout, with no texture, as when an exporter has dropped that."""
+        return all(
+            part.texture is None
+            and part.has_colour
+            and min(part.factor or (1,)) >= _WHITE
+            and (part.colours is None or part.colours.min(initial=1) >= _WHITE)
+            for part in self.parts
+        )
 
     def geometry(self) -> tuple[NDArray[np.floating], NDArray[np.int32]]:
         """All parts' (V, 3) vertices and (F, 3) faces, joined in order."""

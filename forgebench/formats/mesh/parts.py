@@ -12,6 +12,7 @@ from forgebench.formats import limits
 from forgebench.formats.files import naming
 from forgebench.formats.image.decode import open_image, rgba_pixels
 from forgebench.formats.mesh.model import AlphaMask, Mesh, Part, Texture
+from forgebench.metrics.remarks import WHOLE_MESH
 
 _GREY_TOLERANCE = 1e-6
 _FAR = 100  # times its own size
@@ -166,7 +167,7 @@ def assemble(parts: Sequence[Part], sha256: str) -> Mesh:
         values = ", ".join(f"{grey:.3g}" for grey in sorted(greys))
         flags["grey_factor_ignored"] = f"a grey factor ({values}) beside a texture is an exporter's default: ignored"
     if bare := sum(not part.has_colour for part in parts):
-        subject = "the mesh has" if bare == len(parts) else f"{bare} of the mesh's {len(parts)} parts have"
+        subject = WHOLE_MESH if bare == len(parts) else f"{bare} of the mesh's {len(parts)} parts have"
         flags["no_colour"] = f"{subject} no colour: drawn in grey 0.5"
     return Mesh(tuple(replace(part, factor=None) if _has_grey_factor(part) else part for part in parts), sha256, flags)
 

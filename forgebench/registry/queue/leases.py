@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Self
 
 from forgebench.errors import ForgeError
@@ -26,6 +26,7 @@ from forgebench.registry.queue.outcomes import (
     store_placement,
     store_scores,
 )
+from forgebench.registry.queue.placement_sample import PlacementSample
 from forgebench.registry.queue.selection import EVERY_JOB, JobSelection
 from forgebench.registry.queue.states import JobState, Step, Verdict
 from forgebench.registry.state.gate import Gate, ObjectState
@@ -64,6 +65,7 @@ class LeaseHolder:
         self.registry, self.lease_seconds, self._selection = registry, lease_seconds, selection
         self.tally: Counter[Verdict] = Counter()
         self.held: dict[str, Claim] = {}
+        self._placement_sample = PlacementSample()
         self._protocols: dict[int, Protocol] = {}
         self._provenance: dict[int, int] = {}
         self._recovered = float("-inf")
@@ -226,6 +228,8 @@ class LeaseHolder:
                 job_table.drop(db, [row.id])
                 continue
             job = (place_job if state.step == Step.PLACE else lacking_job)(cell, protocol, state, views)
+            if isinstance(job, ScoreJob) and self._placement_sample.includes(db, cell, protocol, state):
+                job = replace(job, checks_placement=True)
             token = job_table.lease(db, row.id, self.id, state.step, state.inputs)
             alone, ids = bool(row.suspect), metric_ids[row.protocol_id]
             claims.append(Claim(job, cell, state.row.name, token, alone, row.id, row.object_id, state, ids))

@@ -95,6 +95,8 @@ def store_scores(db: Db, claim: Claim, checked: Checked, attempt_id: int) -> Non
         "transform": state.transform,
     }
     score_id = find_or_insert(db, "score", inputs, run_id=run.id)
+    if scores.misplaced is not None:
+        db.execute("UPDATE score SET misplaced = ? WHERE id = ?", (scores.misplaced, score_id))
     # Two variants that share values may be scored at once. The first to be written stand.
     values = without(checked.values, held) if (held := held_values(db, score_id)) else checked.values
     remarks = json.dumps(scores.flags) if scores.flags else None

@@ -8,6 +8,7 @@ from itertools import product
 
 from forgebench.metrics.applies import why_not
 from forgebench.metrics.declaration import Metric
+from forgebench.metrics.remarks import WHOLE_MESH, judges_colour
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, excluded_note, get_cell, list_cells, read_cells
 from forgebench.registry.db.connection import Registry
@@ -53,7 +54,15 @@ class CellState:
         """Say why the metric does not apply to an object in this part (iv, nv or geometry), if it does not."""
         each = self.objects[name]
         has_rig = part == "nv" and not all(view.has_photo for view in each.row.novel)
+        if self.is_colourless and judges_colour(metric):
+            return "its meshes have no colour"
         return why_not(metric, each.kinds, has_rig or self.protocol.ref == "gtrender", points=self.protocol.points)
+
+    @cached_property
+    def is_colourless(self) -> bool:
+        """Tell whether none of the method's meshes has a colour. If only some lack one, they are scored in grey."""
+        made = [each for each in self.objects.values() if each.result_ids and not each.failure and not each.exclusion]
+        return bool(made) and all(each.flags.get("no_colour", "").startswith(WHOLE_MESH) for each in made)
 
     def is_held_by(self, hold: Hold) -> bool:
         """Tell whether a hold bears on the cell's means, and not on excluded objects alone."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from forgebench.metrics.declaration import Input
 from forgebench.metrics.means import finite_mean
+from forgebench.metrics.remarks import judges_colour
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.gate import ObjectState
@@ -26,7 +27,12 @@ _CHOSEN = f"FROM result_value WHERE result_id {IN_LIST} AND metric_id {IN_LIST}"
 def scored_objects(state: CellState, names: Iterable[str] | None = None) -> list[ObjectState]:
     """List the scored objects among `names`, or among all. Excluded objects are included."""
     chosen = state.objects.values() if names is None else [state.objects[name] for name in names]
-    return [each for each in chosen if each.state == "scored"]
+    scored = [each for each in chosen if each.state == "scored"]
+    if not state.is_colourless:
+        return scored
+    # The values of its grey renders are stored, but they say nothing of the method.
+    hidden = {name for name in state.protocol.metrics if judges_colour(state.protocol.metric(name))}
+    return [replace(each, owed={name: ids for name, ids in each.owed.items() if name not in hidden}) for each in scored]
 
 
 def object_means(registry: Registry, state: CellState) -> dict[str, Means]:

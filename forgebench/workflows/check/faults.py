@@ -21,10 +21,12 @@ from forgebench.formats.mesh.kinds import read_if_cloud
 from forgebench.formats.mesh.model import Mesh, Part
 from forgebench.formats.mesh.read import read_mesh
 from forgebench.jobs import Camera
+from forgebench.metrics.remarks import judges_colour
 from forgebench.protocols.gt_frame import expected_extent
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.state.inputs import RegisteredObject, ViewInputs
 from forgebench.workflows.check.cameras import degeneracy, repeated_cameras
+from forgebench.workflows.check.colours import colourful_share, lost_colour
 from forgebench.workflows.check.masks import Agreement, Probe, Strays
 
 _EXTENT_TOLERANCE = 0.02
@@ -57,6 +59,7 @@ class _Loaded:
     gt: Mesh | None = None
     cameras: dict[str, Camera] = field(default_factory=dict)
     alphas: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
+    colourful_shares: list[float] = field(default_factory=list)  # of the photos that have a mask
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -97,6 +100,7 @@ def _check(inputs: RegisteredObject, protocol: Protocol, device: str) -> Checked
         probes = {tag: Probe.of(cameras[tag], (len(alpha), len(alpha[0])), low, high) for tag, alpha in alphas.items()}
         agreements = _agreements(Mesh((Part(vertices, faces),)), probes, alphas, protocol, device)
         findings += _mask_findings(agreements, [each.view.tag for each in inputs.views if each.kind == "input"])
+    findings += _colour_findings(loaded, protocol)
     shown = {each.view.tag for each in inputs.views if each.kind in _INPUT_KINDS}
     held_out = {tag: camera for tag, camera in cameras.items() if tag not in shown}
     for tag, twin in repeated_cameras(held_out, {tag: cameras[tag] for tag in cameras if tag in shown}):
@@ -134,10 +138,12 @@ def _load_view(inputs: ViewInputs, protocol: Protocol, loaded: _Loaded) -> None:
             loaded.findings.append(Finding("bad_mask", view.tag, f"{view.photo.path}: is under {side} px on a side"))
         # A point cloud has no silhouette to compare a mask with.
         if loaded.gt and not loaded.gt.is_cloud and inputs.has_alpha and inputs.mask_px:
-            alpha = read_photo(view.photo.path).pixels[..., 3].copy()
+            pixels = read_photo(view.photo.path).pixels
+            alpha = pixels[..., 3].copy()
             # Where nothing is masked, a photo may be opaque throughout, and then says nothing of the outline.
             if protocol.masked or alpha.min() < 255:
                 loaded.alphas[view.tag] = alpha
+                loaded.colourful_shares.append(colourful_share(pixels))
     except InputError as error:
         loaded.findings.append(_file_finding(view.tag, paths, str(error)))
 
@@ -146,6 +152,15 @@ def _file_finding(tag: str | None, paths: list[str], problem: str) -> Finding:
     if absent := [path for path in paths if not Path(path).exists()]:
         return Finding("missing_file", tag, f"missing: {' and '.join(absent)}")
     return Finding("unreadable_file", tag, problem)
+
+
+def _colour_findings(loaded: _Loaded, protocol: Protocol) -> list[Finding]:
+    gt = loaded.gt
+    if gt is None or gt.is_cloud or not any(judges_colour(protocol.metric(name)) for name in protocol.metrics):
+        return []
+    is_reference = protocol.nv_set == "orbit" or protocol.ref == "gtrender"
+    evidence = lost_colour(gt, loaded.colourful_shares, is_reference)
+    return [Finding("gt_no_colour", None, evidence)] if evidence else []
 
 
 def _extent_findings(extent: float, protocol: Protocol) -> list[Finding]:

@@ -18,6 +18,7 @@ _PARTS = {
     "driver": "another driver",
     "seed": "another seed",
     "inputs": "other inputs",
+    "extra_inputs": "other extra inputs",
     "checkpoints": "other weights",
     "workdir": "another workdir",
     "env": "other variables",
@@ -32,8 +33,13 @@ def other_maker(run: Run, recipe: dict[str, Any]) -> str | None:
     """How the run's meshes came about, unless it was by `recipe`."""
     if run.driver is None:
         return f"were registered from {', '.join(run.folders)}"
-    differing = [_PARTS[part] for part in differences(run.driver, recipe)]
-    return f"were made with {' and '.join(differing)}" if differing else None
+    differing = differences(run.driver, recipe)
+    return f"were made with {in_words(differing)}" if differing else None
+
+
+def in_words(parts: list[str]) -> str:
+    """Name the parts in which two recipes differ."""
+    return " and ".join(_PARTS[part] for part in parts)
 
 
 def placed_alike(run: Run, definition: Definition) -> bool:

@@ -26,8 +26,15 @@ from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.inputs import RegisteredObject, dataset_inputs
 from forgebench.registry.tags import TaggedName, matching
 from forgebench.workers.gpus import choose_gpus
-from forgebench.workflows.generate.destination import joining_folder, new_folder, refusal, require_inputs
+from forgebench.workflows.generate.destination import (
+    generate_command,
+    joining_folder,
+    new_folder,
+    refusal,
+    require_inputs,
+)
 from forgebench.workflows.generate.gpu_share import GpuShare
+from forgebench.workflows.generate.recipes import accept_recipe, notice_recipe
 
 _POLL_SECONDS = 0.2
 
@@ -83,7 +90,7 @@ def generate(
         )
     reports = []
     for cell in list_cells(registry, dataset, setting, method):
-        if missing := _state(registry, cell).missing:
+        if (missing := _state(registry, cell).missing) or _changed_recipe(registry, cell, options):
             try:
                 reports.append(_fill(registry, cell, options))
             except InputError as error:
@@ -113,7 +120,15 @@ def _fill(registry: Registry, cell: Cell, options: GenerateOptions) -> CellRepor
     require_inputs(cell)
     objects = dataset_inputs(registry, cell.dataset.name)
     wanted = [each.name for each in objects] if options.anew or not cell.run else _lacking(registry, cell, options)
+    changed = None if options.anew else _changed_recipe(registry, cell, options)
+    if changed and not wanted and not options.top_up:
+        raise InputError(
+            f"{cell.words}: {changed}. To regenerate every object: {generate_command(cell, '--all')}; "
+            f"to keep them all the same: {generate_command(cell, '--top-up')}"
+        )
     if not wanted:
+        if changed and not options.dry_run:
+            accept_recipe(registry, cell, recipe(definition_of(cell)))
         return CellReport(cell)
     root = options.root or registry.path.parent / "generated"
     generator = _generator(cell, objects, new_folder(root, cell), options)
@@ -129,6 +144,8 @@ def _fill(registry: Registry, cell: Cell, options: GenerateOptions) -> CellRepor
     if options.dry_run:
         commands = [str(generator.command("LAUNCH", gpus)) for gpus in gpu_lists[: len(wanted)]]
         return CellReport(cell, missing=wanted, commands=commands)
+    if changed and options.top_up:
+        accept_recipe(registry, cell, generator.recipe)
 
     share = math.ceil(len(queue_generation(registry, cell)) / len(gpu_lists))
     unusable, stop = _unusable(generator, objects), threading.Event()
@@ -137,6 +154,13 @@ def _fill(registry: Registry, cell: Cell, options: GenerateOptions) -> CellRepor
     for note in shared_side_files(registry, cell):
         options.say(f"note: {note}")
     return _report(registry, cell, sum(share.generated for share in shares), problem)
+
+
+def _changed_recipe(registry: Registry, cell: Cell, options: GenerateOptions) -> str | None:
+    """Say how a generated cell's meshes differ from those that its definition would make now, and hold it if so."""
+    if not (cell.run and cell.run.driver):
+        return None
+    return notice_recipe(registry, cell, read_checkpoints=not options.dry_run, record=not options.dry_run)
 
 
 def _lacking(registry: Registry, cell: Cell, options: GenerateOptions) -> list[str]:
