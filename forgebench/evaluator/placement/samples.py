@@ -35,8 +35,8 @@ class Samples:
     def of_mesh(mesh: Mesh, coloured: bool = True) -> "Samples":
         """Sample the surface evenly, with its colours if it has any and they are wanted."""
         if mesh.is_cloud:
-            points, painted = mesh.parts[0].vertices, mesh.parts[0].colours
-            return Samples.of_cloud(points.T, painted.T if coloured and painted is not None else None)
+            cloud, painted = mesh.parts[0].vertices, mesh.parts[0].colours
+            return Samples.of_cloud(cloud.T, painted.T if coloured and painted is not None else None)
         # Staging rounds to float32, so a mesh that needs doubles is sampled near the origin and then moved back.
         first = mesh.parts[0].vertices[0]
         origin = first if first.dtype == np.float64 else np.zeros(3)

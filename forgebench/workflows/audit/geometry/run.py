@@ -50,9 +50,9 @@ def audit_geometry(
     gap = _gap(plan, audited, len(everyone[0].whole_jobs)) if audited else None
     ranked = [each.name for each in everyone if each.ranked and each.name in answers and plan.metric.is_ranked]
     choices = _order(plan, answers, ranked) if len(answers) > 1 or not gap else None
-    for each in everyone:
-        if each.name in answers and (count := sum(job.prediction.kind == "empty" for job in each.whole_jobs)):
-            notes.append(f"Note: {each.name} has {counted(count, 'declared failure')}, scored as empty.")
+    for subject in everyone:
+        if subject.name in answers and (count := sum(job.prediction.kind == "empty" for job in subject.whole_jobs)):
+            notes.append(f"Note: {subject.name} has {counted(count, 'declared failure')}, scored as empty.")
     return Audit(gap, choices, [*notes, *dict.fromkeys(_remarks(plan, answers))], of_geometry=True)
 
 

@@ -69,7 +69,8 @@ def answer_geometry(
 
 def _without_repeats(protocols: Iterable[Protocol]) -> list[Protocol]:
     """Drop the metrics that an earlier protocol answers, and put those that take the same points side by side."""
-    seen, kept = set(), []
+    seen: set[Hashable] = set()
+    kept = []
     for protocol in protocols:
         if new := tuple(name for name in protocol.metrics if question(protocol, name) not in seen):
             seen.update(question(protocol, name) for name in new)
