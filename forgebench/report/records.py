@@ -63,12 +63,16 @@ class Results:
         common: bool = False,
         ci: bool = False,
         by: str | Path | None = None,
+        methods: str | Sequence[str] | None = None,
+        over: str | Sequence[str] | None = None,
+        include_excluded: bool = False,
         settings: Sequence[str] = (),
     ) -> list[Record]:
         """The rows of `forge table --csv`. A pending row's numbers are None."""
         table = build_table(
             self._registry, dataset, setting, settings,
-            metrics=_joined(metrics), partial=partial, common=common, ci=ci, by=by,
+            metrics=_joined(metrics), partial=partial, common=common, ci=ci, by=by, include_excluded=include_excluded,
+            methods=_joined(methods) if methods else None, over=_joined(over) if over else None,
         )  # fmt: skip
         return table_records(table)
 
@@ -159,6 +163,7 @@ class Results:
         *,
         metrics: str | Sequence[str] = "all",
         common: bool = False,
+        over: str | Sequence[str] | None = None,
         settings: Sequence[str] = (),
     ) -> Record:
         """What `forge compare --json` prints. `metrics` is None unless both sides are complete, or `common`."""
@@ -166,8 +171,10 @@ class Results:
         from forgebench.report.compare.build import compare_methods
         from forgebench.report.compare.formats import comparison_data
 
-        names = _joined(metrics)
-        result = compare_methods(self._registry, dataset, setting, a, b, settings, metrics=names, common=common)
+        result = compare_methods(
+            self._registry, dataset, setting, a, b, settings,
+            metrics=_joined(metrics), common=common, over=_joined(over) if over else None,
+        )  # fmt: skip
         return comparison_data(result)
 
     def _gated(
@@ -185,8 +192,8 @@ def open_registry(path: str | os.PathLike[str] | None = None) -> Results:
     return Results(database.open_registry(Path(path or os.environ.get("FORGE_DB") or "forge.db"), "read"))
 
 
-def _joined(metrics: str | Sequence[str]) -> str:
-    return metrics if isinstance(metrics, str) else ",".join(metrics)
+def _joined(words: str | Sequence[str]) -> str:
+    return words if isinstance(words, str) else ",".join(words)
 
 
 def _names(state: CellState) -> Record:

@@ -28,6 +28,8 @@ def test_records_span_cells_and_carry_tags_and_paths(forge, tmp_path):
         with pytest.raises(forgebench.IncompleteCell, match="half"):
             results.objects()
         assert len(results.objects(partial=True)) == 12
+        rows = results.table("d", "4v", methods=["ours", "good"], over="step")
+        assert [row["method"] for row in rows] == ["ours:loss=l1,lr=1e-3", "good"]
     assert cells["good"]["cd_l1"] == pytest.approx(0.13)
     assert (cells["half"]["status"], cells["half"]["cd_l1"]) == ("pending", None)
     tags = {(each["base_method"], each["tag_step"], each["tag_lr"], each["tag_loss"]) for each in objects}
