@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from PIL import Image
 
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.evaluator.viewer import ObjectViewer, for_viewing
@@ -99,6 +100,18 @@ def test_every_kind_of_prediction_has_a_panel(figure, forge, tmp_path):
     assert "4 of 5 that every method has scored so far (not final)" in figure(code=1).caption
 
 
+def test_a_folder_of_views_is_shown_from_one_of_them(figure, forge, tmp_path):
+    for name in GROWTH:
+        (tmp_path / "views" / name).mkdir(parents=True)
+        for tag, shade in (("orbit00", 10), ("orbit01", 90)):
+            Image.new("RGB", (32, 32), (shade, 0, 0)).save(tmp_path / f"views/{name}/{tag}.png")
+    forge("add", "meshes", "d", "1v", "views", "views")
+    score_all(tmp_path)
+    assert middle(figure("views", "-n", 1).rows[0].panels[0]).tolist() == [90, 0, 0]
+    assert middle(figure("views", "-n", 1, "--view", "orbit00").rows[0].panels[0]).tolist() == [10, 0, 0]
+    assert "orbit00" in forge("figure", "d", "1v", "views", "--view", "0,0", "--out", "f.png", "--cpu", code=2).err
+
+
 def test_a_scene_shows_images_beside_its_photo(forge, grids, tmp_path):
     scene = write_scene(tmp_path / "scenes/lego")
     forge("add", "dataset", "n", "--exp", "scenes", "--set", "metrics=psnr")
@@ -117,10 +130,10 @@ def test_the_input_column_shows_the_settings_photos(forge, grids, shared, tmp_pa
     forge("add", "meshes", "t", "1v", "close", toys / "pred/close", "--place", "none")
     score_all(tmp_path)
     forge("figure", "t", "1v", "--objects", "spot_000", "--view", "front", "--out", "f.png", *SMALL)
-    photo, _, gt = grids[0].rows[0].panels
     assert grids[0].headings == ["Input", "close", "GT"]
-    shown, drawn = (np.asarray(panel.image).reshape(-1, 3) for panel in (photo, gt))
-    assert np.median(shown[shown.min(1) < 245], 0) == pytest.approx(np.median(drawn[drawn.min(1) < 245], 0), abs=40)
+    shown = np.asarray(grids[0].rows[0].panels[0].image).reshape(-1, 3)
+    photo = np.asarray(Image.open(toys / "exp/inputs/spot_000_front.png")).reshape(-1, 4)
+    assert np.median(shown[shown.min(1) < 245], 0) == pytest.approx(np.median(photo[photo[:, 3] == 255, :3], 0), abs=8)
 
 
 @pytest.mark.parametrize("suffix, start", [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")])
