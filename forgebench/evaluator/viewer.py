@@ -28,6 +28,7 @@ from forgebench.evaluator.render.splats.project import DeviceSplats
 from forgebench.evaluator.render.splats.render import render_splats, upload_splats
 from forgebench.formats.dataset.rig import rig_views
 from forgebench.jobs import Camera, ScoreJob, View
+from forgebench.metrics.psnr import PSNR
 from forgebench.protocols.rig import Rig
 
 _MOST_BEADS = 50_000
@@ -99,7 +100,9 @@ class Shape:
 
 def for_viewing(job: ScoreJob) -> ScoreJob:
     """Ask for one view against the GT's render, which loads both meshes' textures and no photo."""
-    return replace(job, protocol=replace(job.protocol, metrics=("psnr",)), views=rig_views(Rig())[:1], geometry=False)
+    return replace(
+        job, protocol=replace(job.protocol, metrics=(PSNR.name,)), views=rig_views(Rig())[:1], geometry=False
+    )
 
 
 class ObjectViewer:

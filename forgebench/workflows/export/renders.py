@@ -12,6 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from forgebench.formats.outputs import MARK
 from forgebench.jobs import ScoreJob
+from forgebench.metrics.psnr import PSNR
 
 if TYPE_CHECKING:
     from forgebench.evaluator.scoring import Evaluator
@@ -32,7 +33,7 @@ class RawRender(NamedTuple):
 def raw_renders(evaluator: "Evaluator", jobs: Sequence[ScoreJob]) -> Iterator[RawRender]:
     """Draw every view of the jobs. Equal jobs are drawn once."""
     # Any metric of colours makes the evaluator draw them.
-    asked = {replace(job, protocol=replace(job.protocol, metrics=("psnr",)), geometry=False): job for job in jobs}
+    asked = {replace(job, protocol=replace(job.protocol, metrics=(PSNR.name,)), geometry=False): job for job in jobs}
     for drawn in evaluator.renders(list(asked)):
         for tag, number in drawn.tiles.items():
             image = drawn.references.atlas.tiles[number].of(drawn.render).clone()
