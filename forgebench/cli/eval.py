@@ -40,7 +40,9 @@ def evaluate(
     from forgebench.workflows import eval as workflow
 
     path, chosen, setting = registry_path(db), Protocol.named(protocol or DEFAULT, settings or ()), workflow.SETTING
-    dataset = workflow.register(path, gt, workflow.read_methods(methods), chosen, objects, place, name, say)
+    dataset = workflow.register(
+        path, gt, workflow.read_methods(methods), chosen, objects, place, name, say, settings or ()
+    )
     with scoring_display("the same command") as display:
         done = workflow.claim(
             path, dataset=dataset, setting=setting, gpu=gpu, cpu=cpu, on_progress=display.show, say=display.say

@@ -11,8 +11,10 @@ from forgebench.generators.definitions import definition_of
 from forgebench.registry.catalog import Dataset, find_cell, get_dataset, object_ids
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest import runs
-from forgebench.registry.ingest.folders import read_folder, scene_photos
+from forgebench.registry.ingest.datasets import add_dataset
+from forgebench.registry.ingest.folders import read_folder, scene_photos, view_names
 from forgebench.registry.ingest.times import add_times, read_dataset_times
+from forgebench.registry.state.gate import read_artifacts
 from forgebench.registry.tags import TaggedName, read_tag_options
 
 
@@ -66,7 +68,22 @@ def add_meshes(
         raise mismatch
     options.setdefault("stated", definition.states_placement or None)
     options["default_placement"] = "none" if cell.dataset.has_scenes else definition.placement
-    return runs.add_meshes(registry, dataset, setting, method, folder, **options, label=definition.label)
+    added = runs.add_meshes(registry, dataset, setting, method, folder, **options, label=definition.label)
+    _score_views_too(registry, added)
+    return added
+
+
+def _score_views_too(registry: Registry, added: runs.AddedMeshes) -> None:
+    """Turn on the metrics that a protocol of geometry keeps for folders of views, once a method supplies such."""
+    dataset, run = added.cell.dataset, added.cell.run
+    wider = dataset.protocol.for_view_folders()
+    if run is None or wider == dataset.protocol:
+        return
+    with registry.reading() as db:
+        has_views = any(artifact.kind == "images" for artifact in read_artifacts(db, run).values())
+    if has_views:
+        add_dataset(registry, dataset.name, settings=wider.settings_from(dataset.protocol))
+        added.notes.append(f"{dataset.name} now scores {', '.join(wider.view_metrics)} too, for these views")
 
 
 def find_mismatch(registry: Registry, dataset: Dataset, source: Path) -> InputError | None:
@@ -76,9 +93,10 @@ def find_mismatch(registry: Registry, dataset: Dataset, source: Path) -> InputEr
         return None
     with registry.reading() as db:
         names, photos = list(object_ids(db, dataset)), scene_photos(db, dataset)
+        views = view_names(db, dataset)
     notes: list[str] = []
     for split in sorted({split for splits in photos.values() for split in splits}) or [None]:
-        contents = read_folder(source, names, photos, split, alpha="straight")
+        contents = read_folder(source, names, photos, split, "straight", views)
         if contents.supplied or contents.refusals:
             return None
         notes = contents.notes

@@ -20,8 +20,9 @@ from forgebench.registry.catalog import Dataset, list_cells, list_datasets
 from forgebench.registry.db.connection import Registry, open_registry
 from forgebench.registry.files.stamps import examine
 from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
-from forgebench.registry.ingest.folders import read_folder
+from forgebench.registry.ingest.folders import FolderContents, ViewNames, read_folder
 from forgebench.registry.ingest.runs import AddedMeshes, add_meshes, check_name
+from forgebench.registry.ingest.views import folder_records
 from forgebench.registry.state.views import select_views
 from forgebench.registry.tags import TaggedName
 from forgebench.report import added
@@ -85,7 +86,7 @@ def evaluate(
     `db` is the registry: by default `$FORGE_DB`, or else ./forge.db.
     """
     path = Path(db or os.environ.get("FORGE_DB") or "forge.db")
-    name = register(path, gt, methods, Protocol.named(protocol, settings), objects, place, name, say)
+    name = register(path, gt, methods, Protocol.named(protocol, settings), objects, place, name, say, settings)
     progress = claim(path, dataset=name, setting=SETTING, gpu=gpu, cpu=cpu, on_progress=on_progress, say=say)
     with Results(open_registry(path, "read")) as results:
         return Evaluation(name, SETTING, results.table(name, SETTING), progress)
@@ -100,18 +101,29 @@ def register(
     place: str | None,
     name: str | None,
     say: Callable[[str], None],
+    settings: Sequence[str] = (),
 ) -> str:
-    """Do the first half of `evaluate`, and return the dataset's name."""
+    """Do the first half of `evaluate`, and return the dataset's name. `settings` are those that gave `protocol`."""
     listing = Path(objects).expanduser().resolve() if objects else None
     layout = find_gt_dataset(str(gt), listing)
     sources = {method: Path(TaggedName.parse(method).fill(str(source))) for method, source in methods.items()}
     # A mistyped pattern must leave nothing half registered.
-    _check_request(protocol, layout, sources, place)
+    contents = _check_request(protocol, layout, sources, place)
+    if layout.of_views or any(each.has_only_images for each in contents):
+        protocol = protocol.for_view_folders().with_settings(settings)
     with open_registry(db, "create") as registry:
         name = _dataset_name(registry, layout, listing, protocol, name)
         own = _own_metrics(registry, name)
         dataset = add_dataset(
-            registry, name, None, protocol, gt=str(layout.gt), objects=listing, remember=False, own_metrics=own
+            registry,
+            name,
+            None,
+            protocol,
+            settings if layout.of_views else (),
+            str(layout.gt),
+            listing,
+            remember=False,
+            own_metrics=own,
         )
         cells = [
             add_meshes(
@@ -122,7 +134,7 @@ def register(
                 source,
                 place,
                 label=method_label(TaggedName.parse(method).base),
-                default_placement=_placement_of(protocol),
+                default_placement="none" if layout.of_views else _placement_of(protocol),
             )
             for method, source in sources.items()
         ]
@@ -141,7 +153,10 @@ def _placement_of(protocol: Protocol) -> str:
     return protocol.preset.placement if "placement" in protocol.preset.model_fields_set else "fit"
 
 
-def _check_request(protocol: Protocol, layout: DatasetFiles, sources: Mapping[str, Path], place: str | None) -> None:
+def _check_request(
+    protocol: Protocol, layout: DatasetFiles, sources: Mapping[str, Path], place: str | None
+) -> list[FolderContents]:
+    """Read each method's source, and refuse what could not be registered."""
     if protocol.has_scenes or (protocol.view_metrics and protocol.nv_set != "orbit"):
         raise InputError(
             f"{protocol.name} compares with photos, and forge eval takes GT meshes alone; "
@@ -152,13 +167,15 @@ def _check_request(protocol: Protocol, layout: DatasetFiles, sources: Mapping[st
     if not sources:
         raise InputError("name a method and its meshes, such as ours='out/{obj}/mesh.obj'")
     gts = {each.gt: each.name for each in layout.objects}
-    names = list(gts.values())
+    names, tags, found = list(gts.values()), protocol.preset.rig.tags, []
+    if layout.of_views:
+        tags = tuple({view.tag for gt, name in gts.items() for view in folder_records(name, gt, protocol.preset)})
     for method, source in sources.items():
         check_name("method", method)
         source = source.expanduser()
         if not root_of(source).exists():
             raise InputError(f"{method}: {no_prediction_found(source, names)}")
-        contents = read_folder(source, names, {}, None, None)
+        found.append(contents := read_folder(source, names, {}, None, None, ViewNames(tags, protocol.preset)))
         if contents.refusals:
             raise InputError("\n".join(contents.refusals))
         if not contents.supplied:
@@ -169,6 +186,7 @@ def _check_request(protocol: Protocol, layout: DatasetFiles, sources: Mapping[st
                     f"{supplied.file} is {method}'s {name}, but --gt takes it for an object called {other}; "
                     "list the objects in a file for --objects, or keep the GTs in a folder of their own"
                 )
+    return found
 
 
 def _dataset_name(
@@ -213,7 +231,7 @@ def _has_these_gts(registry: Registry, dataset: Dataset, layout: DatasetFiles, l
         return True
     with registry.reading() as db:
         hashes = {row.name: row.gt_sha256 for row in select_views(db, dataset, dataset.protocol).values()}
-    if hashes.keys() != {each.name for each in layout.objects}:
+    if layout.of_views or hashes.keys() != {each.name for each in layout.objects}:
         return False
     files = ((each.name, str(each.gt)) for each in layout.objects)
     return all(examine({path: "mesh"}, {})[path].sha256 == hashes[name] for name, path in files)

@@ -9,6 +9,7 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from tests.end_to_end.test_general import SMALL, save
+from tests.support.registry_kit import NAMES, drain, make_meshes, registry_fixture, state_of  # noqa: F401
 
 # From EscherNet's metrics/eval_2D_NVS.py at 569240f, run on the folders of the `eschernet_views` fixture.
 ESCHERNET = {"lpips": 0.0640199, "ssim": 0.8903618, "psnr": 25.887247}
@@ -99,3 +100,57 @@ def test_two_folders_get_the_set_metrics_and_their_sample_size(forge, tmp_path):
     result = score(forge, "ours", "ours", "--set", "metrics=fd_dinov2", "--set", "dinov2_model=small")
     assert result["nv"] == pytest.approx({"fd_dinov2": 0}, abs=1e-4)
     assert "over 2 views, which is too small" in result["flags"]["fd_dinov2_sample"]
+
+
+def table(forge, *cell):
+    return {row["method"]: row for row in json.loads(forge("table", *cell, "--json").out)["rows"]}
+
+
+def test_a_registry_gives_eschernets_values_and_follows_the_gts_images(forge, eschernet_views):
+    evaluate = ("eval", "--gt", "gt/{obj}", "ours=ours/{obj}", "--protocol", "eschernet", "--cpu", "--name", "gso")
+    forge(*evaluate)
+    assert table(forge, "gso", "default")["ours"]["means"]["nv"] == pytest.approx(ESCHERNET, abs=1e-5)
+    shutil.copy(eschernet_views[1] / "003.png", eschernet_views[1] / "012.png")
+    assert "pending 0/1" in forge("table", "gso", "default", code=1).out
+    (eschernet_views[1] / "013.png").rename(eschernet_views[1] / "013.bak")
+    assert "013.png" in forge("add", "dataset", "other", "--gt", "gt", "--protocol", "eschernet", code=None).err
+
+
+def test_views_stand_beside_meshes_with_no_geometry(forge, tmp_path):
+    (tmp_path / "small.toml").write_text(
+        'base = "syncdreamer"\nmetrics = ["iou"]\nrig = { size = 32, azimuths = [0, 90], focal = 30 }\n'
+        'view_folders = { metrics = ["psnr"], numbers = [0, 1] }'
+    )
+    for seed, name in enumerate("ab"):
+        save(tmp_path / f"gt/{name}.ply", "box")
+        save(tmp_path / f"meshes/{name}.ply", "ball")
+        write_views(tmp_path / "views" / name, ["000", "001"], seed)
+    (tmp_path / "views/b/001.png").rename("later.png")
+    forge("add", "dataset", "d", "--gt", "gt", "--protocol", "small.toml")
+    forge("add", "meshes", "d", "1v", "mesh", "meshes", "--place", "none")
+    assert "now scores psnr" in forge("add", "meshes", "d", "1v", "views", "views", "--place", "fit").err
+    forge("claim", "--cpu", code=None)
+    assert "pending 1/2" in forge("table", "d", "1v", code=1).out
+    (tmp_path / "later.png").rename("views/b/001.png")
+    forge("claim", "--cpu")
+    rows = table(forge, "d", "1v")
+    alone = [score(forge, f"views/{name}", f"gt/{name}.ply", "--protocol", "small.toml")["nv"]["psnr"] for name in "ab"]
+    assert rows["views"]["means"] == {"nv": {"psnr": pytest.approx(np.mean(alone))}, "geometry": {"iou": None}}
+    assert rows["mesh"]["means"]["geometry"]["iou"] > 0 and rows["views"]["source"] == "none"
+    assert "images have no geometry" in forge("table", "d", "1v").out
+    forge("report", "--out", "site", "--cpu")
+    forge("export", "--out", "export")
+
+
+def test_views_on_a_benchmark_of_photos_may_leave_out_the_inputs(forge, registry, tmp_path):
+    for name in NAMES:
+        write_views(tmp_path / "views" / name, ["cam00", f"{name}_cam02"], size=24)
+    forge("add", "meshes", "fb", "4v", "views", "views")
+    drain(registry)
+    means = table(forge, "fb", "4v")["views"]["means"]
+    assert means["nv"]["psnr"] and not any(
+        [*means["iv"].values(), *means["geometry"].values(), means["nv"].get("coverage")]
+    )
+    # They were previews after all, and must not count for the meshes that are still to come.
+    make_meshes(tmp_path / "views", NAMES[:1])
+    assert state_of(registry, "views").missing == list(NAMES[1:])

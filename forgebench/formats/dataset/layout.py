@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from forgebench.errors import InputError
 from forgebench.formats.dataset.gt_meshes import find_gts, gt_paths, no_gt_found, passed_over
 from forgebench.formats.dataset.lists import LIST_SHAPES, read_heldout_index, read_object_list
-from forgebench.formats.dataset.patterns import is_pattern
+from forgebench.formats.dataset.patterns import NAME, fill, is_pattern
 from forgebench.formats.files import canonical, list_files, read_json
 from forgebench.protocols.protocol import Protocol
 
@@ -45,6 +45,7 @@ class DatasetFiles:
     gt: Path  # the pattern or the folder
     unindexed: tuple[str, ...] = ()  # objects that a given held-out index does not mention
     passed_over: tuple[str, ...] = ()  # folders and files among the GT's that give no mesh
+    of_views: bool = False  # Each object's `gt` is a folder of its views.
 
 
 class _ViewFolder:
@@ -141,10 +142,22 @@ def find_gt_dataset(gt_pattern: str, objects_file: Path | None = None) -> Datase
     """Find a dataset with no photos. Its objects come from `objects_file`, else from the meshes that are there."""
     gts = Path(gt_pattern).expanduser().absolute()
     if not (found := find_gts(gts)):
-        raise no_gt_found(gts)
+        return _find_view_dataset(gts, objects_file)
     paths = gt_paths(gts, read_object_list(objects_file, found)) if objects_file else found
     objects = tuple(ObjectFiles(name, path, ()) for name, path in paths.items())
     return DatasetFiles(objects, gts, passed_over=() if objects_file else tuple(passed_over(gts, found)))
+
+
+def _find_view_dataset(gts: Path, objects_file: Path | None) -> DatasetFiles:
+    from forgebench.formats.dataset.view_folders import numbered_folders, object_folders
+
+    if not (found := numbered_folders(gts)):
+        raise no_gt_found(gts)
+    names = read_object_list(objects_file, found) if objects_file else list(found)
+    pattern = gts if is_pattern(gts) else gts / NAME
+    objects = tuple(ObjectFiles(name, fill(pattern, name), ()) for name in names)
+    others = () if objects_file else tuple(sorted(object_folders(gts).keys() - found.keys()))
+    return DatasetFiles(objects, gts, passed_over=others, of_views=True)
 
 
 def _object_names(exp: Path, on_disk: set[str], objects_file: Path | None, example_tag: str) -> list[str]:

@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from forgebench.errors import InputError
+from forgebench.formats.dataset.patterns import NAME, find_matches, is_pattern
 from forgebench.formats.dataset.rig import rig_views
 from forgebench.formats.files import canonical, list_files
 from forgebench.formats.image.photos import photo_size
+from forgebench.formats.mesh.read import MESH_SUFFIXES
 from forgebench.jobs import Camera, Source, View
 from forgebench.protocols.preset import Preset
 
@@ -19,8 +21,17 @@ def numbered_tags(preset: Preset) -> dict[int, str]:
     return dict(enumerate(preset.rig.tags)) if preset.view_folders.from_rig else {}
 
 
-def holds_views(folder: Path) -> bool:
-    return folder.is_dir() and bool(_by_name(folder))
+def object_folders(source: Path) -> dict[str, Path]:
+    """Name the folders that fit a pattern, or that lie in a folder. Images beside a mesh are not views."""
+    source = source.expanduser().absolute()
+    matches = find_matches(source if is_pattern(source) else source / NAME)
+    return {name: path for name, path in matches if path.is_dir() and not list_files(path, MESH_SUFFIXES)}
+
+
+def numbered_folders(source: Path) -> dict[str, Path]:
+    """Keep those of the `object_folders` that hold numbered images."""
+    folders = object_folders(source)
+    return {name: path for name, path in folders.items() if any(isinstance(key, int) for key in _by_name(path))}
 
 
 def reference_views(folder: Path, preset: Preset) -> list[View]:

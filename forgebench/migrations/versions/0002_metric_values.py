@@ -81,7 +81,8 @@ VIEWS = {
             AND artifact.object_id = failure.object_id AND sha256 IS NOT unusable_sha256)""",
     "predictions": """
         SELECT cell_id, dataset, setting, method, object_id, object.name AS object, exclusion,
-               coalesce(raw.kind, 'images') AS kind, raw.path, raw.sha256, gt.sha256 AS gt_sha256, placement, run_id
+               coalesce(raw.kind, 'images') AS kind, raw.path, raw.sha256, gt.sha256 AS gt_sha256,
+               CASE WHEN file_id IS NULL THEN 'none' ELSE placement END AS placement, run_id
         FROM cells JOIN artifact USING (run_id) JOIN object ON object.id = object_id
         LEFT JOIN file AS raw ON raw.id = file_id LEFT JOIN file AS gt ON gt.id = gt_id
         WHERE (cell_id, object_id) NOT IN (SELECT cell_id, object_id FROM failures)

@@ -78,7 +78,9 @@ def reexamine(registry: Registry, cell: Cell, object_id: int) -> None:
 
 
 def _watched(dataset: Dataset, cells: Sequence[Cell], protocol: Protocol | None) -> Watched:
-    kinds = (kind for kind in _PHOTOGRAPHED if protocol is None or kind in view_kinds(protocol))
+    # Where the GTs are folders of views, their images are the orbit's.
+    photographed = _PHOTOGRAPHED if dataset.has_photos else ("orbit",)
+    kinds = (kind for kind in photographed if protocol is None or kind in view_kinds(protocol))
     return Watched(dataset.id, as_list(kinds), as_list(cell.run.id for cell in cells if cell.run))
 
 

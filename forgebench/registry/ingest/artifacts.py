@@ -39,7 +39,8 @@ def find_changes(db: Db, cell: Cell, run: Run, contents: FolderContents) -> Arti
             # A top-up must not stand in for an earlier folder that is not mounted.
             if was is None or run.folders[was] not in contents.absent or (now or 0) < was:
                 changes.supplied[key] = new
-        elif not any(map(stamp_of, old.files)):
+        # Once a benchmark's folder holds meshes, its images were previews, and must not stand in for those to come.
+        elif not any(map(stamp_of, old.files)) or (not new and old.kind == "images" and not cell.dataset.has_scenes):
             was = folder_index(run, old.files[0])
             if was is not None and run.folders[was] not in contents.absent:
                 changes.gone.add(key)
@@ -62,8 +63,8 @@ def store_changes(db: Db, cell: Cell, changes: ArtifactChanges, files: Mapping[s
            ON CONFLICT (run_id, object_id) DO UPDATE SET file_id = excluded.file_id, cams_id = excluded.cams_id""",
         [(cell.run.id, key, ids.get(each.file or ""), ids.get(each.cams or "")) for key, each in supplied.items()],
     )
-    if cell.dataset.has_scenes:
-        for object_id, each in supplied.items():
+    for object_id, each in supplied.items():
+        if cell.dataset.has_scenes or each.images:
             artifact_id = find_or_insert(db, "artifact", {"run_id": cell.run.id, "object_id": object_id})
             db.execute("DELETE FROM artifact_image WHERE artifact_id = ?", (artifact_id,))
             images = [(artifact_id, tag, ids[path]) for tag, path in each.images.items()]

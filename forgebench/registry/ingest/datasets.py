@@ -1,7 +1,7 @@
 """Registering a dataset. Repeating it picks up what is new, changed or moved, and drops nothing."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forgebench.errors import InputError
@@ -35,6 +35,7 @@ from forgebench.registry.ingest.protocol_choice import (
 from forgebench.registry.ingest.runs import check_name
 from forgebench.registry.ingest.views import (
     ViewRecord,
+    folder_records,
     read_views,
     retire_views,
     rig_records,
@@ -63,6 +64,7 @@ class _Found:
     gts: dict[str, str | None]  # by object name
     views: list[ViewRecord]
     notes: list[str]
+    of_views: bool = False  # The GTs are folders of views.
 
 
 def add_dataset(
@@ -97,8 +99,11 @@ def add_dataset(
     paths = {"exp": exp, "objects": objects, "heldout_root": heldout_root, "heldout_index": heldout_index}
     sources = _sources(paths, gt, old, remember, registry.path.parent)
     chosen = choose_protocol(name, sources.get("exp"), protocol, old, remember, user_metrics)
-    chosen = with_own_metrics(chosen.with_settings(settings), own_metrics, settings)
+    base, chosen = chosen, with_own_metrics(chosen.with_settings(settings), own_metrics, settings)
     found = _find_scenes(sources) if chosen.has_scenes else _find_objects(sources, chosen, [row.name for row in before])
+    if found.of_views:
+        chosen = with_own_metrics(base.for_view_folders().with_settings(settings), own_metrics, settings)
+        chosen = replace(chosen, metrics=tuple(each for each in chosen.metrics if not chosen.metric(each).needs_photo))
     retired = _retired(stored.values(), found, chosen)
     notes = found.notes + check_change(Dataset(0, name, chosen, sources), cells)
     unlisted = _kept_notes(name, found, [row.name for row in before], stored.keys() - {view[:2] for view in retired})
@@ -182,6 +187,10 @@ def _find_objects(sources: dict[str, str], protocol: Protocol, known: Iterable[s
         layout = find_gt_dataset(sources["gt"], lists[0])
     if "gt" in sources:
         sources["gt"] = str(layout.gt)  # A later `add` may run from another folder.
+    if layout.of_views:
+        records = [view for each in layout.objects for view in folder_records(each.name, each.gt, protocol.preset)]
+        names = [each.name for each in layout.objects]
+        return _Found(dict.fromkeys(names), records, _layout_notes(layout, protocol), of_views=True)
     gts: dict[str, str | None] = {files.name: str(files.gt) for files in layout.objects}
     views = [
         ViewRecord(files.name, view.tag, view.role, position, view.vis, str(view.photo), str(view.camera))
@@ -198,7 +207,8 @@ def _find_objects(sources: dict[str, str], protocol: Protocol, known: Iterable[s
 def _layout_notes(layout: DatasetFiles, protocol: Protocol) -> list[str]:
     notes = [f"the held-out index has no views for {listing(layout.unindexed)}"] if layout.unindexed else []
     if layout.passed_over:
-        notes.append(f"these are not in the dataset, since {layout.gt} gives no mesh: {listing(layout.passed_over)}")
+        what = "numbered image" if layout.of_views else "mesh"
+        notes.append(f"these are not in the dataset, since {layout.gt} gives no {what}: {listing(layout.passed_over)}")
     if protocol.nv_set == "orbit" and any(view.role == "heldout" for each in layout.objects for view in each.views):
         notes.append("the novel views are the orbit's; --set nv_set=heldout scores the held-out photos in its place")
     return notes
@@ -207,6 +217,10 @@ def _layout_notes(layout: DatasetFiles, protocol: Protocol) -> list[str]:
 def _retired(stored: Iterable[ViewRecord], found: _Found, protocol: Protocol) -> list[ViewRecord]:
     """List the views that came from an earlier protocol, and that this one does not name."""
     preset, listed = protocol.preset, {view[:2] for view in found.views}
+    if found.of_views:  # An image that has left its folder stays expected, like a photo that is no longer listed.
+        span = preset.view_folders.numbers
+        unwanted = (view for view in stored if not view.photo_path or (span and view.object_name in found.gts))
+        return [view for view in unwanted if view[:2] not in listed]
     named = {"orbit": preset.rig.tags, "input": preset.input_tags, "saved": preset.photos.saved}
     return [view for view in stored if view[:2] not in listed and view.tag not in named.get(view.kind, [view.tag])]
 

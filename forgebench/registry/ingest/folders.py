@@ -1,16 +1,17 @@
 """Finding the predictions that a run's folder or `{obj}` pattern holds."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from forgebench.errors import InputError
 from forgebench.formats.dataset.patterns import fill, is_pattern, root_of
 from forgebench.formats.dataset.predictions import expected_path, match_predictions
 from forgebench.formats.dataset.rendered import match_rendered
 from forgebench.formats.files import naming
+from forgebench.protocols.preset import Preset
 from forgebench.registry.catalog import Dataset, Run, listing, object_ids
 from forgebench.registry.db.connection import Db, Registry
 from forgebench.registry.files.stamps import stamp_of
@@ -46,6 +47,25 @@ class FolderContents:
     notes: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)  # those of a run's folders that are gone, or hold no prediction
 
+    @property
+    def has_only_images(self) -> bool:
+        return bool(self.supplied) and not any(each.file for each in self.supplied.values())
+
+
+class ViewNames(NamedTuple):
+    """What the generated views of a dataset of objects may be called."""
+
+    tags: Collection[str] = ()
+    preset: Preset | None = None  # Its rig gives numbers to some of them.
+
+
+def view_names(db: Db, dataset: Dataset) -> ViewNames:
+    query = (
+        "SELECT DISTINCT tag FROM object JOIN object_view ON object_id = object.id WHERE dataset_id = ? AND is_current"
+    )
+    tags = [] if dataset.has_scenes else [tag for (tag,) in db.execute(query, (dataset.id,))]
+    return ViewNames(tags, dataset.protocol.preset)
+
 
 def scene_photos(db: Db, dataset: Dataset) -> Photos:
     photos: dict[str, dict[str, list[tuple[str, Path]]]] = defaultdict(lambda: defaultdict(list))
@@ -68,13 +88,14 @@ def read_run(registry: Registry, dataset: Dataset, run: Run, lenient: bool = Fal
     """
     with registry.reading() as db:
         names, photos = list(object_ids(db, dataset)), scene_photos(db, dataset)
+        views = None if run.driver else view_names(db, dataset)
     contents = FolderContents()
     for source in run.folders:
         folder, found = Path(source), FolderContents()
         try:
             with naming(root_of(folder)):
                 exists = root_of(folder).exists()
-            found = read_folder(folder, names, photos, run.split, run.alpha) if exists else found
+            found = read_folder(folder, names, photos, run.split, run.alpha, views) if exists else found
         except InputError:
             if not lenient:
                 raise
@@ -94,9 +115,17 @@ def read_run(registry: Registry, dataset: Dataset, run: Run, lenient: bool = Fal
 
 
 def read_folder(
-    folder: Path, names: Sequence[str], photos: Photos, split: str | None, alpha: str | None
+    folder: Path,
+    names: Sequence[str],
+    photos: Photos,
+    split: str | None,
+    alpha: str | None,
+    views: ViewNames | None = None,
 ) -> FolderContents:
-    """Find `<obj>.glb` or a pattern's matches, and for scenes a folder of images each. A lone scene needs no name."""
+    """Find `<obj>.glb` or a pattern's matches, and for scenes a folder of images each. A lone scene needs no name.
+
+    Where there is no 3D file at all, each object may have a folder of the `views`.
+    """
     if folder.is_file():
         if len(names) > 1 or not photos:
             raise InputError(f"{folder}: is a file; give the folder that holds one mesh for each object")
@@ -106,6 +135,8 @@ def read_folder(
     for name, paths in matches.duplicates.items():
         both = " and ".join(path.name for path in paths)
         contents.refusals.append(f"{folder}: {both} are both for object {name}; remove one")
+    if views and views.tags and not matches.files and not matches.duplicates:
+        contents = _read_view_folders(folder, names, views)
     for name, splits in photos.items():
         place = folder / name if (folder / name).is_dir() or len(names) > 1 else folder
         place = fill(folder, name) if is_pattern(folder) else place
@@ -132,6 +163,20 @@ def read_folder(
     if matches.unsupported:
         others = listing([str(path.relative_to(root)) for path in matches.unsupported.values()])
         contents.notes.append(f"in {root}, these are in formats that are not read; convert them to .glb: {others}")
+    return contents
+
+
+def _read_view_folders(source: Path, names: Sequence[str], views: ViewNames) -> FolderContents:
+    from forgebench.formats.dataset.view_folders import generated_views, numbered_tags, object_folders
+
+    contents, folders = FolderContents(), object_folders(source)
+    numbered = numbered_tags(views.preset) if views.preset else None
+    for name in (name for name in names if name in folders):
+        try:
+            if images := generated_views(folders[name], views.tags, numbered):
+                contents.supplied[name] = Supplied(images={tag: str(path) for tag, path in images.items()})
+        except InputError as error:
+            contents.refusals.append(str(error))
     return contents
 
 

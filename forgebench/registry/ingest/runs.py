@@ -187,6 +187,8 @@ def add_meshes(
     contents = read_run(registry, chosen, run)
     if contents.refusals:
         raise InputError("\n".join(contents.refusals))
+    if contents.has_only_images:
+        run, placement = run.but(placement="none"), None  # Images cannot be moved.
     files = examine_supplied(registry, chosen, contents.supplied.values())
     with registry.writing() as db:
         cell = declare_cell(registry, dataset, setting, method, label)

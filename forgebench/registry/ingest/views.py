@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forgebench.errors import InputError
-from forgebench.jobs import Camera
+from forgebench.jobs import Camera, Source, View
+from forgebench.protocols.preset import Preset
 from forgebench.protocols.rig import Rig
 from forgebench.registry.db.connection import Db
 from forgebench.registry.files.stamps import FileRecord, in_threads, stamp_of
@@ -61,6 +62,27 @@ def rig_records(names: Iterable[str], rig: Rig) -> list[ViewRecord]:
     ]
 
 
+def folder_records(name: str, folder: Path, preset: Preset) -> list[ViewRecord]:
+    """Give an object the images in its GT's folder. One that the protocol calls for is expected even if absent."""
+    from forgebench.formats.dataset.view_folders import lacking_views, reference_views
+
+    views = reference_views(folder, preset)
+    views += [View(tag, photo=Source(str(folder / f"{tag}.png"))) for tag in lacking_views(views, preset)]
+    return [
+        ViewRecord(
+            name,
+            view.tag,
+            "orbit",
+            position,
+            None,
+            view.photo.path,
+            camera=camera_to_json(view.camera) if view.camera else None,
+        )
+        for position, view in enumerate(views, _RIG_POSITION)
+        if view.photo
+    ]
+
+
 @cache
 def rig_cameras(rig: Rig) -> dict[str, str]:
     """Write the rig's cameras as view rows hold them, by tag."""
@@ -70,7 +92,7 @@ def rig_cameras(rig: Rig) -> dict[str, str]:
 
 
 def view_digest(view: ViewRecord) -> str:
-    if view.kind == "orbit" and view.camera:
+    if view.kind == "orbit" and view.camera and not view.photo_path:
         return _rig_digest(view.tag, view.camera)
     return digest(view.tag, view.photo_sha256, view.camera)
 
@@ -98,14 +120,17 @@ def read_views(
             known.append(view)
             continue
         old = stored.get(view[:2])
-        photo, camera = (files[path].sha256 for path in view.paths)
+        # An image in a GT's folder has no camera file. Its camera, if it has one, is the rig's.
+        photo, camera = (files[path].sha256 if path else None for path in (view.photo_path, view.camera_path))
+        given = None if view.camera_path else view.camera
         if stays_behind(view, files, stored):
             continue
         if old and old.paths and not old.problem and (old.photo_sha256, old.camera_sha256) == (photo, camera):
-            known.append(ViewRecord._make(view[:_READ] + old[_READ:]))
+            same = ViewRecord._make(view[:_READ] + old[_READ:])
+            known.append(same if view.camera_path else same._replace(camera=given))
         else:
             unread = ViewRecord._make(view[:_READ] + (None,) * len(view[_READ:]))
-            due.append(unread._replace(photo_sha256=photo, camera_sha256=camera))
+            due.append(unread._replace(photo_sha256=photo, camera_sha256=camera, camera=given))
     decoded = in_threads(partial(_decode, cache(_scene_cameras), stored), due)
     return [view for view in decoded + known if view != stored.get(view[:2])]
 
@@ -116,7 +141,7 @@ def stays_behind(
     """Whether a view that was read before is absent from its new place, which leaves its scores valid."""
     old = stored.get(view[:2])
     lost = any(not files[path].sha256 and not stamp_of(path) for path in view.paths)
-    return bool(lost and old and old.photo_sha256 and old.camera_sha256)
+    return bool(lost and old and old.photo_sha256 and (old.camera_sha256 or not old.camera_path))
 
 
 def retire_views(db: Db, object_ids: Mapping[str, int], views: Iterable[ViewRecord]) -> None:
@@ -156,7 +181,7 @@ def _decode(
     from forgebench.formats.dataset.cameras import read_camera
     from forgebench.formats.image.photos import read_photo
 
-    photo_path, camera_path = view.paths
+    photo_path, camera_path = view.paths[0], view.camera_path
     old, problems = stored.get(view[:2]), []
     try:
         if old and old.mask_px is not None and old.photo_sha256 == view.photo_sha256:
@@ -166,6 +191,8 @@ def _decode(
             view = view._replace(mask_px=int(photo.mask.sum()), has_alpha=photo.has_alpha)
     except InputError as error:
         problems.append(str(error))
+    if camera_path is None:
+        return view._replace(problem="; ".join(problems) or None)
     try:
         if not camera_path.endswith(".json"):
             view = view._replace(camera=camera_to_json(read_camera(camera_path)))

@@ -115,8 +115,8 @@ class Gate:
             )
         # Every method has the same views, and nearly always the same values stored.
         self._wanted: dict[tuple[int, str], Wanted] = {}
-        self._owed: dict[tuple[int, str, str], Owed] = {}
-        self._standings: dict[tuple[int, str, str, tuple[Contents, ...]], Standing] = {}
+        self._owed: dict[tuple[int, str, str, int], Owed] = {}
+        self._standings: dict[tuple[int, str, str, int, tuple[Contents, ...]], Standing] = {}
 
     def assess(self, cell: Cell, object_ids: Collection[int] | None = None) -> dict[int, ObjectState]:
         """Any step that is due shows as pending or stale here; `show_jobs` adds what the queue knows."""
@@ -134,7 +134,9 @@ class Gate:
         for object_id, artifact in artifacts.items():
             state = states[object_id]
             state.artifact = artifact
-            self._assess_object(cell, state, scores[object_id], None if state.failure else placements)
+            self._assess_object(
+                cell, state, scores[object_id], None if artifact.kind in (EMPTY, "images") else placements
+            )
         due = {key: state for key, state in states.items() if state.step}
         if scored_before := [key for key in due if scores[key]]:
             replaced = replaced_views(self.db, scored_before)
@@ -171,7 +173,11 @@ class Gate:
         row, artifact = state.row, state.artifact
         assert artifact
         state.views, problem, _ = self.wanted_views(row, cell.setting)
-        if (owed := self._owed.get(key := (row.id, cell.setting, artifact.kind))) is None:
+        inputs = row.settings.get(cell.setting, ())
+        if artifact.kind == "images" and state.views and dict(artifact.images).keys().isdisjoint(inputs):
+            # A method that generates views need not repeat those that it was shown.
+            state.views = row.novel
+        if (owed := self._owed.get(key := (row.id, cell.setting, artifact.kind, len(state.views)))) is None:
             owed = self._owed[key] = owed_values(self.keys.metrics.values(), state.views, state.kinds, self.protocol)
         state.owed = owed
         if placements is not None and not self._scores_views:
@@ -233,7 +239,9 @@ class Gate:
             if (score.prediction_sha256, score.gt_sha256, score.transform) == content:
                 state.score_id, results = score.id, [result for result in score.results if not result.retired]
         contents = tuple([result.contents for result in results])
-        if (standing := self._standings.get(key := (row.id, cell.setting, artifact.kind, contents))) is None:
+        if (
+            standing := self._standings.get(key := (row.id, cell.setting, artifact.kind, len(state.views), contents))
+        ) is None:
             standing = self._standings[key] = standing_of(self.keys, state.owed, contents)
         state.lacking = standing.lacking
         state.result_ids = used = []
