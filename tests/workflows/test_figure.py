@@ -112,6 +112,19 @@ def test_a_folder_of_views_is_shown_from_one_of_them(figure, forge, tmp_path):
     assert "orbit00" in forge("figure", "d", "1v", "views", "--view", "0,0", "--out", "f.png", "--cpu", code=2).err
 
 
+def test_a_gt_that_is_a_folder_of_views_is_shown_with_the_colour_error(forge, grids, tmp_path):
+    for folder, shade in (("gt", 200), ("m", 140)):
+        (tmp_path / folder / "a").mkdir(parents=True)
+        Image.new("RGB", (32, 32), (shade,) * 3).save(tmp_path / folder / "a/000.png")
+    forge("add", "dataset", "v", "--gt", "gt/{obj}", "--set", "metrics=psnr")
+    forge("add", "meshes", "v", "1v", "m", "m")
+    score_all(tmp_path)
+    forge("figure", "v", "1v", "--out", "f.png", "--style", "colour,error", *SMALL)
+    (image, gt), (error, _) = (row.panels for row in grids[0].rows)
+    assert (middle(image)[0], middle(gt)[0], grids[0].bar.label) == (140, 200, "mean RGB error")
+    assert middle(error) == pytest.approx(grids[0].bar.colours[round(60 / grids[0].bar.top)], abs=2)
+
+
 def test_a_scene_shows_images_beside_its_photo(forge, grids, tmp_path):
     scene = write_scene(tmp_path / "scenes/lego")
     forge("add", "dataset", "n", "--exp", "scenes", "--set", "metrics=psnr")

@@ -1,7 +1,7 @@
 """Drawing one object's rows of a figure: its input, each method's prediction and the GT."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,8 @@ class RowPainter:
         """Yield a row for each view and style: a panel for each job, and then the GT's. An unscored job is None."""
         shapes = [viewer.prediction(job) if job else None for job in jobs]
         for view in views:
+            if isinstance(view, View) and view.camera is None:
+                view = replace(view, camera=_flat_camera(*_photo(view).size))
             camera = viewer.camera(view) if isinstance(view, View) else self._camera(viewer, view)
             window = _window(camera, viewer.gt, shapes)
             painter = ViewPainter(viewer, camera, window, self.pixels, self.error_range)
@@ -120,6 +122,11 @@ def _window(camera: Camera, gt: Shape | None, shapes: Sequence[Shape | None]) ->
     height = max(side * _FLATTEST, float(high[1] - low[1]) + side * (1 - 1 / _MARGIN))
     left, top = ((low + high - (side, height)) / 2).tolist()
     return Window(left, top, side, height) if side else Window.of(camera)
+
+
+def _flat_camera(width: int, height: int) -> Camera:
+    """Stand in for the camera of a bare image, of which only the frame matters."""
+    return Camera(1, 1, 0, 0, look_at((1, 0, 0)), (height, width), (0, height, 0, width))
 
 
 def _photo(view: View) -> Image.Image:

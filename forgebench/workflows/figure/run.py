@@ -284,6 +284,11 @@ def _with_numbers(
     return [numbered(row) if row is last[row.name] else row for row in rows]
 
 
+def _has_no_meshes(state: CellState) -> bool:
+    """Tell whether the GT is pictures alone, as with scenes and folders of views."""
+    return not any(each.row.gt_path for each in state.objects.values())
+
+
 def _error_range(options: FigureOptions) -> float:
     return DISTANCE_RANGE if options.error_max is None else options.error_max / 100
 
@@ -292,7 +297,7 @@ def _colour_bar(state: CellState, styles: Sequence[Style], options: FigureOption
     if not any(style.shows_distance for style in styles):
         return None
     colours = heat(np.linspace(0, 1, 256))
-    if state.protocol.has_scenes:
+    if _has_no_meshes(state):
         return ColourBar(colours, ERROR_RANGE, "mean RGB error")
     return ColourBar(colours, 100 * _error_range(options), "distance, % of the GT's longest side")
 
@@ -306,7 +311,7 @@ def _caption(
     rows: Sequence[GridRow],
 ) -> str:
     state = states[0]
-    words = _STYLE_WORDS | ({Style.ERROR: "colour error against the photo"} if state.protocol.has_scenes else {})
+    words = _STYLE_WORDS | ({Style.ERROR: "colour error against the photo"} if _has_no_meshes(state) else {})
     panels = [panel for row in rows for panel in row.panels]
     sentences = [
         picked.sentence,
