@@ -85,7 +85,7 @@ class Cell:
     def id(self) -> int:
         return self.stored.id
 
-    @property
+    @cached_property
     def setting(self) -> str:
         return self.stored.setting
 

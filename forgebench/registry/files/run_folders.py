@@ -1,10 +1,9 @@
 """Where a run's folder is present and holds predictions, it is the truth. Otherwise the scores stand."""
 
+import os
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from forgebench.formats.dataset.patterns import is_pattern
-from forgebench.formats.dataset.predictions import entry_paths
 from forgebench.formats.files import canonical
 from forgebench.formats.mesh.kinds import SHAPE_SUFFIXES
 from forgebench.registry.catalog import Cell, Dataset, folder_index, object_ids, read_cells
@@ -46,9 +45,16 @@ def _may_differ(db: Db, cell: Cell, names: Collection[str], absent_files: Collec
         if is_pattern(folder):
             if len(rows) < len(names) or len(run.folders) > 1 or run.placement.startswith("cammap"):
                 return True
-        elif any(_names_an_object(path, names) for path in entry_paths(Path(folder)) if path not in known):
+        elif any(_names_an_object(path, names) for path in _entries(folder) - known):
             return True
     return False
+
+
+def _entries(folder: str) -> set[str]:
+    try:
+        return {f"{folder}/{name}" for name in os.listdir(folder)}  # noqa: PTH208 (a Path for each would cost far more)
+    except OSError:
+        return set()
 
 
 def _names_an_object(path: str, names: Collection[str]) -> bool:
