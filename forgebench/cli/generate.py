@@ -106,5 +106,6 @@ def _print_report(report: "CellReport", dry_run: bool) -> None:
         say(f"  {name}: {cause}")
     if report.failed:
         say(f"  to try these again: forge retry {words} && forge generate {words}")
+        say(f"  to count them against the method: forge fail {words} OBJECT... --reason TEXT")
     if report.problem:
         say(f"  {report.problem}")

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from forgebench.formats.outputs import OutputFile
 from forgebench.registry.tags import as_number
@@ -26,7 +27,8 @@ _PANEL_WIDTH, _PANEL_HEIGHT, _LEAST_WIDTH, _PANELS_ACROSS = 2.7, 2.2, 3.4, 3
 _TEXT_SIZE, _CAPTION_SIZE = 8, 6
 _LETTER, _LINE = 0.6 / 72, 1.3 / 72  # a letter's usual width and a line's height, for each point of size
 _DPI = 300
-_MOST_TICKS, _LOG_RATIO = 8, 100
+_AXIS_WIDTH = 0.75 * _PANEL_WIDTH
+_LOG_RATIO = 100
 
 
 def write_plot(plot: Plot, out: Path, *, with_caption: bool = True, force: bool = False) -> None:
@@ -43,7 +45,7 @@ def lay_out(plot: Plot, with_caption: bool = True) -> Figure:
     labels = [one_line(curve.label) for curve in curves]
     abreast = max(1, min(len(labels), int(width / (0.6 + max(map(len, labels), default=0) * _LETTER * _TEXT_SIZE))))
     lines = textwrap.wrap(one_line(plot.caption), int(width / (_LETTER * _CAPTION_SIZE))) if with_caption else []
-    caption_height = len(lines) * _LINE * _CAPTION_SIZE
+    caption_height = (len(lines) + 0.5) * _LINE * _CAPTION_SIZE
     height = down * _PANEL_HEIGHT + math.ceil(len(labels) / abreast) * 1.2 * _LINE * _TEXT_SIZE + caption_height
 
     figure = Figure((width, height))
@@ -79,17 +81,18 @@ def _set_x_axis(axes: Axes, plot: Plot) -> dict[str, float]:
     numbers = [number for value in plot.values if (number := as_number(value)) is not None]
     by_size = len(set(numbers)) == len(plot.values)
     places = numbers if by_size else list(map(float, range(len(plot.values))))
-    if by_size and _is_geometric(places):
+    if is_log := by_size and _is_geometric(places):
         axes.set_xscale("log")
         axes.minorticks_off()
-    if len(places) <= _MOST_TICKS or not by_size:
-        crowded = len(places) * max(map(len, plot.values)) * _LETTER * _TEXT_SIZE > 0.75 * _PANEL_WIDTH
-        axes.set_xticks(
-            places, list(map(one_line, plot.values)), **({"rotation": 45, "ha": "right"} if crowded else {})
-        )
-    else:
+    positions = np.log(places) if is_log else np.array(places)
+    room = np.diff(positions).min() / np.ptp(positions) * _AXIS_WIDTH if len(places) > 1 else _AXIS_WIDTH
+    crowded = (max(map(len, plot.values)) + 1) * _LETTER * _TEXT_SIZE > room
+    if crowded and by_size:
+        axes.xaxis.set_major_locator(LogLocator(numticks=5) if is_log else MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter("{x:.10g}")
-        axes.xaxis.get_major_locator().set_params(**{"numticks" if _is_geometric(places) else "nbins": 5})
+    else:
+        slant = {"rotation": 45, "ha": "right"} if crowded else {}
+        axes.set_xticks(places, list(map(one_line, plot.values)), minor=False, **slant)
     # A value whose points are all unfinished keeps its place.
     axes.update_datalim([(place, 0) for place in places], updatey=False)
     axes.set_xlabel(plot.x, fontsize=_TEXT_SIZE)

@@ -262,5 +262,5 @@ def _report(registry: Registry, cell: Cell, generated: int, problem: str | None)
     jobs = generation_states(registry, cell)
     running = {name for name, job in jobs.items() if job.state is JobState.RUNNING}
     missing = [name for name in _state(registry, cell).missing if name not in running]
-    failed = {name: job.cause for name, job in jobs.items() if job.state is JobState.FAILED}
+    failed = {name: job.cause for name, job in jobs.items() if job.state is JobState.FAILED and name in missing}
     return CellReport(cell, generated, missing, failed, problem)
