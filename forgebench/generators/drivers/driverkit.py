@@ -136,7 +136,7 @@ def run(
 
 def _measured(name: str, make: Callable[[], bytes]) -> bytes:
     """Make a mesh, and tell `forge generate` what it took. The bytes are on the host, so the GPU's work is done."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
     if cuda and cuda.is_initialized():
         cuda.reset_peak_memory_stats()
     start = time.perf_counter()

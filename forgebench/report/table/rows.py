@@ -58,9 +58,10 @@ def make_row(
 ) -> Row:
     """Average over the objects that are `members` of the group and `usable`, if the gate shows all of the cells."""
     first, scored = entry.states[0], [name for name in entry.scored if name in members]
-    totals = [
+    n_expected, n_excluded, n_failed, n_kept_in = (
         sum(name in members for name in names) for names in (first.expected, first.excluded, entry.failures, kept_in)
-    ]
+    )
+    totals = n_expected, n_excluded, n_failed, n_kept_in
     names = [name for name in scored if name in usable]
     if any(state.cell.method not in shown for state in entry.states) or (not names and not entry.final):
         return Row(entry, "pending", group, len(scored), *totals)
