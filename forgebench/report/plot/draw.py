@@ -88,7 +88,7 @@ def _set_x_axis(axes: Axes, plot: Plot) -> dict[str, float]:
     room = np.diff(positions).min() / np.ptp(positions) * _AXIS_WIDTH if len(places) > 1 else _AXIS_WIDTH
     crowded = (max(map(len, plot.values)) + 1) * _LETTER * _TEXT_SIZE > room
     if crowded and by_size:
-        axes.xaxis.set_major_locator(LogLocator(numticks=5) if is_log else MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(LogLocator(numticks=5) if is_log else MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter("{x:.10g}")
     else:
         slant = {"rotation": 45, "ha": "right"} if crowded else {}
