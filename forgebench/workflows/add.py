@@ -95,7 +95,7 @@ def find_mismatch(registry: Registry, dataset: Dataset, source: Path) -> InputEr
         names, photos = list(object_ids(db, dataset)), scene_photos(db, dataset)
         views = view_names(db, dataset)
     notes: list[str] = []
-    for split in sorted({split for splits in photos.values() for split in splits}) or [None]:
+    for split in (None, *sorted({split for splits in photos.values() for split in splits})):
         contents = read_folder(source, names, photos, split, "straight", views)
         if contents.supplied or contents.refusals:
             return None

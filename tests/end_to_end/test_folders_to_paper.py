@@ -40,7 +40,7 @@ def test_three_output_trees_come_out_in_their_true_order(forge, shared, tmp_path
     latex = forge("table", "gso", "default", "--latex").out
     lines = {name: re.search(rf"^.*{name}.* & .*", latex, re.MULTILINE)[0] for name in ("2000", "base", "1000")}
     assert [line.count(r"\textbf") for line in lines.values()] == [3, 0, 0]
-    assert "3 (1 failed)" in lines["1000"]
+    assert "3 (1 failed)" in lines["1000"] and "n/a" in lines["base"]
 
     forge("plot", "gso", "default", "--x", "step", "--metrics", "nv_psnr,cd_l1", "--out", "curve.svg")
     assert "CD-L1" in Path("curve.svg").read_text()
