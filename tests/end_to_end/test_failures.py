@@ -74,7 +74,7 @@ def test_every_view_metric_has_a_value_for_a_blank_render(evaluator, ball, tmp_p
 def test_a_failure_makes_the_cell_final_and_shows_everywhere(forge, tmp_path):
     for name in ("a", "b", "c"):
         save(tmp_path / f"gt/{name}.ply", "ball", 7, 3)
-    save(tmp_path / "ours/a.ply", "ball", 7, 3)
+    save(tmp_path / "ours/a.ply", "ball", 2, 1)
     (tmp_path / "ours/b.ply").write_text("cut short")
     (tmp_path / "small.toml").write_text(SMALL)
     forge("add", "dataset", "d", "--gt", "gt", "--protocol", "small.toml")
