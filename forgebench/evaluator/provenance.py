@@ -21,7 +21,7 @@ _SOURCES = (
     "evaluator/**/*.py",
     "formats/**/*.py",
 )
-_PACKAGES = ("forgebench", "torch", "torchvision", "numpy", "scipy", "pillow", "lpips", "open_clip_torch")
+_PACKAGES = ("forgebench", "torch", "torchvision", "numpy", "scipy", "pillow", "lpips", "open_clip_torch", "timm")
 
 
 def provenance(protocol: Protocol, weights: dict[str, str], device: torch.device) -> Provenance:

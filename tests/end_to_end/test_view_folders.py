@@ -110,6 +110,8 @@ def test_a_registry_gives_eschernets_values_and_follows_the_gts_images(forge, es
     evaluate = ("eval", "--gt", "gt/{obj}", "ours=ours/{obj}", "--protocol", "eschernet", "--cpu", "--name", "gso")
     forge(*evaluate)
     assert table(forge, "gso", "default")["ours"]["means"]["nv"] == pytest.approx(ESCHERNET, abs=1e-5)
+    forge("check", "gso", "--cpu")
+    assert "no GT meshes" in forge("add", "meshes", "gso", "default", "gt", "--pred-is-gt", code=2).err
     shutil.copy(eschernet_views[1] / "003.png", eschernet_views[1] / "012.png")
     assert "pending 0/1" in forge("table", "gso", "default", code=1).out
     (eschernet_views[1] / "013.png").rename(eschernet_views[1] / "013.bak")

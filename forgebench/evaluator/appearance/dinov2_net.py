@@ -1,6 +1,7 @@
 """DINOv2's class token (Oquab et al., 2024), prepared as FD-DINOv2 prepares it (Stein et al., 2023)."""
 
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -67,7 +68,7 @@ def _block(tensors: dict[str, Tensor], index: int, width: int) -> nn.Module:
         own[f"attn.qkv.{part}"] = torch.cat(thirds)
     for old, new in _RENAMED.items():
         own = {key.replace(old, new): value for key, value in own.items()}
-    norm = partial(nn.LayerNorm, eps=_EPSILON)
+    norm: Any = partial(nn.LayerNorm, eps=_EPSILON)
     with torch.device("meta"):  # Initialising weights that are then replaced takes seconds.
         block = Block(width, width // _HEAD_WIDTH, qkv_bias=True, init_values=1.0, norm_layer=norm)
     block.load_state_dict(own, assign=True)

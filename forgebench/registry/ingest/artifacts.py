@@ -90,7 +90,8 @@ def follow_gt(db: Db, cell: Cell) -> None:
     """The ceiling's predictions are the GT files themselves."""
     assert cell.run
     db.execute(
-        """INSERT INTO artifact (run_id, object_id, file_id) SELECT ?, id, gt_id FROM object WHERE dataset_id = ?
+        """INSERT INTO artifact (run_id, object_id, file_id) SELECT ?, id, gt_id FROM object
+           WHERE dataset_id = ? AND gt_id IS NOT NULL
            ON CONFLICT (run_id, object_id) DO UPDATE SET file_id = excluded.file_id""",
         (cell.run.id, cell.dataset.id),
     )

@@ -275,6 +275,8 @@ def _store_run(
     assert cell.run
     if run.pred_is_gt:
         follow_gt(db, cell)
+        if not artifact_hashes(db, cell.run):
+            raise InputError(f"{cell.dataset.name} has no GT meshes for --pred-is-gt to score; give a folder")
         return cell
     if old and old.id != run.id and continues:
         hand_over_rerun(db, old, cell.run)

@@ -43,7 +43,7 @@ def dataset_inputs(registry: Registry, dataset: str, settings: Sequence[str] = (
     selected = {(row.name, view.tag) for row in rows for view in (*row.inputs.values(), *row.novel)}
     views = defaultdict(list)
     for each in stored:
-        if each.photo_path:
+        if each.photo_path and each.camera_path:
             view = View(each.tag, camera_from_json(each.camera), Source(each.photo_path, each.photo_sha256))
             has_alpha = None if each.has_alpha is None else bool(each.has_alpha)
             facts = (each.kind, each.camera_path, each.visibility, each.mask_px, has_alpha, each.problem)
