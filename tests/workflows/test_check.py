@@ -188,3 +188,10 @@ def test_omni300s_ceiling_is_of_every_fifth_object_without_the_excluded():
 def test_a_variant_that_selects_no_novel_view_is_not_called_clean(forge, shared):
     add(forge, shared / "fixtures/fb")
     assert "no novel (NV) views" in forge("check", "fb", "--cpu", "--set", "min_vis=1", code=2).err
+
+
+def test_a_gt_that_has_lost_the_colours_of_its_photos(forge, copy):
+    root = copy("omni")
+    change_gt(root, "banana_000", lambda mesh: trimesh.Trimesh(mesh.vertices, mesh.faces, process=False))
+    add(forge, root)
+    assert codes(faults(forge, "omni")) == {"banana_000": {"gt_no_colour"}}

@@ -100,7 +100,9 @@ def _check(inputs: RegisteredObject, protocol: Protocol, device: str) -> Checked
         probes = {tag: Probe.of(cameras[tag], (len(alpha), len(alpha[0])), low, high) for tag, alpha in alphas.items()}
         agreements = _agreements(Mesh((Part(vertices, faces),)), probes, alphas, protocol, device)
         findings += _mask_findings(agreements, [each.view.tag for each in inputs.views if each.kind == "input"])
-    findings += _colour_findings(loaded, protocol)
+    # Photos say nothing of the colours of a GT that is not the object they show.
+    if not any(finding.code in ("frame_offset", "gt_exceeds_masks") for finding in findings):
+        findings += _colour_findings(loaded, protocol)
     shown = {each.view.tag for each in inputs.views if each.kind in _INPUT_KINDS}
     held_out = {tag: camera for tag, camera in cameras.items() if tag not in shown}
     for tag, twin in repeated_cameras(held_out, {tag: cameras[tag] for tag in cameras if tag in shown}):
