@@ -2,6 +2,7 @@
 
 python benchmarks/commands.py registry [--scale 1 10]             what reads and writes only the registry
 python benchmarks/commands.py meshes --scans DIR [--objects 3 30]  what reads meshes and photos, on the CPU
+python benchmarks/commands.py start_up --scans DIR                 `forge score` on geometry, beside torch's import
 python benchmarks/commands.py scene --scene DIR [--views 4 40]     `forge audit`, on copies of a scene's views
 python benchmarks/commands.py memory [--objects 2000]              one worker's memory over many small objects
 """
@@ -80,6 +81,23 @@ def meshes(root: Path, count: int, options: argparse.Namespace) -> None:
         subprocess.run([sys.executable, "-c", TIME_SCORER, *pair], check=True)
 
 
+def start_up(root: Path, runs: int, options: argparse.Namespace) -> None:
+    """Take turns, and keep each command's best run, so that a busy moment counts against neither."""
+    gt = sorted(options.scans.resolve().glob("*.glb"))[0]
+    trimesh.load_mesh(gt).subdivide().apply_scale(1.02).export(root / "pred.glb")
+    commands = {
+        "import torch": ["-c", "import torch"],
+        "score, geometry": ["-m", "forgebench", "score", "pred.glb", gt, "--set", "metrics=geometry", "--cpu"],
+    }
+    times: dict[str, list[tuple[float, float]]] = {label: [] for label in commands}
+    for label, words in [*commands.items()] * runs:
+        began, cpu_began = time.perf_counter(), sum(os.times()[2:4])
+        subprocess.run([sys.executable, *words], cwd=root, check=True, capture_output=True)
+        times[label].append((time.perf_counter() - began, sum(os.times()[2:4]) - cpu_began))
+    for label, found in times.items():
+        print("  {:24} {:7.2f} s; CPU time {:.2f} s".format(label, *map(min, zip(*found, strict=True))))
+
+
 def scene(root: Path, count: int, options: argparse.Namespace) -> None:
     print(f"\n{count} views")
     transforms = json.loads((options.scene / "transforms_test.json").read_text())
@@ -118,7 +136,7 @@ def memory(root: Path, count: int, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parts = {part.__name__: part for part in (registry, meshes, scene, memory)}
+    parts = {part.__name__: part for part in (registry, meshes, start_up, scene, memory)}
     parser.add_argument("part", choices=parts)
     parser.add_argument("--scale", type=float, nargs="+", default=[1, 10])
     parser.add_argument("--objects", type=int, nargs="+")
@@ -128,8 +146,9 @@ def main() -> None:
     parser.add_argument("--metrics", default="lpips,ssim,psnr", help="for `memory`")
     options = parser.parse_args()
     options.objects = options.objects or ([2000] if options.part == "memory" else [3, 30])
-    for size in {"registry": options.scale, "scene": options.views}.get(options.part, options.objects):
+    for size in {"registry": options.scale, "scene": options.views, "start_up": [5]}.get(options.part, options.objects):
         with tempfile.TemporaryDirectory() as scratch:
+            os.environ["FORGE_CACHE"] = str(Path(scratch, "cache"))
             parts[options.part](Path(scratch), size, options)
 
 

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from measuring.parts import Parts, Skipped
+from measuring.parts import TARGETS, Parts, Skipped
 from measuring.shell import BENCHMARKS, CommandFailed, Shell, say
 
 # No part may take more than this share of the budget, so that one which hangs leaves time for the others.
@@ -32,7 +32,7 @@ print(f"{device}, {len(os.sched_getaffinity(0))} cores, Python {sys.version.spli
 
 def run_part(name: str, part: Callable[[], None]) -> str:
     """Run the part, and return what came of it."""
-    say(f"\n{name}")
+    say(f"\n{name}" + (f" (target: {TARGETS[name]})" if name in TARGETS else ""))
     began, verdict = time.monotonic(), "passed"
     try:
         part()

@@ -6,6 +6,7 @@ Each is scored by `Scorer` on the CPU, under the default protocol.
 """
 
 import argparse
+import os
 import sys
 import tempfile
 import time
@@ -57,17 +58,22 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the inputs to time beside the ordinary one")
     args = parser.parse_args()
-    scorer, seconds = Scorer(args.set, cpu=True), {}
+    os.environ["FORGE_CACHE_GB"] = "0"  # Every input then pays for the GT's embeddings, as the first must.
+    scorer, seconds, cpu = Scorer(args.set, cpu=True), {}, {}
     with tempfile.TemporaryDirectory() as work:
         files = predictions(trimesh.load_mesh(args.gt), Path(work), np.random.default_rng(args.seed))
         if unknown := set(args.only or ()) - files.keys():
             sys.exit(f"no input is named {', '.join(unknown)}; choose from {', '.join(files)}")
+        Scorer(["metrics=geometry"], cpu=True).score(files["ordinary"], args.gt)  # A first call is slower.
         for name in ["ordinary", *(args.only or list(files)[1:])]:
             if files[name].suffix == ".glb" or scorer.protocol.view_metrics:
-                began = time.perf_counter()
+                began, cpu_began = time.perf_counter(), time.process_time()
                 scorer.score(files[name], args.gt)
-                seconds[name] = time.perf_counter() - began
-                print(f"{name}: {seconds[name]:.2f} s, {seconds[name] / seconds['ordinary']:.1f}×", flush=True)
+                seconds[name], cpu[name] = time.perf_counter() - began, time.process_time() - cpu_began
+                wall, work_done = (
+                    f"{each[name]:.2f} s ({each[name] / each['ordinary']:.1f}×)" for each in (seconds, cpu)
+                )
+                print(f"{name}: {wall}; CPU time {work_done}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time the whole of `forge claim` on one dataset, from files on disk to committed rows, beside a plain evaluator.
+"""Time the whole of `forge claim` on one dataset, and then on a method added later, beside a plain evaluator.
 
     python benchmarks/speed.py DATA --kind fb [--copies 8] [--methods 6] [--reference evaluate.py]
 
@@ -9,6 +9,7 @@ import argparse
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 
 from measuring import claims
 from measuring.reference import Reference, largest_differences, without
@@ -17,8 +18,8 @@ from measuring.untrained import use_untrained_clip
 from PIL import Image
 
 
-def plain_network_seconds(results: dict, data: Path) -> float:
-    """Time, for each object, float32 LPIPS a pair at a time and CLIP on all crops at once."""
+def plain_network_seconds(results: dict, data: Path) -> tuple[float, float]:
+    """Time, for each object, float32 LPIPS a pair at a time and CLIP on all crops at once. Give CPU time too."""
     import lpips
     import open_clip
     import torch
@@ -31,14 +32,15 @@ def plain_network_seconds(results: dict, data: Path) -> float:
         sizes = [Image.open(photo).size if photo else (512, 512) for photo in photos]
         pairs = [torch.rand(2, 1, 3, max(32, height), max(32, width)) for width, height in sizes]
         crops = torch.rand(2 * len(pairs), 3, 224, 224)
-        began = time.perf_counter()
+        began = time.perf_counter(), time.process_time()
         with torch.no_grad():
             for pair in pairs:
                 distance(*pair, normalize=True)
             clip.encode_image(crops, normalize=True)
-        seconds.append(time.perf_counter() - began)
+        seconds.append((time.perf_counter() - began[0], time.process_time() - began[1]))
     timed = seconds[-(-len(seconds) // 4) :] or seconds
-    return sum(timed) / len(timed)
+    wall, cpu = map(fmean, zip(*timed, strict=True))
+    return wall, cpu
 
 
 def measure(args: argparse.Namespace, work: Path) -> None:
@@ -48,12 +50,19 @@ def measure(args: argparse.Namespace, work: Path) -> None:
     timing = claims.time_claim(shell, work)
     say(f"{args.kind} on {shell.device}, {args.methods} method(s){', CLIP untrained' * args.untrained_clip}")
     say(f"  forge claim: {timing}")
+    claims.add_later_method(shell, work, args.kind)
+    later = claims.time_claim(shell, work)
+    say(f"  a method added later: {later}")
+    claims.say_decoding(shell, work, 16)
     if args.profiled:
         shell.python("-m", "measuring.stages", work / "forge.db", shell.device, args.profiled, echo=True)
     ours = claims.first_copies(shell, work, args.kind)
     if args.cpu:
-        plain = plain_network_seconds(ours, data)
-        say(f"  plain LPIPS and CLIP: {plain * 1e3:.0f} ms an object; forge claim takes {timing.seconds / plain:.2f}×")
+        wall, cpu = plain_network_seconds(ours, data)
+        say(f"  plain LPIPS and CLIP: {wall * 1e3:.0f} ms an object, with {cpu / wall:.1f} cores busy")
+        for label, each in (("forge claim", timing), ("a method added later", later)):
+            ratios = each.seconds / wall, each.seconds * each.cores / cpu
+            say("  {} takes {:.2f}× the time, and {:.2f}× the CPU time".format(label, *ratios))
     if args.reference:
         reference = Reference(args.reference.resolve(), args.untrained_clip)
         theirs = reference.run(shell, data, args.kind)

@@ -16,7 +16,7 @@ T = TypeVar("T")
 HAS_HELPERS = os.name == "posix"  # elsewhere a socket cannot be a child's stdin
 _ALIGNMENT = 64
 # glibc would hand each large array back to the system, and fault its pages in again for the next.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 
 
 class Message:
@@ -77,7 +77,7 @@ def start_child(
     with theirs:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, main.__module__, main.__name__],
-            env={**_KEEP_FREED_MEMORY, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
+            env={**KEEP_FREED_MEMORY, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
             start_new_session=True,
             stdin=theirs.fileno(),
             stdout=2,  # whatever a library prints must not land among the results

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from measuring import claims
 from measuring.reference import LIBRARIES, Reference, largest_differences, without
-from measuring.shell import BENCHMARKS, CommandFailed, Shell, say
+from measuring.shell import BENCHMARKS, CACHE, CommandFailed, Shell, say
 from measuring.untrained import use_untrained_clip
 
 
@@ -37,6 +38,14 @@ _RECIPES = {
     "million": Recipe("fb", 4, faces=1_000_000),
 }
 
+TARGETS = {
+    **dict.fromkeys(("fb", "omni", "toys"), "20 ms an object, 10× evaluate.py, 4 GB on the GPU"),
+    "six-methods": "12 ms a scoring",
+    "four-cores": "40 ms an object on the later run",
+    "million-faces": "3× evaluate.py, 4 GB on the GPU",
+    "placement": "30 ms an object",
+}
+
 
 class Parts:
     def __init__(self, shell: Shell, shared: Path, work: Path, rehearsal: bool) -> None:
@@ -52,10 +61,10 @@ class Parts:
             "fb": partial(self.against_reference, "fb", 192),
             "reference-fixtures": self.reference_fixtures,
             "reference-engine": self.reference_engine,
-            "omni": partial(self.timed, "omni", "omni", 192),
-            "toys": partial(self.timed, "toys", "toys", 160),
+            "omni": partial(self.against_reference, "omni", 128),
+            "toys": partial(self.against_reference, "toys", 128),
             "six-methods": partial(self.timed, "six-methods", "fb", 48, methods=6),
-            "four-cores": partial(self.timed, "four-cores", "fb", 96, cores=4),
+            "four-cores": partial(self.timed, "four-cores", "fb", 96, cores=4, again=True),
             "million-faces": partial(self.against_reference, "million", 24),
             "placement": self.placement,
             "splats": self.splats,
@@ -108,8 +117,13 @@ class Parts:
             _require("nvdiffrast", "pytorch3d")
         self.fixtures("reference-engine", ["engine=default" if self.rehearsal else "engine=reference"])
 
-    def timed(self, folder: str, dataset: str, objects: int, methods: int = 1, cores: int | None = None) -> float:
-        """Time `forge claim` on about this many objects, and return the seconds for each scoring."""
+    def timed(
+        self, folder: str, dataset: str, objects: int, methods: int = 1, cores: int | None = None, again: bool = False
+    ) -> float:
+        """Time `forge claim` on about this many objects, and return the seconds for each scoring.
+
+        With `again`, also time a method that is added afterwards, and so finds the cache filled.
+        """
         work, data, kind = self._folder(folder), self._dataset(dataset), _RECIPES[dataset].kind
         copies = max(1, objects // len(list(data.glob("pred/close/*.glb"))))
         overrides = self._clip
@@ -117,12 +131,16 @@ class Parts:
             copies, methods = 2 if folder == "fb" else 1, min(methods, 2)
             overrides = [*overrides, *["metrics=psnr"] * (folder != "fb")]
         claims.add_copies(self.shell, work, data, kind, copies, methods, overrides)
-        timing = claims.time_claim(replace(self.shell, cores=cores), work)
+        timing = claims.time_claim(limited := replace(self.shell, cores=cores), work)
         say(f"  forge claim{', CLIP untrained' * bool(self._clip)}: {timing}")
+        if again:
+            claims.add_later_method(self.shell, work, kind)
+            say(f"  a later run, of a new method: {claims.time_claim(limited, work)}")
+        shutil.rmtree(work / CACHE, ignore_errors=True)
         return timing.seconds
 
     def against_reference(self, dataset: str, objects: int) -> None:
-        seconds, kind = self.timed(dataset, dataset, objects), _RECIPES[dataset].kind
+        seconds, kind = self.timed(dataset, dataset, objects, again=dataset == "fb"), _RECIPES[dataset].kind
         reference = self._reference()
         theirs = reference.run(self.shell, self._dataset(dataset), kind)
         say(f"  evaluate.py: {theirs.summary}\n  ratio: {theirs.seconds / seconds:.1f}×")
@@ -134,9 +152,10 @@ class Parts:
     def placement(self) -> None:
         for place in ("align", "fit"):
             work, data = self._folder(place), self._dataset("omni")
-            claims.add_copies(self.shell, work, data, "omni", 1 if self.rehearsal else 4, 1, ["metrics=cd_l1"], place)
-            summary = self.shell.forge(work, "claim", *self.shell.device_flags).strip()
-            say(f"  forge claim, {place} and Chamfer distance, warm-up included: {summary}")
+            claims.add_copies(
+                self.shell, work, data, "omni", 1 if self.rehearsal else 8, 1, ["metrics=face_count"], place
+            )
+            say(f"  forge claim, {place} and a count of faces: {claims.time_claim(self.shell, work, 'placed')}")
         words = ["--scans", self.shared / "scans", "--trials", 1 if self.rehearsal else 11]
         self.shell.python(BENCHMARKS / "placement.py", *words, "--device", self.shell.device, echo=True)
 
@@ -158,6 +177,7 @@ class Parts:
     def stages(self) -> None:
         objects = 1 if self.rehearsal else 8
         self.shell.python("-m", "measuring.stages", self._require_scores("fb"), self.shell.device, objects, echo=True)
+        claims.say_decoding(self.shell, self.work / "fb", 2 * objects)
 
     @property
     def _unchecked(self) -> list[str]:

@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 BENCHMARKS = Path(__file__).resolve().parents[1]
+CACHE = "cache"
 
 
 class CommandFailed(Exception):
@@ -56,7 +57,9 @@ class Shell:
         if self.cores:
             command = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[: self.cores])), *command]
         paths = [str(BENCHMARKS.parent), str(BENCHMARKS), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = os.environ | self.environment | {"PYTHONPATH": os.pathsep.join(paths)}
+        # A command has the cache of its own folder or none, so that no run is timed on the user's.
+        cache = {"FORGE_CACHE": str(folder / CACHE), "FORGE_CACHE_GB": "8"} if folder else {"FORGE_CACHE_GB": "0"}
+        environment = os.environ | self.environment | cache | {"PYTHONPATH": os.pathsep.join(paths)}
         # Files, since a pipe stays open for as long as any of the command's children lives.
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             process = subprocess.Popen(command, cwd=folder, env=environment, stdout=None if echo else out, stderr=err)
@@ -93,6 +96,10 @@ class Shell:
 
 def family(process: psutil.Process) -> list[psutil.Process]:
     return [process, *process.children(recursive=True)]
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in family(process))
 
 
 class PeakMemory:

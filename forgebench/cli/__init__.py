@@ -1,6 +1,8 @@
 """The `forge` command: parse, call one function, print."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 from importlib import import_module
@@ -38,6 +40,9 @@ for _module in _COMMAND_MODULES:
 
 
 def main() -> None:
+    # torch's import makes a million objects that last. Searching them for garbage, then and at exit, takes a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):  # a pipe's default encoding may lack the tables' arrows
         sys.stdout.reconfigure(encoding="utf-8")
     try:
