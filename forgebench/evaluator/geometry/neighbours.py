@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _PAIRS_AT_ONCE = 1 << 26
 # A k-d tree visits most of its points for a query that is far from them all. This share of their extent is near enough.
-_NEAR = 0.05
+_NEAR = 0.1
 _SMALL_CLOUD = 10_000  # To visit all of so few costs little.
 _PAIRS_IN_A_GROUP = 1 << 18
 
@@ -38,8 +38,8 @@ class Cloud:
         else:
             # In its own tree's order, each query follows nearly the last one's path, which is three times faster.
             order, index = self._tree.indices, torch.empty(len(self.points), dtype=torch.int64)
-            index.numpy()[order] = _search(self._tree.data[order], targets._tree)
-        return (self.points - targets.points[index]).norm(dim=1), index
+            index.numpy()[order] = _search(self._tree.data.take(order, axis=0), targets._tree)
+        return (self.points - targets.points.index_select(0, index)).norm(dim=1), index
 
     @cached_property
     def _tree(self) -> KDTree:

@@ -64,7 +64,8 @@ class SurfacePair:
         """Compare each point's normal with that of its nearest on the other surface."""
         (_, on_gt), (_, on_prediction) = self._nearest
         ours, theirs = self.prediction.normals, self.gt.normals
-        return BothWays((ours * theirs[on_gt]).sum(1), (theirs * ours[on_prediction]).sum(1))
+        sides = (ours * theirs.index_select(0, on_gt), theirs * ours.index_select(0, on_prediction))
+        return BothWays(*(products.sum(1) for products in sides))
 
     def shares_within(self, thresholds: Sequence[float] | Tensor) -> BothWays:
         """Compute (K,) precision and (K,) recall: the share of points that are within each threshold."""
