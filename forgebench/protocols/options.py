@@ -88,7 +88,7 @@ CHOICES = {
     "clip_weights": ("openai", "laion400m_e32", "laion2b_s34b_b79k"),
     "dinov2_model": ("large", "base", "small"),
     "points": ("samples", "vertices", "depth"),
-    "sample_draws": ("shared", "independent"),
+    "sample_draws": ("shared", "independent", "plain"),
     "points_frame": ("same", "mean_xy"),
     "points_alignment": ("none", "icp", "rotations"),
     "chamfer_distances": ("plain", "squared"),

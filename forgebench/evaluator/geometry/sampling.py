@@ -14,14 +14,16 @@ _FACES_AT_ONCE = 1 << 21
 # Regions this large remove most of the noise of which parts get points. Near neighbours stay as far apart as in a plain
 # draw, to about 3 / (8 × this), so the value that published scripts give on average is kept.
 _REGION_POINTS = 256
+# For each value of `sample_draws`: the random streams of the prediction and of the GT.
+STREAMS = {"shared": (None, None), "independent": (0, 1), "plain": (2, 3)}
 
 
 def sample_surface(vertices: Tensor, faces: Tensor, count: int, stream: int | None = None) -> tuple[Tensor, Tensor]:
     """Draw (count, 3) points and their faces' unit normals. The random stream restarts for each mesh.
 
-    None is FORGE3D's plain stream. A numbered one gives each region of the surface its exact share of the points.
+    The `independent` streams give each region of the surface its exact share of the points.
     """
-    if stream is not None:
+    if stream in STREAMS["independent"]:
         faces = faces[z_codes(vertices)[faces[:, 0]].argsort(stable=True)]
     return points_on(vertices, *pick_faces(vertices, faces, count, stream))
 
@@ -59,7 +61,7 @@ def _draws(count: int, stream: int | None, device: torch.device) -> tuple[Tensor
     """(count,) positions in the area table, and (count, 3, 1) barycentric weights."""
     # NumPy promises that RandomState's stream never changes; it makes no such promise for Generator.
     picks, radius, turn = np.random.RandomState(stream or 0).random_sample((3, count))
-    if stream is not None:
+    if stream in STREAMS["independent"]:
         edges = np.linspace(0, count, max(1, count // _REGION_POINTS) + 1).astype(int)
         sizes = np.diff(edges)
         picks = (edges[:-1].repeat(sizes) + picks * sizes.repeat(sizes)) / count

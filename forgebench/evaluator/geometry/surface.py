@@ -11,6 +11,7 @@ from forgebench.evaluator.engines import Engine
 from forgebench.evaluator.geometry.clouds import thinned
 from forgebench.evaluator.geometry.depth_points import depth_points
 from forgebench.evaluator.geometry.neighbours import Cloud
+from forgebench.evaluator.geometry.sampling import STREAMS
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.protocols.options import Options
 
@@ -30,7 +31,7 @@ class Surface:
     @staticmethod
     def of(mesh: DeviceMesh, engine: Engine, options: Options, is_gt: bool = False) -> "Surface":
         """Take the points that the `points` option names."""
-        stream = int(is_gt) if options.sample_draws == "independent" else None
+        stream = STREAMS[options.sample_draws][is_gt]
         if mesh.is_cloud:
             return Surface._of_cloud(mesh, options, stream)
         if options.points == "samples":
