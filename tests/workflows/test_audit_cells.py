@@ -107,7 +107,7 @@ def test_splats_on_a_mesh_benchmark_have_no_geometry(forge, omni, tmp_path):
         render = slow_render(splats, camera)[0][top:bottom, left:right]
         photo = np.asarray(Image.open(omni / "exp" / "inputs" / f"{name}_front.png"))
         expected.append(numpy_psnr(*preset_pair("forge3d", photo, render)))
-    forge("add", "meshes", "omni", "1v", "splats", "splats")
+    forge("add", "meshes", "omni", "1v", "splats", "splats", "--place", "none")
     forge("claim", "--cpu")
     assert "n/a" in forge("table", "omni", "1v").out
     assert summary(forge, "omni", "1v", "splats")["iv"]["psnr"] == pytest.approx(np.mean(expected), abs=1e-3)

@@ -91,7 +91,7 @@ def test_an_edit_makes_that_metric_alone_stale(forge, study):
     before = forge("table", "d", "1v").out
     Path("my_metrics.py").write_text(FUNCTION.replace("mean()", "mean() * 2"))
     assert "0.2000" not in forge("table", "d", "1v", code=1).out
-    assert "stale" in forge("status", code=None).out
+    assert "pending rescore" in forge("status", code=None).out
     forge("table", "d", "1v", "--metrics", "psnr")
     score()
     assert l1_of(forge) == pytest.approx({"dark": 0.4, "light": 0.8}, abs=1e-6)
@@ -131,7 +131,7 @@ def test_code_that_only_a_merged_registry_names_never_runs(forge, study):
     Path("forge.db").rename("theirs.db")
     forge("merge", "theirs.db")
     assert l1_of(forge) == {"dark": 7, "light": 7}
-    forge("add", "meshes", "d", "1v", "same", "gt", "--place", "none")
+    forge("add", "meshes", "d", "1v", "same", "--pred-is-gt")
     score()
     assert "name it in a study file" in forge("status", code=None).out
     assert not Path("ran").exists()
