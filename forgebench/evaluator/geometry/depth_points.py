@@ -57,7 +57,8 @@ def voxel_means(points: Tensor, size: float) -> Tensor:
 
 def _inverse_depths(mesh: DeviceMesh, cameras: list[Camera]) -> Tensor:
     """Draw (views, H, W) values of 1/z at the pixels' centres, with 0 on the background."""
-    device, images = mesh.vertices.device, {}
+    device = mesh.vertices.device
+    images: dict[int, Tensor] = {}
     for atlas in pack([camera.frame for camera in cameras], atlas_height(device)):
         viewports = Viewports.of(atlas, [cameras[index] for index in atlas.members], device)
         passes = (rasterise(projection, _SUBPIXELS) for projection in project(mesh, viewports))
