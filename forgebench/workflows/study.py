@@ -118,9 +118,9 @@ def add_study(registry: Registry, study: Study | Path) -> AddedStudy:
             mismatches.append(f"{cell.words}: {mismatch}")
         else:
             added.append(_fill(registry, planned, cell))
-    for words, detail in notice_recipes(registry, earlier).items():
-        for each in [*added, *datasets][:1]:
-            each.notes.append(f"{words} is held: {detail}; see `forge status`")
+    changed = notice_recipes(registry, earlier)
+    if added:
+        added[0].notes.extend(f"{words} is held: {detail}; see `forge status`" for words, detail in changed.items())
     if mismatches:
         raise InputError("\n".join([*mismatches, "The rest of the study is registered."]))
     for planned, each in zip(study.cells, added, strict=True):
