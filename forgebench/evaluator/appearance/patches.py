@@ -41,7 +41,7 @@ def as_batch(values: Tensor) -> Tensor:
 
 def box_of(mask: np.ndarray) -> Tile:
     """Find the smallest box that holds every true value of a (C, H, W) mask. With none, it is one pixel."""
-    anywhere = mask.any(0)
+    anywhere = np.asarray(mask.any(0))
     rows, columns = (np.flatnonzero(anywhere.any(axis)).tolist() or [0] for axis in (1, 0))
     return Tile(rows[0], columns[0], rows[-1] + 1 - rows[0], columns[-1] + 1 - columns[0])
 

@@ -189,7 +189,7 @@ class ObjectScene:
         if layout.photo is not None:
             photo = layout.photo.to(self.device, non_blocking=True).permute(2, 0, 1).contiguous()
         options = [getattr(job.protocol, option) for option in IMAGE_OPTIONS]
-        origin = [options, layout.resizing, layout.atlas.tiles, layout.photo_hashes]
+        origin: list[object] = [options, layout.resizing, layout.atlas.tiles, layout.photo_hashes]
         if compares_with_gt_render(layout.views[0], job.protocol):
             gt_render = self._render_mesh(self.gt(job), viewports, job.protocol)
             origin += [self._inputs.staged_gt(job).result().sha256, layout.cameras]
