@@ -1,4 +1,4 @@
-"""The public Python API, which docs/python.md describes. `forgebench` offers the same names.
+"""The public Python API, which docs/reference/python.md describes. `forgebench` offers the same names.
 
 Each name is imported on first use, so that importing the package is instant and only scoring waits for torch.
 """

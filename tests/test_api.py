@@ -34,7 +34,7 @@ def test_the_package_and_the_api_module_offer_the_same_names():
 
 
 def test_every_public_name_is_documented():
-    page = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/reference/python.md").read_text()
     assert set(api.__all__) <= set(re.findall(r"\w+", page))
 
 

@@ -1,4 +1,4 @@
-"""What a protocol's TOML file can say. docs/protocol.md explains each key."""
+"""What a protocol's TOML file can say. docs/reference/protocols.md explains each key."""
 
 import hashlib
 import json

@@ -42,7 +42,9 @@ def ray_cluster(
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
-        raise InputError(f"--ray {address}: cannot join the cluster (docs/workers.md starts one): {error}") from error
+        raise InputError(
+            f"--ray {address}: cannot join the cluster (docs/how-to/workers.md starts one): {error}"
+        ) from error
     try:
         with interruptible():  # ray.init has put in a SIGTERM handler of its own
             yield partial(_slots, use_gpus, make_evaluator, say)

@@ -17,7 +17,7 @@ from forgebench.formats.mesh.gltf.write import encode_glb
 from forgebench.workflows.demo.shapes import shape
 
 ROOT = Path(__file__).parents[2]
-PAGES = {str(path.relative_to(ROOT)): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {str(path.relative_to(ROOT)): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 FORGE = typer.main.get_command(app)
 
 
@@ -69,7 +69,9 @@ def test_the_walkthrough_runs_as_written(tmp_path):
     (tmp_path / "scans").mkdir()
     for name in ("gourd", "vase"):
         (tmp_path / f"scans/{name}.glb").write_bytes(encode_glb(shape(name, steps=12)))
-    script = "".join(block.content for block in tokens(PAGES["docs/walkthrough.md"], "fence") if block.info == "sh")
+    script = "".join(
+        block.content for block in tokens(PAGES["docs/how-to/whole-study.md"], "fence") if block.info == "sh"
+    )
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     env.pop("FORGE_DB", None)
     run = subprocess.run(["sh", "-exc", script], cwd=tmp_path, env=env, capture_output=True, text=True)

@@ -115,7 +115,7 @@ def test_the_documented_python_examples_run(tmp_path, monkeypatch, capsys):
     make_study(tmp_path, ["good"])
     for name in ("prediction.glb", "gt.glb"):
         trimesh.creation.box().export(name)
-    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/python.md").read_text(encoding="utf-8")
     for heading in ("Score two meshes", "Read a registry"):
         example = re.search(rf"## {heading}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
         exec(example.replace('"fb150"', '"d"').replace("pixal3d", "good").replace("ssim,geometry", "cd_l1"), {})

@@ -1,4 +1,4 @@
-"""The Python records across cells, and the examples of docs/python.md that use them."""
+"""The Python records across cells, and the examples of docs/reference/python.md that use them."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ from tests.support.tiny_study import add_shapes, add_tiny_dataset, ball, score_a
 
 
 def example(heading):
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/python.md").read_text()
     return re.search(rf"## {heading}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
 
 

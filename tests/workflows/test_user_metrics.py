@@ -13,7 +13,7 @@ import trimesh
 from forgebench.workflows.claim import claim
 from tests.support.sampling import sample_only
 
-PAGE = (Path(__file__).parents[2] / "docs/metrics.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text(encoding="utf-8")
 FUNCTION, TABLE = (re.search(rf"```{kind}\n(.*?)```", PAGE, re.DOTALL)[1] for kind in ("python", "toml"))
 STUDY = """
 [datasets.d]

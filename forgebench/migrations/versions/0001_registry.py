@@ -6,7 +6,7 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
-# For people with sqlite3 or Datasette; docs/registry.md describes them.
+# For people with sqlite3 or Datasette; docs/reference/registry.md describes them.
 VIEWS = {
     "cells": """
         SELECT cell.id AS cell_id, dataset.name AS dataset, setting, method.name AS method,

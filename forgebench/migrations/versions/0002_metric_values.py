@@ -71,7 +71,7 @@ def _side_by_side(metrics: list[str]) -> str:
     return ", ".join(f"max(CASE metric WHEN '{name}' THEN value END) AS {name}" for name in metrics)
 
 
-# For people with sqlite3 or Datasette; docs/registry.md describes them. These replace any of the same name.
+# For people with sqlite3 or Datasette; docs/reference/registry.md describes them. These replace any of the same name.
 VIEWS = {
     "failures": """
         SELECT cell_id, dataset, setting, method, object_id, object.name AS object, reason

@@ -39,7 +39,7 @@ _RENDERING = threading.Lock()
 
 @dataclass(frozen=True)
 class Finding:
-    code: str  # docs/check.md lists them
+    code: str  # docs/reference/checks.md lists them
     view: str | None
     evidence: str
 

@@ -48,7 +48,7 @@ _STYLE_WORDS = {
 
 @dataclass(frozen=True)
 class FigureOptions:
-    """The options of `forge figure`, which docs/figures.md describes."""
+    """The options of `forge figure`, which docs/how-to/figures.md describes."""
 
     objects: Sequence[str] = ()
     pick: str | None = None
