@@ -12,7 +12,7 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.evaluator.viewer import ObjectViewer, for_viewing
 from forgebench.jobs import Prediction, ScoreJob, Source
 from forgebench.protocols.protocol import Protocol
-from forgebench.report.site.data import DISTANCE_RANGE
+from forgebench.report.site.pictures import DISTANCE_RANGE
 from forgebench.workflows.figure import run
 from tests.support.shapes import camera
 from tests.support.splat_cases import columns_of, random_scene, write_ply, write_scene

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -11,37 +11,13 @@ from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.results import ObjectJson, f_curves, scored_objects, view_tuples
 from forgebench.report.site.charts import Distribution, distribution
+from forgebench.report.site.pictures import ObjectPictures
 from forgebench.report.table.build import judged_on, shown_means, tabulate
 from forgebench.report.table.columns import VIEW_PARTS, Column, cell_columns, column_values, headline_columns, mean
 
-# Where the colour scales end: in mean absolute RGB difference, and in GT-frame units.
-ERROR_RANGE, DISTANCE_RANGE = 0.5, 0.05
 GALLERY_SIZE = 12
 
 ObjectViews: TypeAlias = dict[str, ObjectJson]  # one object's `view_tuples`, by each method that has scored it
-
-
-@dataclass(frozen=True)
-class Thumbnail:
-    """Row `index` of the `count` rows of an image file."""
-
-    file: str
-    index: int
-    count: int
-
-
-@dataclass(frozen=True)
-class ObjectPictures:
-    """One object under one method. A view's tile holds the render and its error map, side by side."""
-
-    references: dict[str, Thumbnail] = field(default_factory=dict)
-    views: dict[str, Thumbnail] = field(default_factory=dict)
-    geometry: list[Thumbnail] = field(default_factory=list)
-    failure: str | None = None
-
-    @property
-    def files(self) -> set[str]:
-        return {tile.file for tile in (*self.references.values(), *self.views.values(), *self.geometry)}
 
 
 def file_name(*names: str) -> str:

@@ -20,7 +20,7 @@ from forgebench.registry.state.views import job_views
 from forgebench.report.figure import ColourBar, Grid, GridRow, Panel, figure_bytes, panel_pixels
 from forgebench.report.footnotes import footnotes
 from forgebench.report.output.pages import figure_format
-from forgebench.report.site.data import DISTANCE_RANGE, ERROR_RANGE
+from forgebench.report.site.pictures import DISTANCE_RANGE, ERROR_RANGE
 from forgebench.report.table.build import judged_on, signature_line
 from forgebench.report.table.columns import Column, cell_columns, choose_columns, column_values, headline_columns
 from forgebench.report.table.scope import table_states

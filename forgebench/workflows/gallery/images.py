@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFont
 
-from forgebench.report.site.data import DISTANCE_RANGE, ERROR_RANGE
+from forgebench.report.site.pictures import DISTANCE_RANGE, ERROR_RANGE
 
 Pixels = NDArray[np.uint8]  # (H, W, 3)
 
-_RAMP = np.array([(255, 255, 255), (255, 204, 68), (238, 68, 34), (102, 17, 68)])  # site.css draws its legend
+_RAMP = np.array([(255, 255, 255), (255, 204, 68), (238, 68, 34), (102, 17, 68)])  # pictures.css draws its legend
 _BACKDROP = (176, 186, 200)  # behind a painted mesh, whose error-free parts are white
 _STRIP_SIDE, _STRIP_GAP = 384, 8
 

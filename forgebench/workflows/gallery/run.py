@@ -25,7 +25,8 @@ from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.history import object_jobs
 from forgebench.registry.state.results import view_results
 from forgebench.report.site.build import PICTURES_FOLDER, claim_folder, read_sections, write_site
-from forgebench.report.site.data import DISTANCE_RANGE, ERROR_RANGE, GALLERY_SIZE, ObjectPictures, Section, Thumbnail
+from forgebench.report.site.data import GALLERY_SIZE, Section
+from forgebench.report.site.pictures import DISTANCE_RANGE, ERROR_RANGE, ObjectPictures, Thumbnail
 from forgebench.report.table.build import signature_line
 from forgebench.workflows.gallery.images import comparison_strip, contact_sheet, distance_map, error_map
 

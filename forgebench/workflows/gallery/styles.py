@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from forgebench.jobs import Camera
-from forgebench.report.site.data import DISTANCE_RANGE
+from forgebench.report.site.pictures import DISTANCE_RANGE
 from forgebench.workflows.gallery.images import heat
 
 if TYPE_CHECKING:
