@@ -107,14 +107,14 @@ def chaos(folder, workers, jobs, faults, seed):
     bench = make_bench(folder, jobs)
     # Slow enough for the work to outlast the storm even if nothing held it up.
     storm_seconds = 1.5 * faults * SECONDS_BETWEEN_FAULTS + 10
-    bench.cue({"run": storm_seconds * workers * METHODS / jobs})
+    bench.order({"run": storm_seconds * workers * METHODS / jobs})
     finished, replies = threading.Event(), []
     poller = threading.Thread(target=poll_status, args=(bench.db, finished, replies))
     poller.start()
     began = time.monotonic()
     try:
         dealt, survivors = storm(bench, workers, faults, random.Random(seed))
-        bench.cue()
+        bench.order()
         problems = [f"a worker ended with exit {code}" for each in survivors if (code := each.wait(600))]
         seconds = time.monotonic() - began
     finally:

@@ -78,7 +78,7 @@ def score_all(path, batch=32):
         claims = []
         while claims := worker.exchange([(claim, trivial_outcome(claim.job, random)) for claim in claims], batch):
             pass
-        return worker.tally["scored"], worker.tally["placed"]
+        return worker.verdicts["scored"], worker.verdicts["placed"]
 
 
 def synthetic_registry(root, scale=1.0, scored=True):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import trimesh
 
 Points: TypeAlias = np.ndarray | torch.Tensor
-Shape: TypeAlias = "str | os.PathLike[str] | trimesh.Trimesh | trimesh.Scene | trimesh.PointCloud | Points"
+ShapeLike: TypeAlias = "str | os.PathLike[str] | trimesh.Trimesh | trimesh.Scene | trimesh.PointCloud | Points"
 Result = TypeVar("Result", Scores, Placed)
 
 
@@ -72,7 +72,7 @@ class Scorer:
         if preload:
             self._evaluator.require(self.protocol)
 
-    def score(self, pred: Shape, gt: Shape, place: str = "none", mirror: bool = False) -> PairScore:
+    def score(self, pred: ShapeLike, gt: ShapeLike, place: str = "none", mirror: bool = False) -> PairScore:
         """Score `pred` against `gt`. Each is a file, a trimesh object or (N, 3) points. `pred` may be a 3DGS .ply.
 
         Either may also be a folder of views, such as `000.png` and `001.png`.
@@ -165,7 +165,7 @@ def _run(evaluator: Evaluator, job: Job, kind: type[Result]) -> Result:
     return outcome
 
 
-def _as_file(shape: Shape, scratch: Path) -> str:
+def _as_file(shape: ShapeLike, scratch: Path) -> str:
     """A shape in memory goes through a file, so that it scores exactly as it will once it is saved."""
     if isinstance(shape, str | os.PathLike):
         return os.fspath(shape)

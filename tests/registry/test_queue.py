@@ -149,7 +149,7 @@ def test_three_deaths_alone_fail_an_object_and_spare_its_batch_mates(registry):
             worker.exchange(outcomes(claims))
     assert runs == [list(NAMES), ["cup_1"], ["cup_1_b"], ["cup_1_b"], ["cup_1_b"], ["mug"]]
     state = state_of(registry)
-    assert state.scored == ["cup_1", "mug"] and worker.tally == {"scored": 2, "failed": 1}
+    assert state.scored == ["cup_1", "mug"] and worker.verdicts == {"scored": 2, "failed": 1}
     assert "3 times while running alone (last time: segmentation fault)" in state.causes["cup_1_b"]
 
 

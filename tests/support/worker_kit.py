@@ -1,6 +1,6 @@
-"""A scorer without torch that misbehaves on cue. Run as a module, this is `forge` with that scorer.
+"""A scorer without torch that misbehaves when told to. Run as a module, this is `forge` with that scorer.
 
-It reads its cues from, and keeps its log in, the folder that WORKER_KIT names, so that they reach any process.
+It reads its orders from, and keeps its log in, the folder that WORKER_KIT names, so that they reach any process.
 """
 
 import json
@@ -51,18 +51,18 @@ class CuedEvaluator:
         self.held -= len(jobs)
         return outcomes
 
-    def cues(self):
-        return json.loads((self.folder / "cues").read_text())
+    def orders(self):
+        return json.loads((self.folder / "orders").read_text())
 
     def obey(self, *moments):
         for moment in moments:
-            while (cue := self.cues().get(moment)) == "hang":
+            while (order := self.orders().get(moment)) == "hang":
                 time.sleep(0.02)
-            match cue:
+            match order:
                 case float():
-                    time.sleep(cue)
+                    time.sleep(order)
                 case "SIGSEGV" | "SIGKILL":
-                    os.kill(os.getpid(), getattr(signal, cue))
+                    os.kill(os.getpid(), getattr(signal, order))
                 case "bug":
                     raise IndexError("a bug")
                 case "no memory":
@@ -86,15 +86,15 @@ class Bench:
         self.folder, self.db = folder, folder / "forge.db"
         self.names = [f"obj{number:02d}" for number in range(count)]
         self.started = []
-        self.cue()
+        self.order()
         with open_registry(self.db, "create") as registry:
             add_dataset(registry, "d", **make_dataset(folder, self.names, "toys300"))
             for method in methods:
                 add_meshes(registry, "d", "4v", method, make_meshes(folder / method, self.names[:supplied]), placement)
 
-    def cue(self, cues=None):
-        (self.folder / "cues.new").write_text(json.dumps(cues or {}))
-        (self.folder / "cues.new").replace(self.folder / "cues")
+    def order(self, orders=None):
+        (self.folder / "orders.new").write_text(json.dumps(orders or {}))
+        (self.folder / "orders.new").replace(self.folder / "orders")
 
     def log(self):
         path = self.folder / "log"

@@ -1,4 +1,4 @@
-"""`forge claim` with a scorer that misbehaves on cue: what is stored, and who is blamed."""
+"""`forge claim` with a scorer that misbehaves when told to: what is stored, and who is blamed."""
 
 import math
 import subprocess
@@ -106,8 +106,8 @@ def test_gpu_batches_start_small_and_never_split_an_object(bench):
 def test_each_gpu_gets_a_worker_that_sees_it_alone_and_a_share_of_the_work(bench, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2,7")
     bench = bench(12)
-    bench.cue({"run": "hang"})
-    assert on_gpus(bench, "0,2", on_progress=lambda progress: progress.workers == 2 and bench.cue()).scored == 12
+    bench.order({"run": "hang"})
+    assert on_gpus(bench, "0,2", on_progress=lambda progress: progress.workers == 2 and bench.order()).scored == 12
     assert {entry["gpus"] for entry in bench.log()} == {"5", "7"}
     assert max(entry["held"] for entry in bench.log()) <= 6
     assert sorted(bench.runs()) == bench.names
@@ -115,7 +115,7 @@ def test_each_gpu_gets_a_worker_that_sees_it_alone_and_a_share_of_the_work(bench
 
 def test_missing_weights_stop_it_before_any_claim(bench):
     bench = bench(2)
-    bench.cue({"require": "no weights"})
+    bench.order({"require": "no weights"})
     with pytest.raises(WeightsUnavailable, match="lpips"):
         on_cpu(bench)
     assert bench.sql("SELECT state, claimed FROM job") == [("pending", None)] * 2
@@ -123,7 +123,7 @@ def test_missing_weights_stop_it_before_any_claim(bench):
 
 def test_a_full_device_stops_it_and_blames_no_mesh(bench):
     bench = bench(5)
-    bench.cue({"obj02": "full device"})
+    bench.order({"obj02": "full device"})
     with pytest.raises(WorkerStopped, match="CUDA error"):
         on_cpu(bench)
     assert (bench.state().scored, bench.state().pending) == (bench.names[:2], bench.names[2:])
@@ -147,12 +147,12 @@ def test_a_registry_that_cannot_grow_stops_it_and_loses_nothing(bench):
 
 def test_a_card_that_fails_in_a_fresh_process_too_is_given_up_and_the_others_finish(bench):
     bench, notes = bench(12), []
-    bench.cue({"gpu 1": "broken device", "check 1": "broken device", "gpu 0": "hang"})
+    bench.order({"gpu 1": "broken device", "check 1": "broken device", "gpu 0": "hang"})
 
     def say(note):
         notes.append(note)
         if note.startswith("gpu 1 stopped"):
-            bench.cue()
+            bench.order()
 
     assert on_gpus(bench, "0,1", say=say).scored == 12
     events = [note.partition(" (")[0].partition(",")[0] for note in notes if note.startswith("gpu 1")]
@@ -161,7 +161,7 @@ def test_a_card_that_fails_in_a_fresh_process_too_is_given_up_and_the_others_fin
 
 def test_an_object_that_breaks_the_cuda_context_costs_no_gpu(bench):
     bench, notes = bench(12), []
-    bench.cue({"obj04": "broken device"})
+    bench.order({"obj04": "broken device"})
     done = on_gpus(bench, "0,1,2,3", say=notes.append)
     assert (done.scored, bench.state().failed) == (11, ["obj04"])
     assert "launch failure" in bench.state().causes["obj04"]
@@ -173,7 +173,7 @@ def test_a_job_that_hangs_is_named_and_fails_alone(bench, monkeypatch):
     monkeypatch.setattr(time_limits, "BASE_SECONDS", 1.0)
     monkeypatch.setattr(time_limits, "time_limit", lambda jobs, _: 1 if "obj02" in repr(jobs) else math.inf)
     bench, seen = bench(6), []
-    bench.cue({"obj02": "hang"})
+    bench.order({"obj02": "hang"})
     done = on_gpus(bench, on_progress=seen.append)
     assert (done.scored, bench.state().failed, bench.runs().count("obj02")) == (5, ["obj02"], 2)
     assert "time limit of 1 s" in bench.state().causes["obj02"]
@@ -190,10 +190,12 @@ def test_the_time_limit_grows_with_views_and_file_size(tmp_path):
     assert 300 < limit(24, 10**6, True) < limit(24, 10**6) < min(limit(200, 10**6), limit(24, 10**8))
 
 
-@pytest.mark.parametrize(("cue", "cause"), [("SIGSEGV", "Segmentation"), ("SIGKILL", "memory"), ("bug", "IndexError")])
-def test_a_poison_object_fails_after_three_deaths_alone_and_its_batch_mates_do_not(bench, cue, cause):
+@pytest.mark.parametrize(
+    ("order", "cause"), [("SIGSEGV", "Segmentation"), ("SIGKILL", "memory"), ("bug", "IndexError")]
+)
+def test_a_poison_object_fails_after_three_deaths_alone_and_its_batch_mates_do_not(bench, order, cause):
     bench = bench(8)
-    bench.cue({"obj04": cue})
+    bench.order({"obj04": order})
     done = on_gpus(bench)
     assert (done.scored, done.failed) == (7, 1)
     assert cause in bench.state().causes["obj04"]
@@ -204,7 +206,7 @@ def test_a_poison_object_fails_after_three_deaths_alone_and_its_batch_mates_do_n
 
 def test_a_batch_too_large_for_the_hosts_memory_is_halved(bench):
     bench = bench(70)
-    bench.cue({"batch of 8": "no memory"})
+    bench.order({"batch of 8": "no memory"})
     done = on_gpus(bench)
     assert (done.scored, done.failed) == (70, 0)
     assert len({entry["pid"] for entry in bench.log()}) == 2
@@ -214,7 +216,7 @@ def test_a_batch_too_large_for_the_hosts_memory_is_halved(bench):
 def test_a_worker_that_always_dies_is_given_up(bench, moment, reason, monkeypatch):
     monkeypatch.setattr("forgebench.workers.handle._MOST_DEATHS_WITHOUT_A_RESULT", 4)
     bench = bench(14)
-    bench.cue({moment: "SIGSEGV"})
+    bench.order({moment: "SIGSEGV"})
     with pytest.raises(WorkerStopped, match=reason):
         on_cpu(bench)
     assert bench.state().pending == bench.names

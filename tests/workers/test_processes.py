@@ -26,7 +26,7 @@ def bench(tmp_path):
 
 def stuck_on(bench, name, **options):
     """Start a worker, and wait until it is in the middle of this object, with the earlier ones written."""
-    bench.cue({name: "hang"})
+    bench.order({name: "hang"})
     process = bench.start("--cpu", **options)
     until(lambda: name in bench.runs() and bench.state().scored == bench.names[: bench.names.index(name)])
     return process, psutil.Process(bench.log()[-1]["pid"])
@@ -40,17 +40,17 @@ def is_gone(process):
 
 def test_four_concurrent_workers_score_each_object_exactly_once(tmp_path):
     with closing(Bench(tmp_path, 40)) as bench:
-        bench.cue({"run": "hang"})
+        bench.order({"run": "hang"})
         workers = [bench.start("--cpu") for _ in range(4)]
         until(lambda: len({entry["pid"] for entry in bench.log()}) == 4)
-        bench.cue()
+        bench.order()
         assert [worker.wait(60) for worker in workers] == [0] * 4
         assert sorted(bench.runs()) == bench.names
         assert bench.sql(SCORINGS) == [(40, 40)] and bench.state().final
 
 
 def test_a_bad_mesh_fails_its_own_row_and_the_log_is_plain(bench):
-    bench.cue({"obj01": "bad mesh"})
+    bench.order({"obj01": "bad mesh"})
     process = bench.start("--cpu")
     assert process.wait(60) == 1
     log = process.err.read_text()
@@ -60,7 +60,7 @@ def test_a_bad_mesh_fails_its_own_row_and_the_log_is_plain(bench):
 
 
 def test_a_terminal_gets_a_bar_with_the_rate_and_time_left(bench):
-    bench.cue({"run": 0.3})
+    bench.order({"run": 0.3})
     ours, theirs = pty.openpty()
     environment = os.environ | {"WORKER_KIT": str(bench.folder), "WORKER_KIT_LEASE": "60", "TERM": "xterm"}
     command = [sys.executable, "-m", "tests.support.worker_kit", "--db", bench.db, "claim", "--cpu"]
@@ -91,7 +91,7 @@ def test_after_sigkill_the_next_worker_recovers_the_claims_at_once(bench):
     process.kill()
     process.wait()
     until(lambda: is_gone(child))
-    bench.cue()
+    bench.order()
     assert bench.start("--cpu").wait(60) == 0
     assert bench.state().final and bench.sql(SCORINGS) == [(6, 6)]
 
@@ -102,7 +102,7 @@ def test_a_worker_whose_jobs_went_to_another_cannot_write(bench):
         db.execute("BEGIN EXCLUSIVE")  # so that it is stopped between two transactions
         sleeper.send_signal(signal.SIGSTOP)
         until(lambda: psutil.Process(sleeper.pid).status() == psutil.STATUS_STOPPED)
-    bench.cue()
+    bench.order()
     until(lambda: bench.start("--cpu").wait(60) == 0 and bench.state().final)
     sleeper.send_signal(signal.SIGCONT)
     assert sleeper.wait(60) == 0
@@ -114,7 +114,7 @@ def test_behind_a_stopped_writer_it_says_so_waits_and_loses_nothing(bench):
     process, _ = stuck_on(bench, "obj02")
     with closing(sqlite3.connect(bench.db, timeout=30)) as writer:
         writer.execute("BEGIN IMMEDIATE")
-        bench.cue()
+        bench.order()
         until(lambda: "Ctrl-Z" in process.err.read_text())
     assert process.wait(60) == 0
     assert bench.state().final and sorted(bench.runs()) == bench.names
@@ -128,7 +128,7 @@ def test_ctrl_c_gets_out_from_behind_a_stopped_writer(bench):
         process.send_signal(signal.SIGINT)
         assert process.wait(30) != 0
     assert "Traceback" not in process.err.read_text()
-    bench.cue()
+    bench.order()
     assert bench.start("--cpu").wait(60) == 0 and bench.state().final
 
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from forgebench.evaluator import kernels, weights
-from forgebench.evaluator.appearance.patches import Patch, Size, Window, as_batch, blank_maps, box_of
+from forgebench.evaluator.appearance.patches import LayerWindow, Patch, Size, as_batch, blank_maps, box_of
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.hubs import HubFile, HuggingFaceFile, TorchHubFile
 from forgebench.evaluator.networks import Network
@@ -95,7 +95,7 @@ class LpipsOnAtlas:
         self._unpadded = None if (tiles == crops).all() else Regions(crops, shape, reference.device).mask > 0
         self._has_gaps = (tiles[0, 2:] != shape).any()
         self._layouts = [Regions(tiles, shape, reference.device)]  # before each layer, and after the last
-        for window in map(Window.of, chain(*net.stages)):
+        for window in map(LayerWindow.of, chain(*net.stages)):
             if (window.stride, window.size) != (1, 2 * window.padding + 1):
                 shape = window.outputs(shape)
                 tiles = np.hstack([tiles[:, :2] // window.stride, window.outputs(tiles[:, 2:])])

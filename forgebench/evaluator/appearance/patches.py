@@ -18,7 +18,7 @@ from forgebench.evaluator.render.atlas import Tile
 Size: TypeAlias = tuple[int, int]  # height, width
 
 
-class Window(NamedTuple):
+class LayerWindow(NamedTuple):
     """What a layer looks at along either axis."""
 
     size: int
@@ -26,9 +26,9 @@ class Window(NamedTuple):
     padding: int
 
     @staticmethod
-    def of(layer: nn.Module) -> "Window":
+    def of(layer: nn.Module) -> "LayerWindow":
         values = (getattr(layer, name, plain) for name, plain in {"kernel_size": 1, "stride": 1, "padding": 0}.items())
-        return Window(*(value if isinstance(value, int) else value[0] for value in values))
+        return LayerWindow(*(value if isinstance(value, int) else value[0] for value in values))
 
     def outputs(self, inputs: np.ndarray) -> np.ndarray:
         return (inputs + 2 * self.padding - self.size) // self.stride + 1
@@ -50,7 +50,7 @@ def blank_maps(pixel: Tensor, size: Size, layers: Sequence[nn.Module]) -> list[T
     """Compute the (C, h, w) small map of an image of one (C,) colour, before each layer and after the last."""
     maps, sides, border = [pixel[:, None, None]], np.array(size), 0
     for layer in layers:
-        window = Window.of(layer)
+        window = LayerWindow.of(layer)
         border = -(-(border + window.padding) // window.stride)
         # Whole strides are cut out of the middle, so that the last window ends where it would in the full map.
         spare = np.maximum(window.outputs(sides) - (2 * border + 1), 0)
@@ -81,7 +81,7 @@ class Patch:
 
     def through(self, layer: nn.Module, blank: Tensor) -> "Patch":
         """Apply a convolution, a ReLU or a pooling with no padding. `blank` is the small map that follows it."""
-        size, stride, padding = window = Window.of(layer)
+        size, stride, padding = window = LayerWindow.of(layer)
         sides = window.outputs(np.array(self.size))
         first = np.clip((np.array(self.box[:2]) + padding - size) // stride + 1, 0, sides - 1)
         count = np.clip((_stop(self.box) - 1 + padding) // stride + 1, first + 1, sides) - first

@@ -13,12 +13,12 @@ from forgebench.formats.mesh.topology import edge_ends, edge_keys, position_keys
 _WELD = 1e-6
 
 
-class Health(NamedTuple):
+class MeshHealth(NamedTuple):
     is_closed: bool  # no edge belongs to one face alone
     pieces: int  # groups of faces that share vertices
 
 
-def health_of(vertices: np.ndarray, faces: np.ndarray) -> Health:
+def health_of(vertices: np.ndarray, faces: np.ndarray) -> MeshHealth:
     low = vertices.min(axis=0).astype(np.float64)
     cells = np.round((vertices - low) / (_WELD * (vertices.max(axis=0) - low).max()))
     _, examples, welded = np.unique(position_keys(cells), return_index=True, return_inverse=True)
@@ -30,7 +30,7 @@ def health_of(vertices: np.ndarray, faces: np.ndarray) -> Health:
         groups = connected(near, len(cells))
         edges, rim = _edges(np.unique(groups, return_index=True)[1][groups][faces], cells)
     pieces = np.count_nonzero(np.bincount(connected(edges, len(cells))) > 1)
-    return Health(bool(pieces) and not len(rim), int(pieces))
+    return MeshHealth(bool(pieces) and not len(rim), int(pieces))
 
 
 def connected(links: np.ndarray, count: int) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from forgebench.evaluator.geometry.health import Health, connected, health_of
+from forgebench.evaluator.geometry.health import MeshHealth, connected, health_of
 from forgebench.formats.mesh.polygons import positions_in_runs
 from forgebench.formats.mesh.topology import edge_ends, edge_keys, first_copies, position_keys
 
@@ -34,9 +34,9 @@ class Holes:
     def __init__(self, vertices: np.ndarray, faces: np.ndarray) -> None:
         self._mesh = vertices, faces
         self._caps: NDArray[np.float32] | None = None
-        self._health: Health | None = None
+        self._health: MeshHealth | None = None
 
-    def health(self) -> Health:
+    def health(self) -> MeshHealth:
         if self._health is None:
             self._health = health_of(*self._mesh)
         return self._health

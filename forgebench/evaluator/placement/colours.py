@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from forgebench.evaluator.placement.poses import Poses
-from forgebench.evaluator.placement.shapes import Shape
+from forgebench.evaluator.placement.shapes import SampledShape
 
 COMPARED_POINTS = 1024
 
@@ -21,7 +21,12 @@ class PaintedPoints(NamedTuple):
         return PaintedPoints(torch.cat([points, colours, known[None]])[:, chosen])
 
     def correlation(
-        self, poses: Poses, mesh: Shape, targets: int | None, queries: int = COMPARED_POINTS, reach: float = torch.inf
+        self,
+        poses: Poses,
+        mesh: SampledShape,
+        targets: int | None,
+        queries: int = COMPARED_POINTS,
+        reach: float = torch.inf,
     ) -> Tensor:
         """Give (K,) values from −1 to 1, whatever the exposure or tint, and 0 where either side is plain.
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from forgebench.evaluator.placement.poses import Poses, rotation_about
-from forgebench.evaluator.placement.shapes import Shape
+from forgebench.evaluator.placement.shapes import SampledShape
 
 # Distances to tangent planes converge fast, but alone they let a flat shape slide in its plane.
 _POINT_WEIGHT = 0.1
@@ -30,7 +30,9 @@ class Matches(NamedTuple):
         return self.height.square().addcmul_(self.length, self.length, value=_POINT_WEIGHT)
 
 
-def match(poses: Poses, mesh: Shape, gt: Shape, queries: int, targets: int | None, probes: bool = False) -> Matches:
+def match(
+    poses: Poses, mesh: SampledShape, gt: SampledShape, queries: int, targets: int | None, probes: bool = False
+) -> Matches:
     """Match `queries` points of each shape, or of its probes, to the nearest of `targets` of the other."""
     ours, theirs = ((shape.probes if probes else shape.table)[:6, :queries] for shape in (mesh, gt))
     moved = poses.apply(ours[:3])
@@ -58,7 +60,7 @@ def improve(poses: Poses, matches: Matches, weigh: Callable[[Matches], Tensor], 
     return Poses(turn @ poses.rotation, poses.scale * growth, shift)
 
 
-def chamfer(poses: Poses, mesh: Shape, gt: Shape, queries: int, targets: int) -> Tensor:
+def chamfer(poses: Poses, mesh: SampledShape, gt: SampledShape, queries: int, targets: int) -> Tensor:
     """Estimate (K,) values of `cd_l1`, in GT extents."""
     ours, theirs = poses.apply(mesh.probes[:3, :queries]), poses.undo(gt.probes[:3, :queries])
     to_gt, to_mesh = (

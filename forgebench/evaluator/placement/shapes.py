@@ -14,7 +14,7 @@ _GRID_POINTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class SampledShape:
     """About 1 across and centred, so that no tolerance depends on a file's units. The points are in random order.
 
     The last axis runs over points, since a CPU is several times slower on rows of three.
@@ -25,9 +25,9 @@ class Shape:
     _clouds: dict[int, Cloud] = field(default_factory=dict, init=False)
 
     @staticmethod
-    def of(table: Tensor, probes: int) -> "Shape":
+    def of(table: Tensor, probes: int) -> "SampledShape":
         """Set the first points of a table aside as probes."""
-        return Shape(table[:, probes:], table[:, :probes])
+        return SampledShape(table[:, probes:], table[:, :probes])
 
     @property
     def points(self) -> Tensor:

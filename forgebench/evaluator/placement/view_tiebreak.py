@@ -18,7 +18,7 @@ from forgebench.evaluator.device import upload
 from forgebench.evaluator.placement.colours import PaintedPoints
 from forgebench.evaluator.placement.pending import as_matrix
 from forgebench.evaluator.placement.poses import Poses
-from forgebench.evaluator.placement.shapes import Shape
+from forgebench.evaluator.placement.shapes import SampledShape
 from forgebench.evaluator.render.cameras import window_intrinsics
 from forgebench.evaluator.render.mesh import render_views
 from forgebench.formats.dataset.rig import look_at
@@ -77,7 +77,7 @@ class SmallViews(NamedTuple):
         empty = torch.zeros(*pixels.shape[:-1], self.rgba.shape[1], dtype=torch.bool, device=points.device)
         return empty.scatter_(-1, pixels, True)
 
-    def paint(self, shape: Shape) -> tuple[Tensor, Tensor]:
+    def paint(self, shape: SampledShape) -> tuple[Tensor, Tensor]:
         """Give (3, N) colours of the shape's first points, and (N,) whether any view shows them."""
         pixels, depth = self.locate(shape.points)
         nearest = torch.full_like(self.rgba[..., 0], torch.inf).scatter_reduce_(1, pixels, depth, "amin")
@@ -88,7 +88,7 @@ class SmallViews(NamedTuple):
         total = (rgba * (facing * (depth < nearest.gather(1, pixels) + _DEPTH_SLACK))[..., None]).sum(0).T
         return total[:3] / total[3].clamp(min=1e-6), total[3] > 0.1
 
-    def silhouette_iou(self, poses: Poses, mesh: Shape, gt: Shape) -> Tensor:
+    def silhouette_iou(self, poses: Poses, mesh: SampledShape, gt: SampledShape) -> Tensor:
         """Give the (K,) mean IoU with the photos' masks. What a mask lacks of the GT is hidden, and does not count."""
         mask = self.rgba[..., 3] > 0.25  # under a half, since a point claims its whole pixel
         counted = mask | ~self.silhouettes(gt.points)
@@ -96,12 +96,12 @@ class SmallViews(NamedTuple):
         return ((drawn & mask).sum(2) / (drawn | mask).sum(2).clamp(min=1)).mean(1)
 
 
-def painted_by_photos(gt: Shape, to_file: NDArray[np.float64], views: InputViews) -> PaintedPoints:
+def painted_by_photos(gt: SampledShape, to_file: NDArray[np.float64], views: InputViews) -> PaintedPoints:
     colours, seen = SmallViews.photographed(views, to_file, _COLOUR_SIDE, gt.table.device).paint(gt)
     return PaintedPoints.of(gt.points[:, :PAINTED_POINTS], colours, seen)
 
 
-def painted_by_renders(source: Mesh, mesh: Shape, to_file: NDArray[np.float64]) -> Tensor:
+def painted_by_renders(source: Mesh, mesh: SampledShape, to_file: NDArray[np.float64]) -> Tensor:
     """Make the table of the shape's first points, with the colours that they show from outside."""
     cameras, to_shape = _corner_cameras(), as_matrix(np.linalg.inv(to_file))
     renders = render_views(source, cameras, mesh.table.device, antialias=False, transform=to_shape)

@@ -63,7 +63,7 @@ class LeaseHolder:
 
     def __init__(self, registry: Registry, lease_seconds: float = 60.0, selection: JobSelection = EVERY_JOB) -> None:
         self.registry, self.lease_seconds, self._selection = registry, lease_seconds, selection
-        self.tally: Counter[Verdict] = Counter()
+        self.verdicts: Counter[Verdict] = Counter()
         self.held: dict[str, Claim] = {}
         self._placement_sample = PlacementSample()
         self._protocols: dict[int, Protocol] = {}
@@ -160,7 +160,7 @@ class LeaseHolder:
         """Note the verdicts. This comes after the commit, so that an interrupted transaction can be repeated."""
         for claim, verdict, cause in finished:
             claim.verdict, claim.cause = verdict, cause
-            self.tally[verdict] += 1
+            self.verdicts[verdict] += 1
             self.held.pop(claim.token, None)
 
     def _beat(self) -> None:

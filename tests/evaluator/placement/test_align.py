@@ -15,7 +15,7 @@ from forgebench.evaluator.inputs.placing import PlacingInputs
 from forgebench.evaluator.placement.align.boxes import BoxedMesh, boxed
 from forgebench.evaluator.placement.poses import rotation_about
 from forgebench.evaluator.placement.run import place
-from forgebench.evaluator.placement.shapes import Shape
+from forgebench.evaluator.placement.shapes import SampledShape
 from forgebench.evaluator.placement.view_tiebreak import SILHOUETTE_SIDE, SmallViews
 from forgebench.evaluator.render.mesh import render_views
 from forgebench.formats.dataset.cameras import read_camera
@@ -157,7 +157,7 @@ def photo_of(shape, camera, like):
 def test_hidden_parts_do_not_count_against_the_true_pose(shared):
     _, gt, shots = fixture_object(shared, "fb", "power_drill_000")
     mesh = BoxedMesh.of(gt, DEVICE)
-    shape, views = Shape.of(mesh.table, 0), SmallViews.photographed(shots, mesh.to_file, SILHOUETTE_SIDE, DEVICE)
+    shape, views = SampledShape.of(mesh.table, 0), SmallViews.photographed(shots, mesh.to_file, SILHOUETTE_SIDE, DEVICE)
     poses = boxed(rotation_about(torch.tensor([[0, 0, 0], [0, 0, torch.pi]], device=DEVICE)), mesh.rim())
     true, flipped = views.silhouette_iou(poses, shape, shape).tolist()
     assert true > 0.98

@@ -24,7 +24,7 @@ class BoxedMesh:
 
     to_file: NDArray[np.float64]  # (4, 4), back to the mesh's own coordinates
     vertices: Tensor  # (V, 3)
-    table: Tensor  # (6, PROBES + SURFACE_POINTS), for `Shape.of`
+    table: Tensor  # (6, PROBES + SURFACE_POINTS), for `SampledShape.of`
 
     @staticmethod
     def of(mesh: Mesh, device: str | torch.device) -> "BoxedMesh":

@@ -10,7 +10,7 @@ from forgebench.evaluator.placement.align.search import TIE, Aligned, search
 from forgebench.evaluator.placement.pending import PendingPlacement, as_matrix
 from forgebench.evaluator.placement.poses import APART, Poses, degrees_between, matrix_of
 from forgebench.evaluator.placement.samples import shows_colour
-from forgebench.evaluator.placement.shapes import Shape
+from forgebench.evaluator.placement.shapes import SampledShape
 from forgebench.evaluator.placement.view_tiebreak import (
     SILHOUETTE_SIDE,
     InputViews,
@@ -32,8 +32,8 @@ def align(job: PlaceJob, source: Mesh, target: Mesh, views: InputViews, device: 
     mesh, gt = BoxedMesh.of(source, device), BoxedMesh.of(target, device)
     coloured = painted = None
     if job.protocol.align_tiebreak == "colour" and views and shows_colour(source):
-        coloured = painted_by_renders(source, Shape.of(mesh.table, PROBES), mesh.to_file)
-        painted = painted_by_photos(Shape.of(gt.table, PROBES), gt.to_file, views).table
+        coloured = painted_by_renders(source, SampledShape.of(mesh.table, PROBES), mesh.to_file)
+        painted = painted_by_photos(SampledShape.of(gt.table, PROBES), gt.to_file, views).table
     masked = [(camera, photo) for camera, photo in views if photo.has_alpha]
     masks = SmallViews.photographed(masked, gt.to_file, SILHOUETTE_SIDE, device) if masked else ()
     found = Aligned(*replayed(search, mesh.table, mesh.rim(), gt.table, coloured, painted, *masks))

@@ -15,7 +15,7 @@ from forgebench.evaluator.placement.align.starts import best_by_voxels, by_princ
 from forgebench.evaluator.placement.colours import PaintedPoints
 from forgebench.evaluator.placement.icp import Matches, chamfer, improve, match
 from forgebench.evaluator.placement.poses import Poses, axes_of, spins
-from forgebench.evaluator.placement.shapes import Shape
+from forgebench.evaluator.placement.shapes import SampledShape
 from forgebench.evaluator.placement.view_tiebreak import PAINTED_POINTS, SmallViews
 
 Correlation: TypeAlias = Callable[[Poses], Tensor]
@@ -45,10 +45,10 @@ def search(
     mesh_table: Tensor, rim: Tensor, gt_table: Tensor, coloured: Tensor | None, painted: Tensor | None, *masks: Tensor
 ) -> Aligned:
     """Align two `BoxedMesh` tables. `masks` are the fields of the input views' `SmallViews`, if there are any."""
-    mesh, gt = Shape.of(mesh_table, PROBES), Shape.of(gt_table, PROBES)
+    mesh, gt = SampledShape.of(mesh_table, PROBES), SampledShape.of(gt_table, PROBES)
     colour = None
     if coloured is not None and painted is not None:
-        colour = partial(PaintedPoints(painted).correlation, mesh=Shape.of(coloured, 0), targets=PAINTED_POINTS)
+        colour = partial(PaintedPoints(painted).correlation, mesh=SampledShape.of(coloured, 0), targets=PAINTED_POINTS)
     poses = _refined(_finalists(mesh, rim, gt, colour), mesh, rim, gt, steps=12, queries=1024, targets=16_384)
     distances = chamfer(poses, mesh, gt, PROBES, SURFACE_POINTS)
     ious = SmallViews(*masks).silhouette_iou(poses, mesh, gt) if masks else torch.zeros_like(distances)
@@ -65,7 +65,7 @@ def search(
     return Aligned(poses.packed(), winner, distances, voxel_f1(poses, mesh, gt), ious, correlations, growth)
 
 
-def _finalists(mesh: Shape, rim: Tensor, gt: Shape, colour: Correlation | None) -> Poses:
+def _finalists(mesh: SampledShape, rim: Tensor, gt: SampledShape, colour: Correlation | None) -> Poses:
     """Find the best different poses. A few cheap ICP steps come first, as starts are too rough to rank fairly."""
     rough_chamfer = partial(chamfer, mesh=mesh, gt=gt, queries=512, targets=SURFACE_POINTS)
     settled = partial(_refined, mesh=mesh, rim=rim, gt=gt, steps=8, queries=192, targets=2048)
@@ -85,7 +85,9 @@ def _finalists(mesh: Shape, rim: Tensor, gt: Shape, colour: Correlation | None) 
     return poses.best_apart(cost.index_fill(0, distances.argmin(0, keepdim=True), -2), _FINALISTS)
 
 
-def _refined(poses: Poses, mesh: Shape, rim: Tensor, gt: Shape, steps: int, queries: int, targets: int) -> Poses:
+def _refined(
+    poses: Poses, mesh: SampledShape, rim: Tensor, gt: SampledShape, steps: int, queries: int, targets: int
+) -> Poses:
     """Run rigid ICP. The scale follows the extent, never the fit."""
     for _ in range(steps):
         poses = rescaled(improve(poses, match(poses, mesh, gt, queries, targets), _pull, scaled=False), rim)

@@ -17,7 +17,7 @@ _BYSTANDER_RADII = 2.5
 @dataclass(frozen=True, eq=False)
 class Framed:
     to_file: NDArray[np.float64]  # (4, 4)
-    table: NDArray[np.float32]  # (6 or 10, PROBES + POINTS), as `Shape` has it
+    table: NDArray[np.float32]  # (6 or 10, PROBES + POINTS), as `SampledShape` has it
     radius: float
 
     @staticmethod

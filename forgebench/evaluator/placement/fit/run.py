@@ -14,7 +14,7 @@ from forgebench.evaluator.placement.fit.search import COLOUR_WORTH, PROBES, sear
 from forgebench.evaluator.placement.pending import PendingPlacement, as_matrix
 from forgebench.evaluator.placement.poses import APART, degrees_between, matrix_of
 from forgebench.evaluator.placement.samples import Samples
-from forgebench.evaluator.placement.shapes import Shape
+from forgebench.evaluator.placement.shapes import SampledShape
 from forgebench.evaluator.placement.view_tiebreak import InputViews, painted_by_photos
 from forgebench.jobs import Placed, PlaceJob
 from forgebench.protocols.placements import MIRRORED_FIT
@@ -47,7 +47,7 @@ def fit(job: PlaceJob, ours: Samples, theirs: Samples, views: InputViews, device
     cores, gt_table = frame_cores(ours, gt, mirror), upload(gt.table[:6], device)
     painted = None
     if ours.colours is not None and views:
-        painted = painted_by_photos(Shape.of(gt_table, PROBES), gt.to_file, views).table
+        painted = painted_by_photos(SampledShape.of(gt_table, PROBES), gt.to_file, views).table
     elif ours.colours is not None and theirs.colours is not None:
         painted = upload(np.delete(gt.table[:, :COMPARED_POINTS], slice(3, 6), 0), device)
     by_colour = painted is not None

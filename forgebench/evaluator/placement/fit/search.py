@@ -9,7 +9,7 @@ from torch import Tensor
 from forgebench.evaluator.placement.colours import PaintedPoints
 from forgebench.evaluator.placement.icp import Matches, improve, match
 from forgebench.evaluator.placement.poses import Poses, axes_of, cube_rotations, rotation_about, spins, spread_rotations
-from forgebench.evaluator.placement.shapes import Shape
+from forgebench.evaluator.placement.shapes import SampledShape
 
 # A shape's first CORE_POINTS all belong to its core.
 POINTS, CORE_POINTS, PROBES = 16_384, 4096, 2048
@@ -97,14 +97,14 @@ def search(cores: Tensor, gt_table: Tensor, painted: Tensor | None = None) -> Fo
     )
 
 
-def shape_of(table: Tensor) -> Shape:
-    return Shape.of(table, PROBES)
+def shape_of(table: Tensor) -> SampledShape:
+    return SampledShape.of(table, PROBES)
 
 
 class Fitter:
     """Fits one core to the GT. Both have their centroid at the origin, and the same radius."""
 
-    def __init__(self, mesh: Shape, gt: Shape, colours: PaintedPoints | None) -> None:
+    def __init__(self, mesh: SampledShape, gt: SampledShape, colours: PaintedPoints | None) -> None:
         self.mesh, self.gt, self._colours = mesh, gt, colours
         self._origin = gt.table.new_zeros(3)
 
