@@ -11,7 +11,7 @@ from io import TextIOWrapper
 from forgebench.cli.common import app, say
 from forgebench.errors import ForgeError, LibraryMissing
 
-# In the order of `forge --help`, which puts groups such as `add` last. Each module registers its commands on `app`.
+# Each module registers its commands on `app`. `overview.TASKS` lists them for `forge --help`.
 _COMMAND_MODULES = (
     "demo",
     "doctor",

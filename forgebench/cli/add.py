@@ -20,39 +20,45 @@ app.add_typer(
     name="add",
     help="""Register a dataset, a method's meshes or a whole study. Repeat it to pick up what is new or changed.
 
+    \b
     Example: forge add meshes fb150 4v cupid runs/cupid""",
 )
 
 
 @add.command()
 def dataset(
-    name: Annotated[str, typer.Argument(metavar="NAME")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A name for the dataset.")],
     exp: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The photos: inputs/ and renders/, or transforms_*.json.")
     ] = None,
     protocol: Annotated[
         str | None,
-        typer.Option(metavar="NAME|FILE", help="Shipped, or a .toml file.  [default: the dataset's name, or general]"),
+        typer.Option(
+            metavar="NAME|FILE", help="A protocol's name or .toml file.  [default: the dataset's name, or general]"
+        ),
     ] = None,
     gt: Annotated[
         str | None, typer.Option(metavar="PATTERN|DIR", help="The GT meshes.  [default: EXP/gt/{obj}/canon.glb]")
     ] = None,
     objects: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The expected objects.  [default: EXP/selection.json, or all]")
+        Path | None, typer.Option(metavar="FILE", help="A list of the objects.  [default: EXP/selection.json, or all]")
     ] = None,
-    heldout_root: Annotated[Path | None, typer.Option(metavar="DIR", help="Holds the held-out views.")] = None,
-    heldout_index: Annotated[Path | None, typer.Option(metavar="FILE", help="Their tags and visibility.")] = None,
+    heldout_root: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder of held-out views.")] = None,
+    heldout_index: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A JSON file of their tags and visibility.")
+    ] = None,
     exclude: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Objects to leave out of the means, each with a reason.")
     ] = None,
     expect: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A lock file from `forge export`. Name what differs from it.")
+        Path | None, typer.Option(metavar="FILE", help="Refuse the dataset if it differs from this lock file.")
     ] = None,
     settings: Settings = None,
     db: Db = None,
 ) -> None:
     """Register a benchmark's GT meshes, and its photos if it has any. --set changes its default protocol.
 
+    \b
     Example: forge add dataset gso --gt 'gso/{obj}/meshes/model.obj'
     """
     from forgebench.registry.ingest.datasets import add_dataset
@@ -64,21 +70,31 @@ def dataset(
 
 @add.command()
 def meshes(
-    dataset: Annotated[str, typer.Argument(metavar="DATASET")],
-    setting: Annotated[str, typer.Argument(metavar="SETTING")],
-    method: Annotated[str, typer.Argument(metavar="METHOD")],
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR|PATTERN]")] = None,
+    dataset: Annotated[str, typer.Argument(metavar="DATASET", help="A registered dataset.")],
+    setting: Annotated[
+        str, typer.Argument(metavar="SETTING", help="What the method was given, such as 1v or 4v input views.")
+    ],
+    method: Annotated[str, typer.Argument(metavar="METHOD", help="A name for the method.")],
+    folder: Annotated[Path | None, typer.Argument(metavar="DIR|PATTERN", help="Where its predictions are.")] = None,
     place: Annotated[
         str | None,
-        typer.Option(metavar="none|fit|align|cammap|cammap-recenter", help="[default: the method's own, or none]"),
+        typer.Option(
+            metavar="none|fit|align|cammap|cammap-recenter",
+            help="How to move each mesh onto its GT.  [default: the method's, or none]",
+        ),
     ] = None,
     mirror: Annotated[bool, typer.Option("--mirror", help="Fit the mirror image of each prediction.")] = False,
-    placed_by: Annotated[str | None, typer.Option(metavar="NAME", help="The tool that has placed them.")] = None,
+    placed_by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The tool that has placed them already.")
+    ] = None,
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown in the table's last column.")] = None,
-    pred_is_gt: Annotated[bool, typer.Option("--pred-is-gt", help="Score the GT itself: the ceiling.")] = False,
+    pred_is_gt: Annotated[
+        bool, typer.Option("--pred-is-gt", help="Score the GT itself, to get the protocol's ceiling.")
+    ] = False,
     top_up: Annotated[bool, typer.Option("--top-up", help="Fill the cell's gaps from DIR, and keep the rest.")] = False,
     alpha: Annotated[
-        str | None, typer.Option(metavar="straight|premultiplied", help="Of rendered images.  [default: straight]")
+        str | None,
+        typer.Option(metavar="straight|premultiplied", help="How rendered images store colour.  [default: straight]"),
     ] = None,
     tags: Tags = None,
     times: Annotated[
@@ -87,11 +103,12 @@ def meshes(
     settings: Settings = None,
     db: Db = None,
 ) -> None:
-    """Register one method's meshes, splats or rendered images, and queue their scoring.
+    """Register a method's meshes, splats or rendered images.
 
     DIR holds <obj>.glb and the like. A PATTERN has {obj} for the object's name, as in 'out/{obj}/mesh.obj'.
     A different DIR replaces the cell's whole set. With --tag seed=0,1,2, each seed is a cell and fills {seed} in DIR.
 
+    \b
     Example: forge add meshes fb150 4v cupid runs/cupid --place align
     """
     from forgebench.protocols.placements import with_mirror
@@ -109,9 +126,13 @@ def meshes(
 
 
 @add.command()
-def study(file: Annotated[Path, typer.Argument(metavar="FILE")], db: Db = None) -> None:
-    """Register the datasets, cells, folders, labels and row order of a TOML file.
+def study(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The study file. Its paths start at its own folder.")],
+    db: Db = None,
+) -> None:
+    """Register the datasets, methods and cells of a TOML file.
 
+    \b
     Example: forge add study forge.toml
     """
     from forgebench.workflows.study import add_study, read_study

@@ -9,7 +9,6 @@ from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Settings, app, prin
 from forgebench.errors import InputError
 from forgebench.protocols.conventions import CONVENTIONS
 
-_WORDS = "PRED [PRED2] GT | SCENE_DIR PRED [PRED2] | DATASET SETTING [METHOD [METHOD2]]"
 _PRESET_HELP = (
     f"For geometry, a protocol. For images, one of {', '.join(CONVENTIONS)}. Flags may follow, as in inria,clamp=off.  "
     "[default: the dataset's]"
@@ -18,17 +17,23 @@ _PRESET_HELP = (
 
 @app.command()
 def audit(
-    words: Annotated[list[str], typer.Argument(metavar=_WORDS)],
+    words: Annotated[list[str], typer.Argument(metavar="FILES|CELL", help="In one of the three forms above.")],
     start: Annotated[str | None, typer.Option("--from", metavar="PRESET", help=_PRESET_HELP)] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="PRESET", help="The other side, likewise.")] = None,
-    split: Annotated[str | None, typer.Option(metavar="train|val|test", help="For both.  [default: test]")] = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="train|val|test", help="The split of both sides.  [default: test]")
+    ] = None,
     from_split: Annotated[str | None, typer.Option(metavar="SPLIT", help="The split that goes with --from.")] = None,
     to_split: Annotated[str | None, typer.Option(metavar="SPLIT", help="The split that goes with --to.")] = None,
     alpha: Annotated[
         str | None,
-        typer.Option(metavar="straight|premultiplied", help="Of PRED's images.  [default for PNG: straight]"),
+        typer.Option(
+            metavar="straight|premultiplied", help="How PRED's images store colour.  [default for PNG: straight]"
+        ),
     ] = None,
-    place: Annotated[str | None, typer.Option(metavar="none|fit|align", help="For PRED GT.  [default: none]")] = None,
+    place: Annotated[
+        str | None, typer.Option(metavar="none|fit|align", help="Place PRED on GT first.  [default: none]")
+    ] = None,
     svg: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the waterfall chart.")] = None,
     force: Force = False,
     json: Json = False,
@@ -39,6 +44,11 @@ def audit(
 ) -> None:
     """Show how much of a gap between two scores comes from the rules of scoring, option by option.
 
+    \b
+    forge audit PRED [PRED2] GT
+    forge audit SCENE_DIR PRED [PRED2]
+    forge audit DATASET SETTING [METHOD [METHOD2]]
+
     Geometry: give PRED and GT, or a cell, and two protocols. It explains Chamfer distance, or the first of
     --set metrics=..., and says whether the protocol changes the order of the methods.
 
@@ -47,6 +57,7 @@ def audit(
 
     Of two predictions, the first was reported under --from and the second under --to.
 
+    \b
     Example: forge audit pred.glb gt.glb --from eschernet --to convonet
     """
     from forgebench.formats.outputs import OutputFile

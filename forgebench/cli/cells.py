@@ -29,12 +29,30 @@ def complete_cell(context: typer.Context, incomplete: str) -> list[str]:
     return sorted(word for word in words if word.startswith(incomplete))
 
 
-Dataset = Annotated[str, typer.Argument(metavar="DATASET", autocompletion=complete_cell)]
-Setting = Annotated[str, typer.Argument(metavar="SETTING", autocompletion=complete_cell)]
-Method = Annotated[str, typer.Argument(metavar="METHOD", autocompletion=complete_cell)]
-AnyDataset = Annotated[str | None, typer.Argument(metavar="[DATASET]", autocompletion=complete_cell)]
-AnySetting = Annotated[str | None, typer.Argument(metavar="[SETTING]", autocompletion=complete_cell)]
-AnyMethod = Annotated[str | None, typer.Argument(metavar="[METHOD]", autocompletion=complete_cell)]
+Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's name.", autocompletion=complete_cell)]
+Setting = Annotated[
+    str,
+    typer.Argument(
+        metavar="SETTING",
+        help="The input setting, such as 1v or 4v. `forge status` lists them.",
+        autocompletion=complete_cell,
+    ),
+]
+Method = Annotated[
+    str,
+    typer.Argument(
+        metavar="METHOD", help="The method's name, with any tags, as in ours:seed=0.", autocompletion=complete_cell
+    ),
+]
+AnyDataset = Annotated[
+    str | None, typer.Argument(metavar="DATASET", help="Only this dataset.", autocompletion=complete_cell)
+]
+AnySetting = Annotated[
+    str | None, typer.Argument(metavar="SETTING", help="Only this setting, such as 1v.", autocompletion=complete_cell)
+]
+AnyMethod = Annotated[
+    str | None, typer.Argument(metavar="METHOD", help="Only this method.", autocompletion=complete_cell)
+]
 Tags = Annotated[
     list[str] | None,
     typer.Option("--tag", metavar="KEY=VALUE", help="A tag of the cell, the same as METHOD:KEY=VALUE. Repeatable."),

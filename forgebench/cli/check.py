@@ -27,6 +27,7 @@ def check(
 
     Exits 1 if an object that is not excluded has a fault. What it prints is a list that --exclude accepts.
 
+    \b
     Example: forge check omni300 --out bad_frames.txt
     """
     from forgebench.formats.outputs import OutputFile

@@ -29,6 +29,7 @@ def claim(
 ) -> None:
     """Place and score whatever is pending, in all cells or in those named. Stop it at any time: nothing is lost.
 
+    \b
     Example: forge claim --gpu all
     """
     from forgebench.cli.progress import scoring_display, summary

@@ -8,22 +8,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from forgebench.cli.overview import GroupedByTask
+
 if TYPE_CHECKING:
     from forgebench.registry.db.connection import Mode, Registry
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(cls=GroupedByTask, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Db = Annotated[Path | None, typer.Option("--db", help="The registry file.  [default: $FORGE_DB, or ./forge.db]")]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
-        "--set", metavar="KEY=VALUE", help="A protocol flag, such as min_vis=0.4 or metrics=-clip. Repeatable."
+        "--set", metavar="KEY=VALUE", help="Change an option of the protocol, as in metrics=-clip. Repeatable."
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Gpu = Annotated[int | None, typer.Option("--gpu", metavar="N", help="Use this GPU.  [default: the first, or the CPU]")]
 Gpus = Annotated[
-    str | None, typer.Option("--gpu", metavar="N|N,M|all", help="Use each of these.  [default: the first, or the CPU]")
+    str | None, typer.Option("--gpu", metavar="N|N,M|all", help="Use these GPUs.  [default: the first, or the CPU]")
 ]
 Cpu = Annotated[bool, typer.Option("--cpu", help="Use the CPU even if there is a GPU.")]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
@@ -46,6 +48,10 @@ def choose_registry(
 ) -> None:
     """Score image-to-3D generators. A number is final only when every object is scored under one protocol.
 
+    A cell is one method's results on one dataset, in one setting, such as 1v for one input view. `forge COMMAND --help`
+    explains a command.
+
+    \b
     Example: forge demo
     """
     _chosen["db"] = db

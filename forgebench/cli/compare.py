@@ -12,8 +12,8 @@ from forgebench.cli.common import Db, Json, Metrics, Settings, app, open_db, pri
 def compare(
     dataset: Dataset,
     setting: Setting,
-    a: Annotated[str, typer.Argument(metavar="A", autocompletion=complete_cell)],
-    b: Annotated[str, typer.Argument(metavar="B", autocompletion=complete_cell)],
+    a: Annotated[str, typer.Argument(metavar="A", help="A method.", autocompletion=complete_cell)],
+    b: Annotated[str, typer.Argument(metavar="B", help="The method to compare it with.", autocompletion=complete_cell)],
     json: Json = False,
     metrics: Metrics = None,
     common: Annotated[
@@ -28,6 +28,7 @@ def compare(
 ) -> None:
     """Test whether two methods differ, object by object. Either may be imported rows, as METHOD@EVALUATOR.
 
+    \b
     Example: forge compare fb150 4v forge3d pixal3d
     """
     from forgebench.report.compare.build import compare_methods

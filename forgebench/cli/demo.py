@@ -11,7 +11,7 @@ from forgebench.cli.common import Cpu, Gpu, app, open_db, say
 
 @app.command()
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where it all goes.")] = Path("forge-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder for its files.")] = Path("forge-demo"),
     gpu: Gpu = None,
     cpu: Cpu = False,
 ) -> None:
@@ -19,6 +19,7 @@ def demo(
 
     It keeps a registry of its own in DIR, and touches no other.
 
+    \b
     Example: forge demo
     """
     from forgebench.cli.progress import ClaimDisplay

@@ -16,6 +16,7 @@ def doctor(gpu: Gpu = None, cpu: Cpu = False, settings: Settings = None, json: J
     It downloads missing weights, and scores a sample. On a GPU, it compares the scores with the CPU's. Exits 1 if
     scoring would fail.
 
+    \b
     Example: forge doctor --gpu 0
     """
     from forgebench.report.output.text import plain

@@ -10,14 +10,21 @@ from forgebench.cli.common import Cpu, Db, Gpus, Json, Settings, app, db_suffix,
 
 @app.command("eval")
 def evaluate(
-    methods: Annotated[list[str], typer.Argument(metavar="METHOD=PATTERN...")],
+    methods: Annotated[
+        list[str], typer.Argument(metavar="METHOD=PATTERN", help="A name for each method, and where its meshes are.")
+    ],
     gt: Annotated[str, typer.Option(metavar="PATTERN|DIR", help="The GT meshes, with {obj} for each one's name.")],
     protocol: Annotated[
-        str | None, typer.Option(metavar="NAME|FILE", help="Shipped, or a .toml file.  [default: general]")
+        str | None, typer.Option(metavar="NAME|FILE", help="A protocol's name or .toml file.  [default: general]")
     ] = None,
-    objects: Annotated[Path | None, typer.Option(metavar="FILE", help="The objects to use.  [default: all]")] = None,
+    objects: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A list of the objects to use.  [default: all]")
+    ] = None,
     place: Annotated[
-        str | None, typer.Option(metavar="none|fit|align", help="[default: the protocol's own, or fit]")
+        str | None,
+        typer.Option(
+            metavar="none|fit|align", help="How to move each mesh onto its GT.  [default: the protocol's, or fit]"
+        ),
     ] = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="The dataset's name.  [default: the GT folder's]")
@@ -30,6 +37,10 @@ def evaluate(
 ) -> None:
     """Register, place and score each method's meshes, and print the table. Running it again does only what is new.
 
+    In a pattern, {obj} stands for each object's name. The scores are kept in the registry, where other commands find
+    them under the dataset's name and the setting `default`.
+
+    \b
     Example: forge eval --gt 'gso/{obj}/meshes/model.obj' ours='out/{obj}/mesh.obj' base='b/{obj}_textured.glb'
     """
     from forgebench.cli.progress import scoring_display, summary

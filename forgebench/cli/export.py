@@ -25,10 +25,12 @@ def export(
     settings: Settings = None,
     db: Db = None,
 ) -> None:
-    """Write every cell's numbers, a lock file for each dataset and MANIFEST.sha256; or one cell's files alone.
+    """Write each cell's numbers as JSON and CSV.
 
-    An unfinished cell has no means, and exits 1.
+    Unless you name one cell, it adds a lock file for each dataset, and MANIFEST.sha256. An unfinished cell has no
+    means, and the exit code is then 1.
 
+    \b
     Example: forge export --out results
     """
     from forgebench.registry.catalog import counted

@@ -14,7 +14,9 @@ def fail(
     dataset: Dataset,
     setting: Setting,
     method: Method,
-    objects: Annotated[list[str] | None, typer.Argument(metavar="[OBJECT]...")] = None,
+    objects: Annotated[
+        list[str] | None, typer.Argument(metavar="OBJECT", help="The objects. With none, only list the failures.")
+    ] = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="What went wrong. Exports list it.")] = "",
     undo: Annotated[bool, typer.Option("--undo", help="Expect predictions of these objects again.")] = False,
     tags: Tags = None,
@@ -24,6 +26,7 @@ def fail(
 
     Each is scored as an empty prediction, so the cell can be final and the failure counts against the method.
 
+    \b
     Example: forge fail gso 1v ours mug --reason "out of memory"
     """
     from forgebench.registry.catalog import counted

@@ -15,17 +15,19 @@ def figure(
     dataset: Dataset,
     setting: Setting,
     out: Annotated[Path, Option("--out", metavar="FILE", help="A .png, .pdf or .svg file.")],
-    methods: Annotated[list[str] | None, typer.Argument(metavar="[METHOD]...")] = None,
+    methods: Annotated[
+        list[str] | None, typer.Argument(metavar="METHOD", help="The columns, in order. With none, all methods.")
+    ] = None,
     objects: Annotated[list[str] | None, Option(metavar="LIST", help="Show these objects, in this order.")] = None,
     pick: Annotated[
         str | None, Option(metavar="random|best|median|worst", help="The rule that picks objects.  [default: random]")
     ] = None,
     count: Annotated[int | None, Option("--count", "-n", metavar="N", help="How many to pick.  [default: 4]")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Of --pick random.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="The seed of --pick random.")] = 0,
     metric: Annotated[
         str | None, Option("--metric", metavar="NAME", help="Rank by this column, and print it under the panels.")
     ] = None,
-    of: Annotated[str | None, Option(metavar="METHOD", help="Rank by this one.  [default: the mean of all]")] = None,
+    of: Annotated[str | None, Option(metavar="METHOD", help="Rank by this method.  [default: the mean of all]")] = None,
     style: Annotated[
         list[str] | None,
         Option(metavar="LIST", help="A row for each of colour, shaded, clay, normals, error, missing and overlay."),
@@ -36,7 +38,8 @@ def figure(
     ] = None,
     up: Annotated[str | None, Option(metavar="x|y|z", help="The GT's up axis.  [default: the protocol's]")] = None,
     error_max: Annotated[
-        float | None, Option(metavar="PERCENT", help="The colour bar's end, in the GT's longest side.  [default: 5]")
+        float | None,
+        Option(metavar="PERCENT", help="The colour bar's end, as a percentage of the GT's size.  [default: 5]"),
     ] = None,
     width: Annotated[float, Option(metavar="INCHES", help="The figure's width on the page.")] = 6.875,
     dpi: Annotated[int, Option(metavar="N", help="The pictures' pixels to the inch.")] = 300,
@@ -49,6 +52,7 @@ def figure(
 ) -> None:
     """Draw a grid of objects and methods beside the input and the GT, and print its caption.
 
+    \b
     Example: forge figure fb150 4v pixal3d cupid --pick median --style colour,error --out grid.pdf
     """
     from forgebench.report.output.text import plain

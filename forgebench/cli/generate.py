@@ -27,6 +27,7 @@ def todo(
 ) -> None:
     """Show how many meshes each cell lacks.
 
+    \b
     Example: forge todo --out todo
     """
     from forgebench.report.output.text import console
@@ -64,7 +65,8 @@ def generate(
     top_up: Annotated[bool, typer.Option("--top-up", help="Add to meshes that something else made.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the commands and change nothing.")] = False,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="For new runs.  [default: generated, beside the registry]")
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder for new runs.  [default: generated, beside the registry]"),
     ] = None,
     db: Db = None,
 ) -> None:
@@ -72,6 +74,7 @@ def generate(
 
     With no METHOD, it takes every cell that lacks meshes.
 
+    \b
     Example: forge generate toys300 4v visual-hull
     """
     from forgebench.workers.signals import Interrupted, interruptible

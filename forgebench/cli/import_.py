@@ -14,7 +14,7 @@ def import_(
     dataset: Dataset,
     setting: Setting,
     method: Method,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="CSV or JSON files. Give all shards at once.")],
     evaluator: Annotated[str, typer.Option(metavar="NAME", help="What computed these results.")] = "imported",
     mapping: Annotated[
         list[str] | None,
@@ -24,6 +24,7 @@ def import_(
 ) -> None:
     """Read another evaluator's per-object results.csv or results.json files, for `forge compare`.
 
+    \b
     Example: forge import fb150 4v pixal3d shard0/results.csv shard1/results.csv --evaluator original
     """
     from forgebench.report.imports.run import import_results

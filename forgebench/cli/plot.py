@@ -28,6 +28,7 @@ def plot(
 ) -> None:
     """Draw metrics against a tag or the setting, with 95% intervals. An unfinished point is left out, with exit code 1.
 
+    \b
     Example: forge plot gso 1v --x step --metrics nv_lpips,cd_l1 --out curves.pdf
     """
     from forgebench.report.output.grids import print_lines

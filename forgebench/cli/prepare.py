@@ -41,6 +41,7 @@ def prepare(
 
     Prints the command that registers the result. Exits 1 if an object was skipped.
 
+    \b
     Example: forge prepare scans --out my-benchmark
     """
     from forgebench.evaluator.device import pick_device

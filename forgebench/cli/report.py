@@ -27,6 +27,7 @@ def report(
 ) -> None:
     """Write a static site: status, tables, charts, and a page for each object with its renders and error maps.
 
+    \b
     Example: forge report --out site --pictures all
     """
     from forgebench.workflows.gallery.run import write_report

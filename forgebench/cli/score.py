@@ -18,7 +18,7 @@ def score(
         str | None,
         typer.Option(metavar="NAME|FILE", help=f"A .toml file, or one of {', '.join(SHIPPED)}.  [default: general]"),
     ] = None,
-    place: Annotated[str, typer.Option(help="none; fit, to find PRED's pose and scale; or FORGE3D's align.")] = "none",
+    place: Annotated[str, typer.Option(help="How to move PRED onto GT. fit finds its pose and scale.")] = "none",
     mirror: Annotated[bool, typer.Option("--mirror", help="With --place fit: fit PRED's mirror image.")] = False,
     settings: Settings = None,
     gpu: Gpu = None,
@@ -27,6 +27,7 @@ def score(
 ) -> None:
     """Score one prediction against its GT, with no registry.
 
+    \b
     Example: forge score pred.glb gt.glb --place fit --json
     """
     from forgebench.evaluator.device import pick_device

@@ -14,7 +14,9 @@ from forgebench.errors import InputError
 def show(
     dataset: Dataset,
     setting: Setting,
-    names: Annotated[list[str], typer.Argument(metavar="[METHOD]... OBJECT")],
+    names: Annotated[
+        list[str], typer.Argument(metavar="METHOD|OBJECT", help="Any methods, and then the object's name.")
+    ],
     json: Json = False,
     png: Annotated[
         Path | None, typer.Option("--png", metavar="FILE", help="Write the photo, renders and error maps of a view.")
@@ -30,6 +32,7 @@ def show(
 ) -> None:
     """Show one object: every view's numbers, its provenance and its attempts. With no METHOD, under every method.
 
+    \b
     Example: forge show fb150 4v pixal3d insole_001 --png insole.png
     """
     from forgebench.report.show import describe_object, object_states, print_object

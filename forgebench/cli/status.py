@@ -13,6 +13,7 @@ def status(
 ) -> None:
     """Show how far each cell has come, and the command that moves it forward.
 
+    \b
     Example: forge status fb150
     """
     from forgebench.registry.catalog import list_datasets

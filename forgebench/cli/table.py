@@ -26,10 +26,10 @@ def table(
         typer.Option("--over", metavar="TAG", help="Print mean ± standard deviation over a tag, such as seed."),
     ] = None,
     partial: Partial = False,
-    common: Annotated[bool, typer.Option("--common", help="Use the objects that all cells have, as partial.")] = False,
+    common: Annotated[bool, typer.Option("--common", help="Average over only the objects that all rows have.")] = False,
     ci: Annotated[bool, typer.Option("--ci", help="Add 95% bootstrap intervals over objects.")] = False,
     by: Annotated[
-        str | None, typer.Option("--by", metavar="CSV[:COLUMN]", help="Group by an attribute of the objects.")
+        str | None, typer.Option("--by", metavar="CSV[:COLUMN]", help="Group the objects by a column of this CSV file.")
     ] = None,
     include_excluded: Annotated[
         bool, typer.Option("--include-excluded", help="Average over the excluded objects too.")
@@ -46,10 +46,11 @@ def table(
     settings: Settings = None,
     db: Db = None,
 ) -> None:
-    """Print the report table. An unfinished cell shows no numbers, and the exit code is then 1.
+    """Print a table with a row for each method. An unfinished cell shows no numbers, and the exit code is then 1.
 
     DATASET and SETTING may be lists, such as 1v,4v or all, which are set side by side.
 
+    \b
     Example: forge table fb150 4v --latex --ci
     """
     from forgebench.report.output.grids import print_grid, print_lines

@@ -9,7 +9,7 @@ from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting, Dataset, Met
 from forgebench.cli.common import Db, Force, Settings, app, open_db, say
 from forgebench.errors import InputError
 
-Objects = Annotated[list[str] | None, typer.Argument(metavar="[OBJECT]...")]
+Objects = Annotated[list[str] | None, typer.Argument(metavar="OBJECT", help="The objects' names.")]
 
 
 @app.command()
@@ -22,6 +22,7 @@ def retry(
 ) -> None:
     """Queue failed jobs again: all of them, or those of the cells and objects named.
 
+    \b
     Example: forge retry fb150 4v cupid
     """
     from forgebench.registry.catalog import counted
@@ -48,6 +49,7 @@ def rescore(
 
     A --set that only selects views keeps the scored views, and queues the rest.
 
+    \b
     Example: forge rescore fb150 4v cupid --set antialias=off
     """
     from forgebench.registry.catalog import counted
@@ -67,13 +69,16 @@ def rescore(
 def exclude(
     dataset: Dataset,
     objects: Objects = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. Exports list it.")] = "",
-    file: Annotated[Path | None, typer.Option(metavar="PATH", help="A list: a name a line, then its reason.")] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why they are left out. Exports list it.")] = "",
+    file: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A list with a name and its reason on each line.")
+    ] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Expect these objects again.")] = False,
     db: Db = None,
 ) -> None:
     """Leave objects out of every method's means, then list the dataset's exclusions.
 
+    \b
     Example: forge exclude omni300 insole_001 --reason "GT is not in the cameras' frame"
     """
     from forgebench.registry.catalog import counted
@@ -104,6 +109,7 @@ def remove(
 ) -> None:
     """Take a cell out of the tables and the queue. No file or score is deleted.
 
+    \b
     Example: forge remove fb150 4v cupdi
     """
     from forgebench.registry.catalog import get_cell
@@ -118,10 +124,13 @@ def remove(
 
 @app.command()
 def backup(
-    target: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None, force: Force = False, db: Db = None
+    target: Annotated[Path | None, typer.Argument(metavar="FILE", help="The copy to write.")] = None,
+    force: Force = False,
+    db: Db = None,
 ) -> None:
     """Copy the registry, safely even while workers run. FILE defaults to a dated name beside it.
 
+    \b
     Example: forge backup before-rebuttal.db
     """
 
@@ -130,9 +139,13 @@ def backup(
 
 
 @app.command()
-def merge(other: Annotated[Path, typer.Argument(metavar="OTHER.db")], db: Db = None) -> None:
+def merge(
+    other: Annotated[Path, typer.Argument(metavar="OTHER.db", help="The registry to read. It is not changed.")],
+    db: Db = None,
+) -> None:
     """Take in another registry's cells and scores, matched by content hash, and list any conflicts.
 
+    \b
     Example: forge merge server2.db
     """
     from forgebench.registry.catalog import counted

@@ -13,6 +13,7 @@ import typer
 from markdown_it import MarkdownIt
 
 from forgebench.cli import app
+from forgebench.cli.overview import TASKS
 from forgebench.formats.mesh.gltf.write import encode_glb
 from forgebench.workflows.demo.shapes import shape
 
@@ -96,6 +97,18 @@ def test_each_help_has_an_example_that_parses(forge, name):
     example = " ".join(COMMANDS[name].help.partition("Example:")[2].split())
     assert example.startswith(name)
     parse(next(forge_calls(example)))
+
+
+def test_the_help_lists_each_command_once_under_its_task(forge):
+    shown = forge("--help").out
+    listed = re.findall(r"^  ([a-z]+)  +[A-Z].*\.$", shown, re.MULTILINE)
+    assert sorted(listed) == sorted(FORGE.commands)
+    assert re.findall(r"^(\S.*):$", shown, re.MULTILINE) == ["Options", *TASKS]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_argument_and_option_is_explained(name):
+    assert [param.name for param in COMMANDS[name].params if not (param.help or "").partition("[default")[0]] == []
 
 
 @pytest.mark.parametrize("page", PAGES)
