@@ -77,7 +77,7 @@ def read_photos(sources: Sequence[Source], cache: Cache) -> list[tuple[Photo, Ph
     for source in sources:
         try:
             photo = checked(source, partial(_read_photo, cache))
-            results.append((photo, PhotoFacts(photo.pixels.shape[:2], photo.has_alpha, bool(photo.mask.any()))))
+            results.append((photo, PhotoFacts(photo.pixels.shape[:2], photo.has_alpha, _has_mask(photo))))
         except InputError as error:
             results.append(error)
     return results
@@ -91,6 +91,11 @@ def _read_photo(cache: Cache, path: str) -> Photo:
     photo = decode_photo(path, data, sha256)
     cache.put(sha256, Entry(photo.pixels, [photo.has_alpha]))
     return photo
+
+
+def _has_mask(photo: Photo) -> bool:
+    """Do the work of `photo.mask.any()` on whole words, which is several times faster. Alpha is the top byte."""
+    return bool(photo.pixels.view("<u4").max() >> 31)
 
 
 def _present_hash(path: Path) -> str | None:
