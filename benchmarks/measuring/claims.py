@@ -80,7 +80,7 @@ def add_later_method(shell: Shell, work: Path, kind: str) -> None:
         _new_file(work / "later" / path.name).write_bytes(
             path.read_bytes().replace(_mark(1, number), _mark(99, number), 1)
         )
-    shell.forge(work, "add", "meshes", kind, "4v", "later", "later")
+    shell.forge(work, "add", "meshes", kind, "4v", "later", "later", "--place", "none")
 
 
 def time_claim(shell: Shell, work: Path, outcome: str = "scored") -> Timing:

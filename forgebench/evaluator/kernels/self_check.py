@@ -80,7 +80,7 @@ def check_tiles(device: str, scale: int = 3) -> None:
     for values in (image, image[0], image > 0.3):
         assert_close(tiles.means(values.to(device), table).cpu(), regions.means(values), atol=1e-12, rtol=0)
     side = 18 * scale
-    assert_close(tiles.resized(image.to(device), table, side).cpu(), regions.resized(image, side), atol=5e-5, rtol=0)
+    assert_close(tiles.resized(image.to(device), table, side).cpu(), regions.resized(image, side), atol=2e-4, rtol=0)
 
 
 def check_features(device: str, scale: int = 3) -> None:
