@@ -1,8 +1,9 @@
 """Two methods, or one method under two evaluators, compared object by object."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations, islice
 from typing import Any, Literal
 
 from forgebench.errors import InputError
@@ -19,7 +20,10 @@ from forgebench.report.table.columns import Column, cell_columns, choose_columns
 from forgebench.report.table.entries import Entry, entries_of, read_over
 from forgebench.report.table.scope import table_states
 
+LEVEL = 0.05
 _LARGEST = 3
+# Comparisons that are tested together share their resamples, at about 3 MB each.
+_TESTED_TOGETHER = 32
 
 Pairs = dict[str, tuple[float, float]]  # object → A's value, B's value
 
@@ -30,6 +34,7 @@ class Side:
     per_object: Mapping[str, Means]
     entry: Entry | None  # None for imported rows
     tags: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)  # imported: object → part → views
+    _exempt: dict[Column, set[str]] = field(default_factory=dict, init=False, repr=False)  # kept for the next pairing
 
     @property
     def states(self) -> Sequence[CellState]:
@@ -38,6 +43,13 @@ class Side:
     @property
     def failures(self) -> list[str]:
         return self.entry.failures if self.entry else []
+
+    def applies(self, column: Column, names: Sequence[str]) -> bool:
+        """Tell whether the column applies to all of these objects."""
+        entry = self.entry
+        if entry and column not in self._exempt:
+            self._exempt[column] = {name for name in self.per_object if entry.why_not(name, column)}
+        return self._exempt.get(column, set()).isdisjoint(names)
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,18 @@ class Difference:
     largest: dict[str, float]
     n_infinite: int  # objects that are infinite on either side
 
+    def swapped(self) -> "Difference":
+        return replace(
+            self,
+            mean_a=self.mean_b,
+            mean_b=self.mean_a,
+            difference=-self.difference,
+            interval=self.interval and (-self.interval[1], -self.interval[0]),
+            wins=self.losses,
+            losses=self.wins,
+            largest={name: -delta for name, delta in self.largest.items()},
+        )
+
 
 @dataclass
 class Comparison:
@@ -77,6 +101,28 @@ class Comparison:
     # Against imported rows: the mean |difference| under each `--set` list that our cell is scored with.
     variants: dict[tuple[str, ...], dict[Column, float]] = field(default_factory=dict)
     other_views: list[str] = field(default_factory=list)
+    shares_metrics: bool = True
+
+    def better(self, column: Column) -> str | None:
+        """Name the side that the test shows to be better, if it shows one.
+
+        Partial numbers are never ranked, nor are two evaluators' numbers, nor a difference that prints as zero.
+        """
+        found = self.differences[column]
+        comparable = column.declaration.is_ranked and self.status == "final" and self.a.entry and self.b.entry
+        if not comparable or found.p_holm >= LEVEL or not float(column.spell(found.difference)):
+            return None
+        return self.a.name if (found.difference < 0) == column.lower_is_better else self.b.name
+
+    def swapped(self) -> "Comparison":
+        """Give the same comparison as B against A."""
+        return replace(
+            self,
+            a=self.b,
+            b=self.a,
+            pairs={column: {name: (b, a) for name, (a, b) in own.items()} for column, own in self.pairs.items()},
+            differences={column: found.swapped() for column, found in self.differences.items()},
+        )
 
     def infinite_values(self, side: Side) -> dict[Column, int]:
         """Count the infinite values that each of a side's means leaves out."""
@@ -108,60 +154,97 @@ def compare_methods(
         columns = [column for column in columns if column_values(side.per_object, side.per_object, column)] or columns
     states = judged_on(states[:1], columns)
     first, second = (_own_side(registry, entry, columns) if (entry := own[name]) else imported[name] for name in (a, b))
-    expected = states[0].expected
-    names = [name for name in expected if name in first.per_object and name in second.per_object]
-    # As in the table, a metric that does not apply to one of a cell's predictions does not apply to the cell.
-    columns = [
-        column
-        for column in columns
-        if not any(side.entry.why_not(name, column) for side in (first, second) if side.entry for name in names)
-    ]
-    pairs = {column: found for column in columns if (found := _pairs(first, second, names, column))}
-    if names and not pairs:
+    result = _paired(first, second, states[0], columns, common)
+    if not result.shares_metrics:
         raise InputError(f"{a} and {b} share none of these metrics; see --metrics, or --map in `forge import`")
-    gaps = _gaps(first, second, expected, names, pairs)
-    if not names or (gaps and not common):
-        return Comparison(first, second, states[0], "pending", len(names), gaps)
-    result = Comparison(first, second, states[0], "partial" if gaps else "final", len(names), gaps, pairs)
-    result.differences = paired_differences(pairs)
+    if result.status == "pending":
+        return result
+    result.differences = paired_differences(result.pairs)
+    names = _shared_objects(first, second, states[0])
     for ours, theirs in ((first, second), (second, first)):
         if len(ours.states) == 1 and not theirs.states:
-            result.variants = _variants(registry, ours.states[0], theirs, names, list(pairs))
+            result.variants = _variants(registry, ours.states[0], theirs, names, list(result.pairs))
             result.other_views = _other_views(registry, ours.states[0], theirs, names)
     return result
 
 
+def compare_every_pair(
+    sides: Sequence[Side], context: CellState, columns: Sequence[Column], common: bool = False
+) -> Iterator[Comparison]:
+    """Compare each side with each later one. The figures are those that `compare_methods` gives one pair at a time."""
+    waiting = (_paired(a, b, context, columns, common) for a, b in combinations(sides, 2))
+    while results := list(islice(waiting, _TESTED_TOGETHER)):
+        for result, differences in zip(results, _tested([each.pairs for each in results]), strict=True):
+            yield replace(result, differences=differences)
+
+
 def paired_differences(pairs: Mapping[Column, Pairs]) -> dict[Column, Difference]:
-    deltas = {column: _deltas(objects) for column, objects in pairs.items()}
-    finite = {column.key: _finite_deltas(objects) for column, objects in pairs.items()}
+    return _tested([pairs])[0]
+
+
+def _paired(a: Side, b: Side, context: CellState, columns: Sequence[Column], common: bool) -> Comparison:
+    """Pair the values that the gate lets through, and leave them untested."""
+    names = _shared_objects(a, b, context)
+    # As in the table, a metric that does not apply to one of a cell's predictions does not apply to the cell.
+    columns = [column for column in columns if a.applies(column, names) and b.applies(column, names)]
+    pairs = {column: found for column in columns if (found := _pairs(a, b, names, column))}
+    gaps = _gaps(a, b, context.expected, names, pairs)
+    if not pairs or (gaps and not common):
+        return Comparison(a, b, context, "pending", len(names), gaps, shares_metrics=bool(pairs or not names))
+    return Comparison(a, b, context, "partial" if gaps else "final", len(names), gaps, pairs)
+
+
+def _shared_objects(a: Side, b: Side, context: CellState) -> list[str]:
+    return [name for name in context.expected if name in a.per_object and name in b.per_object]
+
+
+def _tested(comparisons: Sequence[Mapping[Column, Pairs]]) -> list[dict[Column, Difference]]:
+    """Test all columns of all comparisons at once. Holm's correction is within each comparison."""
+    every = {(index, column): own for index, pairs in enumerate(comparisons) for column, own in pairs.items()}
+    finite = {key: _finite_deltas(objects) for key, objects in every.items()}
+    intervals = bootstrap_intervals(finite)
     # Where no difference is finite, the test goes by their signs.
-    signs = {column.key: [float((a > b) - (a < b)) for a, b in objects.values()] for column, objects in pairs.items()}
-    intervals, p_values = (
-        bootstrap_intervals(finite),
-        permutation_p_values({key: finite[key] or signs[key] for key in finite}),
-    )
-    adjusted = holm(p_values)
-    results = {}
-    for column, objects in deltas.items():
-        apart = {name: delta for name, delta in objects.items() if float(column.spell(delta))}
-        wins = sum((delta < 0) == column.lower_is_better for delta in apart.values())
-        sample, lead = finite[column.key], sum(signs[column.key])
-        results[column] = Difference(
-            n=len(objects),
-            mean_a=mean([a for a, _ in pairs[column].values()]),
-            mean_b=mean([b for _, b in pairs[column].values()]),
-            difference=mean(sample) if sample else lead and math.copysign(math.inf, lead),
-            interval=intervals.get(column.key),
-            p=p_values[column.key],
-            p_holm=adjusted[column.key],
-            wins=wins,
-            ties=len(objects) - len(apart),
-            losses=len(apart) - wins,
-            mean_abs_difference=_mean_abs_difference(pairs[column]),
-            largest=dict(sorted(apart.items(), key=lambda pair: -abs(pair[1]))[:_LARGEST]),
-            n_infinite=len(objects) - len(sample),
+    p_values = permutation_p_values({key: finite[key] or _signs(objects) for key, objects in every.items()})
+    results = []
+    for index, pairs in enumerate(comparisons):
+        own = {column.key: p_values[index, column] for column in pairs}
+        adjusted = holm(own)
+        results.append(
+            {
+                column: _difference(
+                    column, objects, intervals.get((index, column)), own[column.key], adjusted[column.key]
+                )
+                for column, objects in pairs.items()
+            }
         )
     return results
+
+
+def _difference(
+    column: Column, pairs: Pairs, interval: tuple[float, float] | None, p: float, p_holm: float
+) -> Difference:
+    apart = {name: delta for name, delta in _deltas(pairs).items() if float(column.spell(delta))}
+    wins = sum((delta < 0) == column.lower_is_better for delta in apart.values())
+    sample, lead = _finite_deltas(pairs), sum(_signs(pairs))
+    return Difference(
+        n=len(pairs),
+        mean_a=mean([a for a, _ in pairs.values()]),
+        mean_b=mean([b for _, b in pairs.values()]),
+        difference=mean(sample) if sample else lead and math.copysign(math.inf, lead),
+        interval=interval,
+        p=p,
+        p_holm=p_holm,
+        wins=wins,
+        ties=len(pairs) - len(apart),
+        losses=len(apart) - wins,
+        mean_abs_difference=_mean_abs_difference(pairs),
+        largest=dict(sorted(apart.items(), key=lambda pair: -abs(pair[1]))[:_LARGEST]),
+        n_infinite=len(pairs) - len(sample),
+    )
+
+
+def _signs(pairs: Pairs) -> list[float]:
+    return [float((a > b) - (a < b)) for a, b in pairs.values()]
 
 
 def _deltas(pairs: Pairs) -> dict[str, float]:
