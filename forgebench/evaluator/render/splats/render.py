@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from forgebench.evaluator import kernels
+from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.render.splats.composite import TILE, composite
 from forgebench.evaluator.render.splats.project import DeviceSplats, Ellipses, project
 from forgebench.formats.mesh.splats import Splats
@@ -49,16 +50,15 @@ def draw(ellipses: Ellipses, size: tuple[int, int], compositor: Compositor) -> T
     transmittance = ellipses.table.new_ones(rows * columns, TILE * TILE)
     boxes = ellipses.boxes // TILE
     for slab in _slabs(boxes):
-        splats = torch.arange(slab.start, slab.stop, device=boxes.device)
+        splats, open_tiles = torch.arange(slab.start, slab.stop, device=boxes.device), None
         if slab.start:
             open_tiles = (transmittance.amax(1) > 0).view(rows, columns)
             if not open_tiles.any():
                 break
             splats = splats[_touches(boxes[slab], open_tiles)]
         if len(splats):
-            compositor(
-                ellipses.table, *_queue_by_tile(splats, boxes[splats], rows, columns), columns, rgba, transmittance
-            )
+            queue, bounds = _queue_by_tile(splats, boxes[splats], rows, columns, open_tiles)
+            compositor(ellipses.table, queue, bounds, columns, rgba, transmittance)
     image = rgba.view(rows, columns, TILE, TILE, 4).transpose(1, 2).reshape(rows * TILE, columns * TILE, 4)
     return image[: size[0], : size[1]].contiguous()
 
@@ -80,7 +80,9 @@ def _touches(boxes: Tensor, tiles: Tensor) -> Tensor:
     return sums[bottom, right] - sums[bottom, left] - sums[top, right] + sums[top, left] > 0
 
 
-def _queue_by_tile(splats: Tensor, boxes: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
+def _queue_by_tile(
+    splats: Tensor, boxes: Tensor, rows: int, columns: int, open_tiles: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """Each tile's splats in the order given, joined end to end, and the (tiles + 1,) places where they start."""
     areas = _areas(boxes)
     owner = torch.repeat_interleave(areas)
@@ -88,6 +90,11 @@ def _queue_by_tile(splats: Tensor, boxes: Tensor, rows: int, columns: int) -> tu
     first_pair = areas.cumsum(0, dtype=torch.int32) - areas
     corner, width, first_pair = (each.index_select(0, owner) for each in (corner, width, first_pair))
     place = torch.arange(len(owner), dtype=torch.int32, device=boxes.device) - first_pair
-    tiles, order = (corner + place + place // width * (columns - width)).sort(stable=True)
+    tiles = corner + place + place // width * (columns - width)
+    # A tile whose pixels have all stopped needs no more splats. A GPU would sooner sort them than wait for their count.
+    if open_tiles is not None and not is_gpu(tiles.device):
+        wanted = open_tiles.flatten().index_select(0, tiles).nonzero()[:, 0]
+        tiles, owner = tiles.index_select(0, wanted), owner.index_select(0, wanted)
+    tiles, order = tiles.sort(stable=True)
     every_tile = torch.arange(rows * columns + 1, dtype=torch.int32, device=boxes.device)
     return splats.index_select(0, owner.index_select(0, order)), torch.searchsorted(tiles, every_tile)
