@@ -139,6 +139,26 @@ def test_a_placed_mesh_keeps_the_vertices_that_a_protocol_measures(tmp_path):
     assert placed.volume == pytest.approx(8 * trimesh.load(path).volume)
 
 
+def test_a_placed_mesh_that_loses_its_colours_or_its_measured_vertices_says_so(tmp_path):
+    cone = trimesh.creation.cone(0.3, 1)
+    cone.unmerge_vertices()  # trimesh joins these again as it loads them, and our reader does not.
+    cone.visual.vertex_colors = (200, 30, 30, 255)
+    cone.export(path := tmp_path / "p.ply")
+    prediction = Prediction(Source(str(path)), "mesh", tuple(map(tuple, np.diag([2.0, 2, 2, 1]).tolist())))
+
+    def placed(settings, views):
+        file = placed_file(ScoreJob("o", Protocol.named("general", settings), prediction, None, views, True))
+        (tmp_path / "placed.glb").write_bytes(file.data)
+        (mesh,) = trimesh.load_scene(tmp_path / "placed.glb").geometry.values()
+        return file.caveat, b"COLOR_0" in file.data, len(mesh.vertices) == len(trimesh.load(path).vertices)
+
+    assert placed([], ORBIT[:1]) == ("", True, False)
+    caveat, has_colours, has_measured = placed(["points=vertices"], ())
+    assert "without colours" in caveat and not has_colours and has_measured
+    caveat, has_colours, has_measured = placed(["points=vertices"], ORBIT[:1])
+    assert "other vertices" in caveat and has_colours and not has_measured
+
+
 def _cloud_with_normals():
     points = ball().vertices
     fields = "".join(f"property float {name}\n" for name in ["x", "y", "z", "nx", "ny", "nz"])

@@ -17,11 +17,15 @@ from forgebench.jobs import ScoreJob
 
 _FAR = 10  # times its own size. Float32 vertices would blur a mesh that is much further from the origin.
 _SAME_PLACE = 1e-5  # as a share of the longest side
+_NO_COLOURS = "written without colours, to keep the very vertices that the protocol measures between"
+_OTHER_VERTICES = "has other vertices than the protocol measured between, so its geometry's scores would differ"
+_UNREAD_COLOURS = "written without colours, which could not be read"
 
 
 class PlacedFile(NamedTuple):
     suffix: str
     data: bytes
+    caveat: str = ""  # how the file differs from what was scored
 
 
 def placed_file(job: ScoreJob) -> PlacedFile | None:
@@ -33,8 +37,8 @@ def placed_file(job: ScoreJob) -> PlacedFile | None:
         return PlacedFile(path.suffix.lower(), checked(prediction.source, read_bytes, sha256_bytes))
     if prediction.kind == "splats":
         return None
-    by_vertices = job.protocol.points == "vertices" and not job.views
-    mesh = _with_scored_vertices(checked(prediction.source, MeshReader(job.protocol.materials, True, by_vertices)))
+    read = MeshReader(job.protocol.materials, True, job.protocol.points == "vertices" and job.geometry)
+    mesh, caveat = _with_scored_vertices(checked(prediction.source, read), keep_colours=bool(job.views))
     linear = np.eye(3) if prediction.transform is None else np.array(prediction.transform)[:3, :3]
     moved = [transformed(part.vertices, prediction.transform) for part in mesh.parts]
     points = np.concatenate(moved)
@@ -48,22 +52,26 @@ def placed_file(job: ScoreJob) -> PlacedFile | None:
         replace(part, vertices=vertices - centre * is_far, faces=part.faces[:, ::order])
         for part, vertices in zip(mesh.parts, moved, strict=True)
     ]
-    return PlacedFile(".glb", encode_glb(replace(mesh, parts=tuple(parts)), centre.tolist() if is_far else ()))
+    data = encode_glb(replace(mesh, parts=tuple(parts)), centre.tolist() if is_far else ())
+    return PlacedFile(".glb", data, caveat or (_UNREAD_COLOURS if mesh.colour_error else ""))
 
 
-def _with_scored_vertices(mesh: Mesh) -> Mesh:
-    """Keep the very vertices that a protocol measures between. Where they differ from ours, the colours must go."""
+def _with_scored_vertices(mesh: Mesh, keep_colours: bool) -> tuple[Mesh, str]:
+    """Keep the very vertices that a protocol measures between, or the colours, and say which had to go."""
     if (scored := mesh.trimesh_vertices) is None:
-        return mesh
+        return mesh, ""
     vertices, faces = mesh.geometry()
     if scored.shape == vertices.shape and np.array_equal(scored.astype(vertices.dtype), vertices):
-        return mesh
+        return mesh, ""
     from scipy.spatial import KDTree
 
     gaps, nearest = KDTree(scored).query(vertices)
     # An alpha mask cuts new vertices, and its faces cannot be laid on the file's own.
     is_cut = gaps.max() > _SAME_PLACE * np.ptp(vertices, axis=0).max()
-    return mesh if is_cut else replace(mesh, parts=(Part(scored, nearest[faces]),))
+    has_colour = any(part.has_colour for part in mesh.parts)
+    if is_cut or (keep_colours and has_colour):
+        return mesh, _OTHER_VERTICES
+    return replace(mesh, parts=(Part(scored, nearest[faces]),)), _NO_COLOURS if has_colour else ""
 
 
 def _encode_points(cloud: Mesh, points: np.ndarray, linear: np.ndarray) -> bytes:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from forgebench.errors import InputError
 from forgebench.formats.outputs import MARK, OutputFile, write_together
 from forgebench.jobs import ScoreJob
-from forgebench.registry.catalog import get_dataset, list_datasets
+from forgebench.registry.catalog import counted, get_dataset, list_datasets
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.files.refresh import notice_changes
 from forgebench.registry.lock_file import dataset_lock
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _PROGRESS_SECONDS = 5
 _MESHES_AT_ONCE = 4  # Each holds its textures in memory.
+_UNMOVED_SPLATS = "splats are not rewritten; apply the transform in placements.json to the method's own file"
 
 
 @dataclass(frozen=True)
@@ -126,17 +127,25 @@ def _write_meshes(
 ) -> None:
     from forgebench.workflows.export.meshes import placed_file
 
-    def write(place: Path, job: ScoreJob) -> None:
-        if placed := placed_file(job):
-            folder.write({folder.file(place / "meshes" / (file_name(job.object_name) + placed.suffix)): placed.data})
+    def write(place: Path, job: ScoreJob) -> str:
+        if not (placed := placed_file(job)):
+            return _UNMOVED_SPLATS if job.prediction.kind == "splats" else ""
+        folder.write({folder.file(place / "meshes" / (file_name(job.object_name) + placed.suffix)): placed.data})
+        return placed.caveat
 
     wanted = [(places[state], job) for state, each in jobs.items() for job in each.values()]
     report = _progress("placed meshes", len(wanted), say)
+    caveats: dict[Path, list[str]] = defaultdict(list)
     with ThreadPoolExecutor(_MESHES_AT_ONCE) as threads:
-        for done, _ in enumerate(threads.map(lambda arguments: write(*arguments), wanted), 1):
-            report(done)
-    if any(job.prediction.kind == "splats" and job.prediction.transform for _, job in wanted):
-        say("note: placed splats are not written; placements.json has their transforms")
+        for index, caveat in enumerate(threads.map(lambda arguments: write(*arguments), wanted)):
+            place, job = wanted[index]
+            if caveat:
+                caveats[place / "meshes/NOTES.txt"].append(f"{job.object_name}: {caveat}\n")
+            report(index + 1)
+    # The notes travel with the meshes, since whoever receives them has not seen this command's output.
+    for path, lines in caveats.items():
+        folder.write({folder.file(path): "".join(lines)})
+        say(f"note: {lines[0].strip()}; {path} lists {counted(len(lines), 'such object')}")
 
 
 def _write_renders(
