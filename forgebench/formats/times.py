@@ -17,20 +17,21 @@ _UNITS = {
 _WORDS = {"time": "times?|runtime|latency|duration|elapsed|secs|seconds", "memory": "mem|memory|vram|ram"}
 _QUALIFIERS = "(?:peak|max|total|wall|clock|elapsed|inference|generation|gen|gpu|cuda|allocated|reserved|used|usage)*"
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NO_VALUE = {"", "none", "null", "nan", "na", "n/a", "-"}  # as scripts write for an object that failed
 _EXAMPLE = "expected a header such as object,time,memory, in seconds and GiB"
 
 Record = tuple[str, Mapping[str, object]]  # an object's name, and its values by heading
 
 
 def read_times(path: Path) -> dict[str, dict[str, float]]:
-    """Read object → `time` in seconds and `memory` in GiB. An empty field is left out."""
+    """Read object → `time` in seconds and `memory` in GiB. A field with no value is left out."""
     found: dict[str, dict[str, float]] = {}
     is_json = path.suffix.lower() == ".json"
     content = read_json(path) if is_json else read_text(path)
     with naming(path):
         for name, record in _json_records(content) if is_json else _csv_records(content):
             for cost, (heading, unit) in _cost_headings(record).items():
-                if record[heading] in (None, ""):
+                if str(record[heading]).lower() in _NO_VALUE:
                     continue
                 value = _number(record[heading], f"the {cost} of {name}") * unit
                 if found.setdefault(canonical(name), {}).setdefault(cost, value) != value:

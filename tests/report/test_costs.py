@@ -27,9 +27,9 @@ TIMES = "object,time,memory\ncup_1,1,4\ncup_1_b,2,4\nmug,6,7\n"
         ("t.csv", b"object,time,memory\nmug,1.5,2\n"),
         ("t.csv", b"\xef\xbb\xbfRun 3\r\nName;Time (s);Peak VRAM (GB);load_time\r\nmug;1,5;2;9\r\nmug;1,5;2;9\r\n"),
         ("t.tsv", b"obj\tlatency_ms\tmax_memory_allocated_mb\tmin\tbytes\nmug\t1500\t2048\t7\t7\n"),
-        ("t.csv", b"object,seconds,memory_gib\nmug,1.5,2\nlamp,,\n"),
-        ("t.json", b'{"mug": {"runtime (min)": 0.025, "memory_bytes": 2147483648, "status": "ok"}, "lamp": null}'),
-        ("t.json", b'[{"object": "mug", "time": 1.5, "memory": 2}]'),
+        ("t.csv", b"object,seconds,memory_gib\nmug,1.5,2\nlamp,,\nbowl,NaN,n/a\n"),
+        ("t.json", b'{"mug": {"runtime (min)": 0.025, "memory_bytes": 2147483648, "status": "ok"}, "lamp": NaN}'),
+        ("t.json", b'[{"object": "mug", "time": 1.5, "memory": 2}, {"object": "lamp", "time": null}]'),
     ],
 )
 def test_files_as_people_save_them(tmp_path, name, content):
@@ -42,7 +42,7 @@ def test_files_as_people_save_them(tmp_path, name, content):
     [
         ("mug,1.5\n", "no header"),
         ("object,time\nmug,-1\n", "0 or more"),
-        ("object,time\nmug,nan\n", "0 or more"),
+        ("object,time\nmug,inf\n", "0 or more"),
         ("object,time\nmug,3 min\n", "unit in the heading"),
         ('object,time\nmug,"1,500"\n', "thousands"),
         ("object,time\nmug,1,5\n", "more fields"),
