@@ -70,7 +70,7 @@ def comparison_data(result: Comparison) -> dict[str, Any]:
         "n": result.n,
         "n_expected": len(context.expected),
         "n_excluded": len(context.excluded),
-        "n_failed": {"a": len(result.a.failures), "b": len(result.b.failures)},
+        "n_declared_failures": {"a": len(result.a.failures), "b": len(result.b.failures)},
         "notes": list(_notes(result)),
         "metrics": metrics if shown else None,
         "variants": variants,

@@ -92,7 +92,7 @@ class Table:
         notes = [signature_line(first), *(f"Note: {text}" for text in first.dataset_summary.departures)]
         if any(row.n_kept_in for row in self.rows):
             notes.append("These means include the excluded objects, so they are not the benchmark's numbers.")
-        if failing := [row.entry for row in self.rows if row.n_failed]:
+        if failing := [row.entry for row in self.rows if row.n_declared_failures]:
             summed = any(len(entry.states) > 1 for entry in failing)
             notes.append(FAILED_MEANING + f" The count is summed over {' and '.join(self.over)}." * summed)
         notes += self._gap_notes()

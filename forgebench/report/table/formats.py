@@ -122,7 +122,7 @@ def _row_facts(table: Table, row: Row) -> dict[str, Any]:
         "n": row.n,
         "n_expected": row.n_expected,
         "n_excluded": row.n_excluded,
-        "n_failed": row.n_failed,
+        "n_declared_failures": row.n_declared_failures,
     }
     if table.over:
         facts["n_cells"] = len(row.entry.states)

@@ -24,7 +24,7 @@ class Row:
     n: int  # the objects behind the numbers; in a pending row, those scored so far
     n_expected: int
     n_excluded: int
-    n_failed: int  # declared failures, which are scored as empty predictions
+    n_declared_failures: int  # declared failures, which are scored as empty predictions
     n_kept_in: int  # excluded objects that were asked to count
     n_without_nv: int = 0
     objects: Sequence[str] = ()  # those behind the numbers
@@ -44,7 +44,7 @@ class Row:
     def count(self) -> str:
         done = str(self.n) if self.status == "final" else f"{self.status} {self.n}/{self.n_expected}"
         kept_in = f" (including {self.n_kept_in} excluded)" if self.n_kept_in else ""
-        return done + failed_note(self.n_failed) + excluded_note(self.n_excluded) + kept_in
+        return done + failed_note(self.n_declared_failures) + excluded_note(self.n_excluded) + kept_in
 
 
 def make_row(
@@ -58,10 +58,10 @@ def make_row(
 ) -> Row:
     """Average over the objects that are `members` of the group and `usable`, if the gate shows all of the cells."""
     first, scored = entry.states[0], [name for name in entry.scored if name in members]
-    n_expected, n_excluded, n_failed, n_kept_in = (
+    n_expected, n_excluded, n_declared_failures, n_kept_in = (
         sum(name in members for name in names) for names in (first.expected, first.excluded, entry.failures, kept_in)
     )
-    totals = n_expected, n_excluded, n_failed, n_kept_in
+    totals = n_expected, n_excluded, n_declared_failures, n_kept_in
     names = [name for name in scored if name in usable]
     if any(state.cell.method not in shown for state in entry.states) or (not names and not entry.final):
         return Row(entry, "pending", group, len(scored), *totals)
