@@ -8,12 +8,10 @@ from forgebench.registry.catalog import counted, excluded_note
 from forgebench.registry.state.failures import FAILED_MEANING, failed_note
 from forgebench.report.compare.build import Comparison, Difference
 from forgebench.report.footnotes import footnotes
-from forgebench.report.output.grids import print_grid, print_lines, text_grid
+from forgebench.report.output.grids import Grid, print_grid, print_lines, text_grid
 from forgebench.report.output.text import command
 from forgebench.report.table.build import infinite_note, interval_note, signature_line
 from forgebench.report.table.columns import Column, convention_label
-
-_LEVEL = 0.05
 
 
 def print_comparison(result: Comparison) -> None:
@@ -21,9 +19,7 @@ def print_comparison(result: Comparison) -> None:
     convention = convention_label(result.context.protocol)
     titles = {column: column.headed(convention) for column in result.differences}
     if result.differences:
-        headings = ["metric", "n", "A", "B", "A − B", "95% interval", "mean |A − B|", "p", "p (Holm)", "win/tie/loss"]
-        rows = [[titles[column], *_fields(result, column, found)] for column, found in result.differences.items()]
-        print_grid(text_grid([*headings, "better"], rows, range(1, len(headings))))
+        print_grid(comparison_grid(result))
         print_lines("")
     if largest := [
         [titles[column], ", ".join(f"{name} {column.spell(delta, '+')}" for name, delta in found.largest.items())]
@@ -40,7 +36,29 @@ def print_comparison(result: Comparison) -> None:
         headings = ["mean |A − B| under", *(" ".join(settings) or "the default" for settings in result.variants)]
         print_grid(text_grid(headings, rows, range(1, len(headings))))
         print_lines("")
-    print_lines(*_notes(result))
+    print_lines(*comparison_notes(result))
+
+
+def comparison_grid(result: Comparison) -> Grid:
+    convention = convention_label(result.context.protocol)
+    headings = ["metric", "n", "A", "B", "A − B", "95% interval", "mean |A − B|", "p", "p (Holm)", "win/tie/loss"]
+    rows = [
+        [column.headed(convention), *_fields(result, column, found)] for column, found in result.differences.items()
+    ]
+    return text_grid([*headings, "better"], rows, range(1, len(headings)))
+
+
+def comparison_records(result: Comparison) -> list[dict[str, Any]]:
+    """Give a flat row for each metric, at full precision. Each carries the methods, the status and the signature."""
+    data = comparison_data(result)
+    about = {key: data[key] for key in ("a", "b", "status", "dataset", "setting", "fingerprint", "signature")}
+    about["notes"] = " ".join(data["notes"][1:])
+    records = []
+    for key, figures in (data["metrics"] or {}).items():
+        low, high = figures.pop("interval") or (None, None)
+        del figures["largest"]
+        records.append({"metric": key} | figures | {"difference_low": low, "difference_high": high} | about)
+    return records
 
 
 def comparison_data(result: Comparison) -> dict[str, Any]:
@@ -51,7 +69,7 @@ def comparison_data(result: Comparison) -> dict[str, Any]:
             objects.setdefault(name, {})[column.key] = both
     metrics = {
         column.key: asdict(found)
-        | {"better": _better(result, column, found)}
+        | {"better": result.better(column)}
         | ({} if column.declaration.is_ranked else dict.fromkeys(["wins", "losses"]))
         for column, found in result.differences.items()
     }
@@ -71,7 +89,7 @@ def comparison_data(result: Comparison) -> dict[str, Any]:
         "n_expected": len(context.expected),
         "n_excluded": len(context.excluded),
         "n_declared_failures": {"a": len(result.a.failures), "b": len(result.b.failures)},
-        "notes": list(_notes(result)),
+        "notes": list(comparison_notes(result)),
         "metrics": metrics if shown else None,
         "variants": variants,
         "objects": objects if shown else None,
@@ -96,19 +114,11 @@ def _fields(result: Comparison, column: Column, found: Difference) -> list[str]:
         f"{found.p:.4f}",
         f"{found.p_holm:.4f}",
         f"{found.wins}/{found.ties}/{found.losses}" if column.declaration.is_ranked else "",
-        _better(result, column, found) or "",
+        result.better(column) or "",
     ]
 
 
-def _better(result: Comparison, column: Column, found: Difference) -> str | None:
-    """Partial numbers are never ranked, nor are two evaluators' numbers, nor a difference that prints as zero."""
-    comparable = column.declaration.is_ranked and result.status == "final" and result.a.entry and result.b.entry
-    if not comparable or found.p_holm >= _LEVEL or not float(column.spell(found.difference)):
-        return None
-    return result.a.name if (found.difference < 0) == column.lower_is_better else result.b.name
-
-
-def _notes(result: Comparison) -> Iterator[str]:
+def comparison_notes(result: Comparison) -> Iterator[str]:
     yield signature_line(result.context)
     yield from (f"Note: {text}" for text in result.context.dataset_summary.departures)
     if result.status == "pending":

@@ -1,7 +1,7 @@
 """Report tables as Markdown, LaTeX, CSV and JSON. Each writer takes one table, or several to set side by side."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from forgebench.report.output.grids import Field, Grid
@@ -28,15 +28,18 @@ def as_markdown(*tables: Table) -> str:
 
 
 def as_latex(*tables: Table) -> str:
+    return latex_tabular(table_grid(*tables), table_notes(*tables))
+
+
+def latex_tabular(grid: Grid, notes: Iterable[str]) -> str:
     """Write a tabular that needs only booktabs. The float and the caption are the paper's."""
-    grid = table_grid(*tables)
     alignment = "".join("r" if index in grid.numeric else "l" for index in range(len(grid.headings)))
     lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *_latex_spans(grid)]
     lines.append(" & ".join(map(latex_text, grid.headings)) + r" \\")
     for section in grid.sections:
         lines += [r"\midrule", *(" & ".join(map(_latex_field, row)) + r" \\" for row in section)]
     lines.append(r"\bottomrule")
-    for note in table_notes(*tables):
+    for note in notes:
         for line in textwrap.wrap(note, _LATEX_NOTE_WIDTH, break_long_words=False, break_on_hyphens=False):
             lines.append(rf"\multicolumn{{{len(alignment)}}}{{l}}{{\footnotesize {latex_text(line)}}} \\")
     return "\n".join([*lines, r"\end{tabular}", ""])
