@@ -1,6 +1,7 @@
 """Time every command as users call it, on small and large inputs, with its peak memory.
 
 python benchmarks/commands.py registry [--scale 1 10]             what reads and writes only the registry
+python benchmarks/commands.py paper [--objects 10 1000]           `forge eval` again, seeds, plots and a whole export
 python benchmarks/commands.py meshes --scans DIR [--objects 3 30]  what reads meshes and photos, on the CPU
 python benchmarks/commands.py start_up --scans DIR                 `forge score` on geometry, beside torch's import
 python benchmarks/commands.py scene --scene DIR [--views 4 40]     `forge audit`, on copies of a scene's views
@@ -14,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 
 import psutil
@@ -23,7 +24,9 @@ import trimesh
 from PIL import Image
 
 import forgebench
+from forgebench.protocols.protocol import Protocol
 from forgebench.workflows.claim import claim
+from forgebench.workflows.eval import register
 
 # In a process of its own, since torch in this one would count towards every later command's memory.
 TIME_SCORER = """
@@ -40,13 +43,17 @@ def forge(root: Path, *words: object, label: str = "") -> None:
         _, status, usage = os.wait4(subprocess.Popen(command, cwd=root, stdout=log, stderr=log).pid, 0)
         log.seek(0)
         assert status == 0, log.read()
-    print(f"  {label or words[0]:24} {time.perf_counter() - began:7.2f} s {usage.ru_maxrss / 1024:6.0f} MB", flush=True)
+    show(label or words[0], began, usage.ru_utime + usage.ru_stime, f" {usage.ru_maxrss / 1024:6.0f} MB")
 
 
-def call(label: str, function, *arguments) -> None:
-    began = time.perf_counter()
-    function(*arguments)
-    print(f"  Python: {label:16} {time.perf_counter() - began:7.2f} s", flush=True)
+def call(label: str, function, *arguments, **keywords) -> None:
+    began, cpu_began = time.perf_counter(), time.process_time()
+    function(*arguments, **keywords)
+    show(f"Python: {label}", began, time.process_time() - cpu_began)
+
+
+def show(label: object, began: float, cpu_seconds: float, more: str = "") -> None:
+    print(f"  {label:24} {time.perf_counter() - began:7.2f} s, CPU {cpu_seconds:6.2f} s{more}", flush=True)
 
 
 def registry(root: Path, scale: float, options: argparse.Namespace) -> None:
@@ -64,6 +71,37 @@ def registry(root: Path, scale: float, options: argparse.Namespace) -> None:
         call("compare", results.compare, *cell, "cupid", "pixal3d")
 
 
+def paper(root: Path, count: int, options: argparse.Namespace) -> None:
+    """The scorer is trivial and the meshes are a few bytes, so the registry and the reports alone are timed."""
+    print(f"\n{count} objects, 3 steps × 2 seeds")
+    gt, cell = root / "gso/{obj}/meshes/model.obj", ("gso", "default")
+    methods = {
+        f"ours:seed={seed},step={step}": root / f"{step}/{seed}/{{obj}}/mesh.obj"
+        for step, seed in product((1000, 2000, 4000), (0, 1))
+    }
+    for pattern, number in product([gt, *methods.values()], range(count)):
+        path = Path(str(pattern).replace("{obj}", f"o{number}"))
+        path.parent.mkdir(parents=True)
+        path.write_text(f"# {path}\nv 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n")
+    failed = next(iter(methods))
+    Path(str(methods[failed]).replace("{obj}", "o0")).unlink()
+    call("register", register, root / "forge.db", gt, methods, Protocol.named("general"), None, None, None, str)
+    forge(root, "fail", *cell, failed, "o0", "--reason", "crashed")
+    registry_scale.score_all(root / "forge.db")
+    forge(root, "eval", "--gt", gt, *(f"{name}={path}" for name, path in methods.items()), label="eval, nothing new")
+    forge(root, "table", *cell)
+    forge(root, "table", *cell, "--over", "seed", label="table --over")
+    forge(root, "compare", *cell, "ours:step=1000", "ours:step=4000", label="compare, over seeds")
+    forge(root, "plot", *cell, "--x", "step", "--metrics", "nv_lpips,cd_l1", "--out", "plot.pdf")
+    forge(root, "export", "--out", "export", label="export --out")
+    forge(root, "add", "dataset", "again", "--gt", gt, "--expect", "export/gso.lock.json", label="add dataset --expect")
+    call("evaluate", forgebench.evaluate, gt, methods, db=root / "forge.db")
+    with forgebench.open_registry(root / "forge.db") as results:
+        call("table, over", results.table, *cell, over="seed")
+        call("cells", results.cells)
+        call("objects", results.objects)
+
+
 def meshes(root: Path, count: int, options: argparse.Namespace) -> None:
     print(f"\n{count} objects")
     (root / "scans").mkdir()
@@ -75,6 +113,8 @@ def meshes(root: Path, count: int, options: argparse.Namespace) -> None:
     forge(root, "add", "meshes", "d", "4v", "m", "scans", "--place", "align", label="add meshes")
     forge(root, "claim", "--cpu", label="claim: align, geometry")
     forge(root, "report", "--out", "site", label="report, geometry pictures")
+    forge(root, "figure", "d", "4v", "--out", "figure.pdf", "--cpu")
+    forge(root, "export", "--out", "export", "--meshes", label="export --meshes")
     if count == options.objects[0]:
         pair = root / "scans/object0.glb", root / "made/exp/gt/object0/canon.glb"
         forge(root, "score", *pair, "--cpu")
@@ -136,7 +176,7 @@ def memory(root: Path, count: int, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parts = {part.__name__: part for part in (registry, meshes, start_up, scene, memory)}
+    parts = {part.__name__: part for part in (registry, paper, meshes, start_up, scene, memory)}
     parser.add_argument("part", choices=parts)
     parser.add_argument("--scale", type=float, nargs="+", default=[1, 10])
     parser.add_argument("--objects", type=int, nargs="+")
@@ -145,7 +185,7 @@ def main() -> None:
     parser.add_argument("--scene", type=Path)
     parser.add_argument("--metrics", default="lpips,ssim,psnr", help="for `memory`")
     options = parser.parse_args()
-    options.objects = options.objects or ([2000] if options.part == "memory" else [3, 30])
+    options.objects = options.objects or {"memory": [2000], "paper": [10, 1000]}.get(options.part, [3, 30])
     for size in {"registry": options.scale, "scene": options.views, "start_up": [5]}.get(options.part, options.objects):
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["FORGE_CACHE"] = str(Path(scratch, "cache"))
