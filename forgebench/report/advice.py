@@ -1,5 +1,6 @@
 """What keeps a cell from being final, or casts doubt on it, and the command that helps."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,7 @@ _NAMES_IN_A_COMMAND = 20
 _ROUTINE_FLAGS = ("grey_factor_ignored",)  # most exporters cause it, so it is left to --json
 # A death, an unforeseen exception or an error of the file system says nothing about the file's bytes.
 _PASSING_CAUSE = re.compile(r"\wError\b|(?i:its worker|no such file|input.output|stale file|out of memory)")
+_FITTING_PLACEMENT = re.compile(r"with --place ([\w-]+)$")
 
 
 class Advice(NamedTuple):
@@ -91,16 +93,18 @@ def doubts(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
         if code in _ROUTINE_FLAGS:
             continue
         meaning = f" ({REMARKS[code].meaning})" if code in REMARKS else ""
-        remedy = ""
+        remedy, details = "", []
         if (code == "other_frame" and can_be_placed and placement not in ("align", *FITS)) or (
             code == "poor_fit" and placement == "align"
         ):
             remedy = f"{_adding(state)} --place fit"
         elif code == "mirrored":
             remedy = f"{_adding(state)} --place fit" + " --mirror" * (placement == "fit")
+            if len(names) < len(state.expected):
+                details = [f"this turns all {len(state.expected)} over, so it is for a method whose frame is mirrored:"]
         elif code == "ambiguous_pose" and placement == "align" and state.protocol.align_tiebreak != "colour":
             remedy = command("claim", *set_options([*settings, "align_tiebreak=colour"]))
-        yield Advice(f"{len(names)} flagged {code}{meaning}: {listing(names, _NAMES_SHOWN)}", remedy)
+        yield Advice(f"{len(names)} flagged {code}{meaning}: {listing(names, _NAMES_SHOWN)}", remedy, details)
 
 
 def _missing(state: CellState) -> Advice:
@@ -139,6 +143,10 @@ def _where_expected(state: CellState, source: Path) -> dict[str, str]:
 def _fault_of(failed: ObjectState) -> _Fault:
     cause, artifact = failed.detail or "", failed.artifact
     is_own = bool(artifact and artifact.path and artifact.path in cause)
+    is_gts = bool(failed.row.gt_path and failed.row.gt_path in cause)
+    # The user's names, such as a folder called "time limit", must not pass for our words.
+    for path in filter(None, [artifact and artifact.path, failed.row.gt_path]):
+        cause = cause.replace(path, "").replace(str(Path(path).parent) + os.sep, "")
     if not failed.step:  # No job was ever run, since the registry could see the fault for itself.
         if is_own:
             return _Fault.PREDICTION
@@ -149,7 +157,7 @@ def _fault_of(failed: ObjectState) -> _Fault:
         return _Fault.PLACEMENT
     if _PASSING_CAUSE.search(cause):
         return _Fault.ANOTHER_TRY
-    if failed.row.gt_path and failed.row.gt_path in cause:
+    if is_gts:
         return _Fault.DATASET
     if failed.result_ids:
         return _Fault.SOME_METRICS
@@ -165,7 +173,12 @@ def _failed(state: CellState, settings: Sequence[str], fault: _Fault, names: lis
         case _Fault.MORE_TIME:
             note = "after this, give `forge claim` a longer --time-limit:"
         case _Fault.PLACEMENT:
-            note, remedy = "follow that, or place them by their shape:", f"{_adding(state)} --place fit"
+            named = {match and match[1] for match in (_FITTING_PLACEMENT.search(state.causes[name]) for name in names)}
+            # Another camera map helps only if it is the right one for every mesh of the cell.
+            if len(named) == 1 and None not in named and not state.scored:
+                remedy = f"{_adding(state)} --place {named.pop()}"
+            else:
+                note, remedy = "follow that, or place them by their shape:", f"{_adding(state)} --place fit"
         case _Fault.PREDICTION:
             note = f"{mend}; or, if the method made nothing better, count that against it:"
             remedy = _failing(state, names, "made an unusable output")

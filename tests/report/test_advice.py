@@ -7,9 +7,12 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from forgebench.jobs import Failed
+from forgebench.errors import InputError
+from forgebench.evaluator.placement.cammap import camera_map
+from forgebench.jobs import Failed, PlaceJob
 from tests.support.registry_kit import NAMES, drain, fake_outcome, registry_fixture, state_of  # noqa: F401
 
 
@@ -56,6 +59,46 @@ def test_retry_is_advised_only_where_another_try_can_help(forge, registry, cause
     claims = drain(registry)
     assert state_of(registry).final
     assert [claim.job.prediction.kind for claim in claims] == {"fail": ["empty"], "retry": ["mesh"]}.get(advised, [])
+
+
+@pytest.mark.parametrize("folder", ["time limit", "out of memory", "ValueError"])
+def test_a_folders_name_does_not_change_the_advice(forge, registry, tmp_path, folder):
+    forge("add", "meshes", "fb", "4v", "a", (tmp_path / "a").rename(tmp_path / folder))
+    drain(registry, score=failing_mug(lambda job: f"{job.prediction.source.path}: not a mesh"))
+    assert follow(forge) == ["fail"]
+
+
+def test_a_wrong_camera_map_is_replaced_by_the_one_that_the_meshes_record(forge, registry, tmp_path):
+    record = {"pipeline": "recentered", "c2w_cv": np.eye(4).tolist(), "distance": 2, "scale": 1}
+    for name in NAMES:
+        (tmp_path / f"a/{name}.cams.json").write_text(json.dumps(record))
+
+    def score(job):
+        try:
+            return camera_map(job) if isinstance(job, PlaceJob) else fake_outcome(job)
+        except InputError as error:
+            return Failed(str(error))
+
+    forge("add", "meshes", "fb", "4v", "a", "a", "--place", "cammap")
+    drain(registry, score=score)
+    assert follow(forge) == ["add"]
+    drain(registry, score=score)
+    assert state_of(registry).final and state_of(registry).cell.run.placement == "cammap-recenter"
+
+
+@pytest.mark.parametrize("cause", ["mixed", "is_gt"])
+def test_the_advice_for_a_held_cell_releases_it(forge, registry, tmp_path, cause):
+    drain(registry)
+    if cause == "mixed":
+        (tmp_path / "a/mug.glb").write_text("from a rerun")
+    else:
+        for name in NAMES:
+            shutil.copyfile(tmp_path / f"exp/gt/{name}/canon.glb", tmp_path / f"a/{name}.glb")
+    drain(registry)
+    assert [hold.cause for hold in state_of(registry).holds] == [cause] and not state_of(registry).final
+    assert follow(forge) == ["add"]
+    drain(registry)
+    assert state_of(registry).final
 
 
 def test_a_photo_that_is_gone_can_be_excluded(forge, registry, tmp_path):
