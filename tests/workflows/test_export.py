@@ -73,6 +73,10 @@ def test_any_name_becomes_one_file_name_of_its_own(name):
     assert safe != ".." and not set(safe) & set("\\\n\r")
 
 
+def test_a_name_that_any_file_system_holds_is_kept():
+    assert [file_name(name) for name in ("50% [a&b]_1.5", "%41", "%:")] == ["50% [a&b]_1.5", "%2541", "%%3A"]
+
+
 def test_expect_names_each_difference_and_registers_nothing(forge, tmp_path):
     make_study(tmp_path, ["good"])
     forge("exclude", "d", "mug", "--reason", "cracked")
@@ -191,6 +195,6 @@ def test_renders_are_the_scored_ones_and_stay_until_their_cell_changes(forge, tm
     forge("export", "--out", "out", code=None)
     assert verified(out) == files_in(out) == everything
     add_shapes(forge, tmp_path, "m", {"a.glb": ball(0.3)})
-    forge("export", "--out", "out", code=1)
+    assert "note: deleted" in forge("export", "--out", "out", code=1).err
     assert verified(out) == files_in(out)
     assert sorted(path.name for path in (out / "d/1v/m").iterdir()) == ["results.csv", "results.json", "summary.json"]

@@ -12,7 +12,7 @@ from forgebench.formats.hashing import sha256_bytes, sha256_file
 from forgebench.formats.outputs import OutputFile, has_mark, write_together
 
 MANIFEST = "MANIFEST.sha256"
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|^\.|[. ]$')
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|%(?=[0-9A-Fa-f]{2})|^\.|[. ]$')
 
 
 def file_name(name: str) -> str:
@@ -43,12 +43,15 @@ class ExportFolder:
         """Say whether this export wrote the same bytes as the last one."""
         return path in self.written and self.written[path] == self._earlier.get(path)
 
-    def finish(self, is_outdated: Callable[[Path], bool]) -> None:
-        """Write the manifest. An earlier file that was not written again is deleted if outdated, or else listed."""
-        listed = dict(self.written)
+    def finish(self, is_outdated: Callable[[Path], bool]) -> list[Path]:
+        """Write the manifest. An earlier file that was not written again is listed, or deleted and returned."""
+        listed, deleted = dict(self.written), []
         for path in self._earlier.keys() - listed.keys():
             if is_outdated(path):
+                existed = path.exists()
                 OutputFile(path, recognise=self._is_listed).remove()
+                if existed and not path.exists():
+                    deleted.append(path)
                 with suppress(OSError):  # It stops at the first folder that is not empty.
                     for folder in path.relative_to(self.root).parents[:-1]:
                         (self.root / folder).rmdir()
@@ -56,6 +59,7 @@ class ExportFolder:
                 listed[path] = self._earlier[path]
         lines = [f"{listed[path]}  {path.relative_to(self.root).as_posix()}\n" for path in sorted(listed)]
         self._manifest.write("".join(lines))
+        return sorted(deleted)
 
     def _is_listed(self, path: Path) -> bool:
         return path in self._earlier and self._earlier[path] == sha256_file(path)

@@ -100,7 +100,9 @@ def export(
         compared = ["summary.json", "results.json", *["placements.json"] * bool(with_jobs)]
         return is_rewritten or not all(folder.is_unchanged(place / name) for name in compared)
 
-    folder.finish(is_outdated)
+    if deleted := folder.finish(is_outdated):
+        what = f"{counted(len(deleted), 'file')} of an earlier export that were out of date, such as {deleted[0]}"
+        say(f"note: deleted {what}; meshes and renders are written only with --meshes and --renders")
     return Exported(states, len((out / MANIFEST).read_bytes().splitlines()))
 
 
