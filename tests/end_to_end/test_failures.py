@@ -71,6 +71,15 @@ def test_every_view_metric_has_a_value_for_a_blank_render(evaluator, ball, tmp_p
     assert scores.views["front"]["psnr"] == alone.views["front"]["psnr"] == pytest.approx(10 * np.log10(2), abs=1e-4)
 
 
+def test_the_networks_score_a_failure_as_they_would_a_mesh_that_is_out_of_sight(evaluator, ball, tmp_path):
+    trimesh.creation.icosphere(0, 0.1).apply_translation([0, -50, 0]).export(tmp_path / "behind.ply")
+    protocol = Protocol.named("general", ["metrics=lpips,clip"])
+    job = ScoreJob("ball", protocol, EMPTY, ball, (View("front", camera((0, -2, 0), (64, 64))),), False)
+    unseen = replace(job, prediction=Prediction(Source(str(tmp_path / "behind.ply")), "mesh"))
+    empty, expected = (scores.views["front"] for scores in evaluator.evaluate([job, unseen]))
+    assert empty == pytest.approx(expected, abs=1e-5) and empty["lpips"] > 0.1 and empty["clip"] < 0.99
+
+
 def test_a_failure_makes_the_cell_final_and_shows_everywhere(forge, tmp_path):
     for name in ("a", "b", "c"):
         save(tmp_path / f"gt/{name}.ply", "ball", 7, 3)

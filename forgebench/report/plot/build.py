@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import mode
 
 from forgebench.errors import InputError
 from forgebench.registry.catalog import listing, tagged_labels, unknown
@@ -54,7 +55,13 @@ class Plot:
         """Say what the points and the bands are, what is left out, and all that the tables would."""
         rows = [(table, row) for table in self.tables for row in table.rows]
         final, over = [row for _, row in rows if row.status == "final"], " and ".join(self.tables[0].over)
-        notes = [f"n = {listing(list(dict.fromkeys(row.count for row in final)), 4)}."]
+        usual = mode(row.count for row in final) if final else "0"
+        others = [
+            f"{row.count} for {self._name(table, row)}"
+            for table, row in rows
+            if row.status == "final" and row.count != usual
+        ]
+        notes = [f"n = {usual}" + f", but {listing(others, 5)}" * bool(others) + "."]
         if (repeats := sorted({len(row.entry.states) for row in final})) != [1]:
             notes.append(f"A point is the mean over {over}, of {' or '.join(map(str, repeats))} runs.")
         if self.by_std:
