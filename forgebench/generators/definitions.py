@@ -45,7 +45,7 @@ DEFINITION_KEYS = tuple(_EXPECTED)
 
 @dataclass(frozen=True)
 class Definition:
-    """How one cell's meshes are made. docs/how-to/generate.md explains each key."""
+    """How one cell's meshes are made. docs/reference/study-file.md explains each key."""
 
     name: str
     label: str

@@ -25,7 +25,7 @@ _BLANK = Preset(name="default", shipped=True)
 
 @dataclass(frozen=True)
 class Protocol(Options):
-    """Every choice behind a score. Build one with `Protocol.named`; docs/reference/protocols.md explains each flag."""
+    """Every choice behind a score. Build one with `Protocol.named`; docs/reference/options.md lists them."""
 
     preset: Preset = _BLANK
     convention: str = "forge3d"

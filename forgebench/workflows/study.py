@@ -1,4 +1,4 @@
-"""A study file: datasets, methods in row order, and cells. docs/how-to/add-data.md shows one."""
+"""A study file: datasets, methods in row order, and cells. docs/reference/study-file.md shows one."""
 
 import tomllib
 from collections.abc import Mapping

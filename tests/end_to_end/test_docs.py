@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tomllib
 from itertools import takewhile
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from markdown_it import MarkdownIt
 from forgebench.cli import app
 from forgebench.cli.overview import TASKS
 from forgebench.formats.mesh.gltf.write import encode_glb
+from forgebench.protocols.options import CHOICES, OPTIONS
 from forgebench.workflows.demo.shapes import shape
 
 ROOT = Path(__file__).parents[2]
@@ -145,3 +147,19 @@ def test_relative_links_resolve(page):
 def anchors(path):
     headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_links_every_page():
+    linked = {link.attrs["href"].partition("#")[0] for link in tokens(PAGES["README.md"], "link_open")}
+    assert set(PAGES) - linked == {"README.md"}
+
+
+def test_every_option_of_a_protocol_is_on_its_page():
+    shown = set(re.findall(r"`(\w+)=?`", PAGES["docs/reference/options.md"].read_text(encoding="utf-8")))
+    assert {*OPTIONS, *(value for values in CHOICES.values() for value in values)} - shown == set()
+
+
+def test_the_changelog_starts_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
+    headings = re.findall(r"^## (\d.*)", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert headings[0] == version

@@ -1,4 +1,4 @@
-"""Silhouette antialiasing, by the rule in docs/reference/protocols.md."""
+"""Silhouette antialiasing, by the rule in docs/reference/rendering.md."""
 
 import torch
 from torch import Tensor
