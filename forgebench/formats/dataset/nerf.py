@@ -49,7 +49,7 @@ def is_scene(folder: Path) -> bool:
 
 def scene_folders(root: Path) -> list[Path]:
     """`root` if it is a scene, else the scenes directly inside it. Empty for any other layout."""
-    root = root.expanduser().resolve()
+    root = root.expanduser().absolute()
     if is_scene(root):
         return [root]
     with naming(root):
@@ -65,14 +65,14 @@ def read_scenes(root: Path) -> list[Scene]:
 
 def read_scene(folder: Path) -> Scene:
     """Every split that the folder has. Cameras are turned to x right, y down and z forward."""
-    folder = folder.expanduser().resolve()
+    folder = folder.expanduser().absolute()
     views: list[SceneView] = []
     for split, path, frames in _splits(folder):
         with naming(path):
             views += _split_views(folder, split, frames)
     if not views:
         raise InputError(f"{folder}: holds no transforms_train, _val or _test.json that lists a frame")
-    return Scene(canonical(folder.name), folder, tuple(views))
+    return Scene(canonical(folder.resolve().name), folder, tuple(views))
 
 
 def _splits(folder: Path) -> list[tuple[str, Path, list[dict[str, Any]]]]:

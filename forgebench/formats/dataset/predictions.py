@@ -2,6 +2,7 @@
 
 import difflib
 import glob
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -72,6 +73,16 @@ def match_predictions(source: Path, names: Sequence[str]) -> MatchedFiles:
         unmatched={path: near.get(word) for path, word in strays.items()},
         unsupported={objects.get(word, word): path for path, word in others.items() if objects.get(word) not in found},
     )
+
+
+def in_other_formats(source: Path) -> list[tuple[str, Path]]:
+    """List the 3D files that a source passes over for their suffix alone, like `named_files`."""
+    if not is_pattern(source):
+        return named_files(source, UNREAD_3D_SUFFIXES) if os.access(source, os.R_OK) and source.is_dir() else []
+    if source.suffix.lower() not in SHAPE_SUFFIXES:
+        return []
+    suffixes = [each for each in SHAPE_SUFFIXES + UNREAD_3D_SUFFIXES if each != source.suffix.lower()]
+    return [match for suffix in suffixes for match in find_matches(source.with_suffix(suffix))]
 
 
 def entry_paths(source: Path) -> list[str]:

@@ -40,6 +40,7 @@ class Move:
     old: Path
     new: Path
     roots: Mapping[str, bool]  # whether each registered folder or file has come along
+    home: Path  # the registry's folder, which is `new` or lies below it
 
     def path(self, text: str) -> str:
         """Give the path's new place, going by the nearest registered folder above it."""
@@ -64,17 +65,31 @@ def find_move(db: sqlite3.Connection, registry_file: Path, writing: bool) -> Mov
     home, row = registry_file.parent, db.execute("SELECT folder FROM home").fetchone()
     old = Path(row[0]) if row else _former_home(db, registry_file)
     if old == home:
-        return Move(home, home, {}) if writing and not row else None
+        return Move(home, home, {}, home) if writing and not row else None
     texts = {text for _, _, _, value in _json_values(db) for text in _texts(value)}
     texts |= {path for (path,) in db.execute("SELECT path FROM user_metric WHERE path IS NOT NULL")}
     roots = {root_of(text) for text in texts if Path(text).is_relative_to(old)}
+    # A registry in a subfolder, such as results/, has moved with its project if all of the project's data has too.
+    old_top, new_top = _renamed_folders(old, home)
+    wider = {root_of(text) for text in texts if Path(text).is_relative_to(old_top)}
+    came = {root for root in wider if os.path.exists(new_top / root.relative_to(old_top))}  # noqa: PTH110
+    if came - roots - {old_top} and not any(map(os.path.exists, wider - came)):
+        return Move(old_top, new_top, {str(root): root in came or root in roots for root in wider}, home)
     arrived = {root for root in roots if os.path.exists(home / root.relative_to(old))}  # noqa: PTH110 (never raises)
     if arrived == {old} and os.path.exists(old):  # noqa: PTH110
         arrived = set()  # The registry's own folder exists wherever it goes, and shows nothing.
     if not (writing or arrived):
         return None
     # A registry that was moved alone goes on watching the data where it lies.
-    return Move(old, home, {str(root): root in arrived or not os.path.exists(root) for root in roots})  # noqa: PTH110
+    along = {str(root): root in arrived or not os.path.exists(root) for root in roots}  # noqa: PTH110
+    return Move(old, home, along, home)
+
+
+def _renamed_folders(old: Path, new: Path) -> tuple[Path, Path]:
+    """Drop the last parts that two paths share: from `a/results` and `b/results`, give `a` and `b`."""
+    while old.name == new.name != "":
+        old, new = old.parent, new.parent
+    return old, new
 
 
 def follow(db: sqlite3.Connection, move: Move) -> None:
@@ -92,7 +107,7 @@ def follow(db: sqlite3.Connection, move: Move) -> None:
             query = "UPDATE OR IGNORE file SET path = ?, stamp = ?, side_files = ? WHERE id = ?"
             db.execute(query, (moved, stamp, side_files, row_id))
     db.execute("DELETE FROM home")
-    db.execute("INSERT INTO home VALUES (?)", (str(move.new),))
+    db.execute("INSERT INTO home VALUES (?)", (str(move.home),))
 
 
 def _former_home(db: sqlite3.Connection, registry_file: Path) -> Path:

@@ -1,10 +1,12 @@
-"""Noticing that one of a dataset's lists was edited."""
+"""Noticing that one of a dataset's lists was edited, or that a link to its folder was pointed elsewhere."""
 
+import os
 from pathlib import Path
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import Dataset
+from forgebench.registry.catalog import Dataset, listing
 from forgebench.registry.db.connection import Db, Registry
+from forgebench.registry.files.refresh import absent_dataset_files
 from forgebench.registry.files.stamps import modified_at, stamp_of
 from forgebench.registry.ingest.lists import ListFile, named_lists, save_lists, stored_lists
 
@@ -31,9 +33,13 @@ def notice_edited_lists(registry: Registry, dataset: Dataset) -> bool:
         problem = "; ".join(add_dataset(registry, dataset.name, exclude=exclude).unlisted)
     except InputError as error:
         problem = str(error)
+    # Elsewhere an absent file keeps its scores. Here those would be of the folder that the link has left.
+    if not problem and edited[0].is_folder and (absent := absent_dataset_files(registry, dataset)):
+        problem = f"it lacks {listing([os.path.relpath(path, edited[0].path) for path in absent])}"
     if problem:
+        event = "leads to another folder" if edited[0].is_folder else "was edited"
         with registry.writing() as db:
-            save_lists(db, dataset, lists, f"{Path(edited[0].path).name} was edited: {problem}")
+            save_lists(db, dataset, lists, f"{Path(edited[0].path).name} {event}: {problem}")
     return True
 
 
@@ -45,4 +51,8 @@ def _lists_of_0001(db: Db, dataset: Dataset) -> list[ListFile]:
                JOIN file ON file.id = camera_id WHERE object.dataset_id = ? AND is_current"""
     transforms = [path for (path,) in db.execute(query, (dataset.id,))] if dataset.has_scenes else []
     lists = named_lists(dataset.sources, transforms)
-    return [each if modified_at(stamp_of(each.path) or "") / 1e9 > (first_run or 0) else each.now() for each in lists]
+
+    def is_unread(each: ListFile) -> bool:
+        return not each.is_folder and modified_at(stamp_of(each.path) or "") / 1e9 > (first_run or 0)
+
+    return [each if is_unread(each) else each.now() for each in lists]

@@ -43,6 +43,13 @@ def notice_changes(
     return notice_folders(registry, dataset, cells, look.absent)
 
 
+def absent_dataset_files(registry: Registry, dataset: Dataset) -> list[str]:
+    """List the GTs, photos and cameras that were once read, and are not there now."""
+    with registry.reading() as db:
+        files = _watched(dataset, [], None).files(db)
+    return sorted(look_at([(path, stamp, side_files) for path, stamp, side_files in files if stamp]).absent)
+
+
 def notice_edited_metrics(registry: Registry) -> None:
     """Register anew the functions of users' metrics that were edited, which makes their values stale."""
     with registry.reading() as db:

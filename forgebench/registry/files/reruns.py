@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 from forgebench.registry.catalog import Cell, Dataset, Run, folder_index, read_cells
@@ -11,13 +12,21 @@ from forgebench.registry.db import orm
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
 from forgebench.registry.db.schema.catalogue import StoredRun
 from forgebench.registry.files.stamps import FileRecord, has_only_grown, known_files, modified_at
-from forgebench.registry.queue.states import JobState
+from forgebench.registry.queue.states import JobState, Verdict
 from forgebench.registry.state.holds import Fate
 
 _FILES_OF_RUNS = """
     SELECT run_id, object_id, '' AS tag, file_id FROM artifact WHERE run_id {runs} UNION ALL
     SELECT run_id, object_id, tag, artifact_image.file_id
     FROM artifact JOIN artifact_image ON artifact_id = artifact.id WHERE run_id {runs}"""
+# An object that has only ever failed stays unusable while a new try at it waits in the queue.
+_UNUSABLE = """
+    SELECT object_id FROM job WHERE cell_id = :cell AND +state = :failed AND protocol_id IS NOT NULL
+    UNION SELECT object_id FROM failure WHERE run_id = :run
+    UNION SELECT object_id FROM attempt WHERE cell_id = :cell AND outcome = :verdict AND protocol_id IS NOT NULL
+        AND object_id NOT IN (SELECT object_id FROM score WHERE cell_id = :cell)
+    UNION SELECT object_id FROM artifact JOIN file ON file.id = file_id JOIN object ON object.id = object_id
+        JOIN file AS gt ON gt.id = gt_id WHERE run_id = :run AND file.sha256 = gt.sha256"""
 
 
 class Slot(NamedTuple):
@@ -41,14 +50,13 @@ class EarlierFile(NamedTuple):
 class _Snapshot:
     run: Run
     files: dict[Slot, FileRecord]
-    unusable: set[int]  # objects whose prediction failed
+    unusable: set[int]  # objects whose prediction failed, or is a copy of the GT
 
     @staticmethod
     def take(db: Db, cell: Cell) -> "_Snapshot":
         assert cell.run
-        query = """SELECT object_id FROM job WHERE cell_id = ? AND +state = ? AND protocol_id IS NOT NULL
-                   UNION SELECT object_id FROM failure WHERE run_id = ?"""
-        unusable = {key for (key,) in db.execute(query, (cell.id, JobState.FAILED, cell.run.id))}
+        values = {"cell": cell.id, "run": cell.run.id, "failed": JobState.FAILED, "verdict": Verdict.FAILED}
+        unusable = {key for (key,) in db.execute(_UNUSABLE, values)}
         return _Snapshot(cell.run, run_files(db, cell.run), unusable)
 
 
@@ -138,6 +146,14 @@ class _Rerun:
         """Give the rows to keep. There are none while every file is there, and all are of one run."""
         if not self._counted(_having(earlier, Fate.LEFT), self.before.files):
             earlier = _as_current(self.before.files, split) | _ended(earlier)
+        elif self._is_only_redated(split):
+            return {
+                slot: each._replace(modified=modified_at(self.files[slot].stamp)) if slot in self.files else each
+                for slot, each in earlier.items()
+            }
+        elif self._has_begun_again(earlier):
+            current = _as_current(self.before.files, split)
+            earlier = earlier | {slot: current[slot] for slot in _having(earlier, Fate.REWRITTEN) if slot in current}
         earlier = {slot: now for slot, was in earlier.items() if (now := self._updated(slot, was))}
         rewritten = self._counted(_having(earlier, Fate.REWRITTEN), self.files)
         if all(self.files[slot].sha256 == earlier[slot].sha256 for slot in rewritten):
@@ -150,11 +166,37 @@ class _Rerun:
         left = self._counted(_having(earlier, Fate.LEFT), self.files)
         if any(folder_index(self.run, self.files[slot].path) is not None for slot in left):
             return earlier
+        if self._is_restored({slot: earlier[slot] for slot in rewritten}):
+            earlier = {slot: each for slot, each in earlier.items() if each.fate is not Fate.OUTDATED}
         # No rerun here can reach a merged shard, so its objects are missing until that is run again too.
         query = f"DELETE FROM artifact WHERE run_id = ? AND object_id {IN_LIST}"
         self.db.execute(query, (self.run.id, as_list(slot.object_id for slot in left)))
         orm.change(self.db, StoredRun, self.run.id, replaced=[])
         return _ended(earlier)
+
+    def _is_only_redated(self, split: str) -> bool:
+        """Tell whether every file has a new date and its old bytes, as after `touch` or a copy. That ends no rerun."""
+        slots = [slot for slot in self.files.keys() | self.before.files.keys() if slot.split == split]
+        pairs = [(self.before.files.get(slot), self.files.get(slot)) for slot in slots]
+        return all(old and new and old.sha256 == new.sha256 and old.stamp != new.stamp for old, new in pairs)
+
+    def _has_begun_again(self, earlier: Mapping[Slot, EarlierFile]) -> bool:
+        """Tell whether a third version has overwritten a file of an unfinished rerun. The rest of that is then old."""
+        for slot in self._counted(_having(earlier, Fate.REWRITTEN), self.files):
+            old, new = self.before.files.get(slot), self.files[slot]
+            is_third = old and new.sha256 not in (None, old.sha256, earlier[slot].sha256)
+            if old and is_third and not self._is_no_rerun(slot, old, new):
+                return True
+        return False
+
+    def _is_restored(self, rewritten: Mapping[Slot, EarlierFile]) -> bool:
+        """Tell whether the files were all scored before those that they replace, as when a backup is put back."""
+        query = "SELECT object_id, prediction_sha256, min(id) FROM score WHERE cell_id = ? GROUP BY 1, 2"
+        first = {(key, sha256): order for key, sha256, order in self.db.execute(query, (self.cell.id,))}
+        return all(
+            first.get((slot.object_id, self.files[slot].sha256), inf) < first.get((slot.object_id, each.sha256), inf)
+            for slot, each in rewritten.items()
+        )
 
     def _counted(self, slots: Collection[Slot], files: Mapping[Slot, FileRecord]) -> list[Slot]:
         return [slot for slot in slots if slot in files and slot.object_id not in self.excluded]

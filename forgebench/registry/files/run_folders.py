@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
-from forgebench.formats.dataset.patterns import is_pattern
+from forgebench.formats.dataset.patterns import is_pattern, root_of
+from forgebench.formats.dataset.predictions import in_other_formats
 from forgebench.formats.files import canonical
 from forgebench.formats.mesh.kinds import SHAPE_SUFFIXES
 from forgebench.registry.catalog import Cell, Dataset, folder_index, object_ids, read_cells
 from forgebench.registry.db.connection import Db, Registry
-from forgebench.registry.files.reruns import following_reruns
+from forgebench.registry.files.reruns import following_reruns, run_files
+from forgebench.registry.files.stamps import modified_at, stamp_of
 from forgebench.registry.ingest.artifacts import ArtifactChanges, examine_supplied, find_changes, store_changes
 from forgebench.registry.ingest.folders import CAMERAS_SUFFIX, read_run
 from forgebench.registry.queue.planning import plan
@@ -62,6 +65,24 @@ def _names_an_object(path: str, names: Collection[str]) -> bool:
     return suffix is not None and canonical(path.rpartition("/")[2][: -len(suffix)]) in names
 
 
+def _remade_in_another_format(registry: Registry, cell: Cell, emptied: Sequence[str]) -> list[str]:
+    """Name the sources whose predictions have given way to later ones that a pattern, or the reader, does not take."""
+    if not emptied or not cell.run:
+        return []
+    with registry.reading() as db:
+        names = object_ids(db, cell.dataset)
+        latest = max((modified_at(file.stamp) for file in run_files(db, cell.run).values()), default=0)
+    problems = []
+    for source in map(Path, emptied if latest else ()):
+        others = [path for name, path in in_other_formats(source) if name in names]
+        # By-products, such as a splat beside each mesh, are no later than the run.
+        if others and min(modified_at(stamp_of(path) or "") for path in others) > latest:
+            remedy = "add a pattern that matches them" if is_pattern(source) else "convert them to .glb"
+            example = others[0].relative_to(root_of(source))
+            problems.append(f"its predictions are gone, and later ones such as {example} are there; {remedy}")
+    return problems
+
+
 def _notice(registry: Registry, cell: Cell) -> list[str]:
     run = cell.run
     assert run
@@ -75,6 +96,7 @@ def _notice(registry: Registry, cell: Cell) -> list[str]:
         # A generator's folder holds unfinished files, so `forge generate` alone adds to its run.
         changes.supplied = {key: each for key, each in changes.supplied.items() if key in artifacts}
         contents.refusals = []
+    contents.refusals += _remade_in_another_format(registry, cell, contents.absent)
     problem = "; ".join(contents.refusals[:_REFUSALS_KEPT]) or None
     if changes.supplied or changes.gone or problem != held:
         files = examine_supplied(registry, cell.dataset, changes.supplied.values())

@@ -16,6 +16,7 @@ from forgebench.registry.merge.shards import Shard, why_apart
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.cells import current_cells
 from forgebench.registry.state.history import cell_conflicts
+from forgebench.registry.state.holds import Fate
 from forgebench.registry.state.values import MetricKey
 from forgebench.registry.state.views import select_views, summarise
 from forgebench.registry.user_metrics import merge_user_metrics
@@ -257,6 +258,10 @@ def _copy_artifacts(link: RegistryPair, theirs: Run, cell: Cell, object_ids: set
 
 def _copy_holds(link: RegistryPair, theirs: Run, ours: Run, object_ids: set[int], joining: bool) -> None:
     """Keep whatever held their predictions there, or a merge would make them final."""
+    # An object that a rerun here left behind is up to date again once its shard brings other bytes.
+    query = "DELETE FROM earlier_file WHERE run_id = ? AND object_id = ? AND tag = ? AND fate = ? AND sha256 != ?"
+    joined = [(slot, file) for slot, file in run_files(link.db, ours).items() if slot.object_id in object_ids]
+    link.db.executemany(query, [(ours.id, *slot, Fate.OUTDATED, file.sha256) for slot, file in joined])
     earlier = map(link.translate, rows_of(link.source, "earlier_file", run_id=theirs.id))
     wanted = [row for row in earlier if row["object_id"] in object_ids]
     put(link.db, "earlier_file", [row | {"run_id": ours.id} for row in wanted])
