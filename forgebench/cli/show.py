@@ -35,6 +35,7 @@ def show(
     \b
     Example: forge show fb150 4v pixal3d insole_001 --png insole.png
     """
+    from forgebench.registry.state.statuses import ObjectStatus
     from forgebench.report.show import describe_object, object_states, print_object
 
     if view and not png:
@@ -49,7 +50,7 @@ def show(
             from forgebench.workflows.gallery.run import write_strip
 
             write_strip(registry, states, name, view, png, gpu, cpu, force, say)
-            absent = ", ".join(record["method"] for record in records if record["state"] != "scored")
+            absent = ", ".join(record["method"] for record in records if record["state"] is not ObjectStatus.SCORED)
             say(f"wrote {png}" + (f", without {absent}: not scored" if absent else ""))
     if json:
         print_json(records[0] if len(methods) == 1 else records)

@@ -3,7 +3,6 @@
 import hashlib
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cache
@@ -50,10 +49,12 @@ def apply(metric: UserMetric, pair: ImagePair | SurfacePair) -> Tensor:
 
 
 def _call(metric: UserMetric, arguments: list[Tensor] | list[SurfacePoints], device: torch.device) -> Tensor:
+    if metric.path is None:
+        raise InputError(f"this registry has the values of {metric.name} but not its file; name it in a study file")
     try:
         # What the function prints must not land among results.
         with _ONE_AT_A_TIME, redirect_stdout(sys.stderr):
-            value = _load(metric)(*arguments)
+            value = getattr(_module(metric.path, metric.sha256), metric.function)(*arguments)
     except torch.cuda.OutOfMemoryError:
         raise  # the evaluator tries again with less on the device
     except (Exception, SystemExit) as error:
@@ -66,12 +67,6 @@ def _call(metric: UserMetric, arguments: list[Tensor] | list[SurfacePoints], dev
         return upload(np.array([float(value)]), device)[0]
     shape = f" of shape {tuple(value.shape)}" if isinstance(value, Tensor | np.ndarray) else ""
     raise InputError(f"{metric.name} ({metric.path}) must return one number, not a {type(value).__name__}{shape}")
-
-
-def _load(metric: UserMetric) -> Callable[..., object]:
-    if metric.path is None:
-        raise FileNotFoundError("this registry has its values but not its file; name it in a study file")
-    return getattr(_module(metric.path, metric.sha256), metric.function)
 
 
 @cache

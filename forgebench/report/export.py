@@ -91,7 +91,7 @@ def object_records(state: CellState, per_object: Mapping[str, Means]) -> list[di
     for name, item in state.objects.items():
         values = per_object.get(name, Means())
         records.append(
-            {"object": name, "status": item.state}
+            {"object": name, "status": item.state.value}
             | {column.key: column.of(values) for column in columns}
             | {f"{part}_n_views": values.part(part).n_views if name in per_object else None for part in VIEW_PARTS}
             | {

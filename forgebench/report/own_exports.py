@@ -8,6 +8,7 @@ from statistics import fmean
 
 from forgebench.formats.csv_rows import without_formula_guard
 from forgebench.formats.files import read_json
+from forgebench.registry.state.statuses import ObjectStatus
 
 
 def is_own_summary(path: Path) -> bool:
@@ -25,7 +26,11 @@ def is_own_results(path: Path) -> bool:
         return False
     rows = {without_formula_guard(row["object"]): row for row in _rows(table)}
     results = read_json(path)
-    if not {name for name, row in rows.items() if row["status"] == "scored"} <= results.keys() <= rows.keys():
+    if (
+        not {name for name, row in rows.items() if row["status"] == ObjectStatus.SCORED}
+        <= results.keys()
+        <= rows.keys()
+    ):
         return False
     for name, groups in results.items():
         for column, cell in filter(itemgetter(1), rows[name].items()):

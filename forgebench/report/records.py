@@ -9,10 +9,11 @@ from typing import Any, Self, TypeAlias
 
 from forgebench.errors import ForgeError
 from forgebench.registry.db import connection as database
-from forgebench.registry.state.cells import STATES, CellState, cell_state, cell_states
+from forgebench.registry.state.cells import CellState, cell_state, cell_states
 from forgebench.registry.state.gate import ObjectState
 from forgebench.registry.state.means import Means, means
 from forgebench.registry.state.results import object_means, view_results
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.registry.state.views import job_views
 from forgebench.registry.tags import as_number
 from forgebench.report.export import cell_status, cell_summary, object_records
@@ -49,7 +50,7 @@ class Results:
         return [
             _names(state)
             | {"final": state.final, "n_expected": len(state.expected), "n_excluded": len(state.excluded)}
-            | {f"n_{word}": len(state.by_state[word]) for word in STATES}
+            | {f"n_{word}": len(state.by_state[word]) for word in ObjectStatus}
             for state in cell_states(self._registry, dataset, settings=settings)
         ]
 

@@ -7,11 +7,22 @@ from forgebench.registry.catalog import unknown
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.history import object_record, object_views
-from forgebench.registry.state.results import view_results
+from forgebench.registry.state.records import ObjectRecord, PhotoRecord
+from forgebench.registry.state.results import ObjectJson, view_results
 from forgebench.report.output.grids import print_grid, print_lines, text_grid
 from forgebench.report.table.build import signature_line
 from forgebench.report.table.columns import VIEW_PARTS, convention_label
 from forgebench.report.table.scope import table_states
+
+
+class ShownObject(ObjectRecord):
+    dataset: str
+    setting: str
+    method: str
+    object: str
+    signature: str
+    scores: ObjectJson | None
+    views: dict[str, PhotoRecord]
 
 
 def object_states(
@@ -25,12 +36,17 @@ def object_states(
     return states
 
 
-def describe_object(registry: Registry, state: CellState, name: str) -> dict[str, Any]:
-    cell = state.cell
-    names = {"dataset": cell.dataset.name, "setting": cell.setting, "method": cell.method, "object": name}
-    scores = view_results(registry, _with_values(state, name), [name]).get(name)
-    record = object_record(registry, state, name) | {"views": object_views(registry, state, name)}
-    return names | {"signature": state.protocol.signature, "scores": scores} | record
+def describe_object(registry: Registry, state: CellState, name: str) -> ShownObject:
+    return {
+        "dataset": state.cell.dataset.name,
+        "setting": state.cell.setting,
+        "method": state.cell.method,
+        "object": name,
+        "signature": state.protocol.signature,
+        "scores": view_results(registry, _with_values(state, name), [name]).get(name),
+        **object_record(registry, state, name),
+        "views": object_views(registry, state, name),
+    }
 
 
 def _with_values(state: CellState, name: str) -> CellState:
@@ -40,7 +56,7 @@ def _with_values(state: CellState, name: str) -> CellState:
     return state.showing(held) if each.lacking and held else state
 
 
-def print_object(state: CellState, record: Mapping[str, Any]) -> None:
+def print_object(state: CellState, record: ShownObject) -> None:
     print_lines(f"{record['object']} in {state.cell.words}: {state_text(record)}", "")
     scores = record["scores"] or {}
     metrics, convention = _with_values(state, record["object"]).protocol.view_metrics, convention_label(state.protocol)
@@ -64,11 +80,11 @@ def print_object(state: CellState, record: Mapping[str, Any]) -> None:
     print_lines(*(f"{label:<12}{text}" for label, text in object_facts(state, record)), signature_line(state), "")
 
 
-def state_text(record: Mapping[str, Any]) -> str:
+def state_text(record: ObjectRecord) -> str:
     return record["state"] + (f" ({record['detail']})" if record["detail"] else "")
 
 
-def object_facts(state: CellState, record: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def object_facts(state: CellState, record: ObjectRecord) -> Iterator[tuple[str, str]]:
     """An object's placement, provenance and attempts, as labelled lines."""
     if record["exclusion"] is not None:
         yield "excluded", record["exclusion"]
@@ -79,7 +95,7 @@ def object_facts(state: CellState, record: Mapping[str, Any]) -> Iterator[tuple[
     for label, source in (("prediction", record["prediction"]), ("GT", record["gt"])):
         if source:
             yield label, f"{source['path']}, sha256 {source['sha256']}"
-    if origin := (record["prediction"] or {}).get("origin"):
+    if record["prediction"] and (origin := record["prediction"]["origin"]):
         yield "origin", _pairs(origin)
     if record["prediction"]:
         yield "placement", state.cell.source
@@ -96,7 +112,8 @@ def object_facts(state: CellState, record: Mapping[str, Any]) -> Iterator[tuple[
             shown = provenance
             kernels = ", with Triton kernels" if provenance.get("kernels") else ""
             yield "  evaluator", f"sha256 {provenance['evaluator_sha256']} on {provenance['device']}{kernels}"
-            yield from ((f"  {key}", _pairs(provenance[key])) for key in ("weights", "packages") if provenance[key])
+            versions = {"  weights": provenance["weights"], "  packages": provenance["packages"]}
+            yield from ((label, _pairs(values)) for label, values in versions.items() if values)
 
 
 def _pairs(values: Mapping[str, Any]) -> str:

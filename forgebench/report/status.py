@@ -9,19 +9,20 @@ from rich.table import Table
 from rich.text import Text
 
 from forgebench.registry.catalog import Dataset, counted, excluded_note
-from forgebench.registry.state.cells import STATES, CellState
+from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.failures import failed_note
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.report.advice import RESCORE, doubts, next_steps, obstacles
 from forgebench.report.holds import hold_reason
 from forgebench.report.output.text import command, console, plain
 
-_STYLES = {
-    "missing": "magenta",
-    "pending": "yellow",
-    "running": "cyan",
-    "failed": "red",
-    "stale": "yellow",
-    "held": "red",
+_STYLES: dict[str, str] = {
+    ObjectStatus.MISSING: "magenta",
+    ObjectStatus.PENDING: "yellow",
+    ObjectStatus.RUNNING: "cyan",
+    ObjectStatus.FAILED: "red",
+    ObjectStatus.STALE: "yellow",
+    ObjectStatus.HELD: "red",
 }
 
 
@@ -69,8 +70,8 @@ def _cell_json(state: CellState, settings: Sequence[str], suffix: str) -> dict[s
         "placement": cell.source,
         "final": state.final,
         "n_expected": len(state.expected),
-        **{f"n_{name}": len(state.by_state[name]) for name in STATES},
-        **{f"{name}_objects": state.by_state[name] for name in STATES[1:]},
+        **{f"n_{name}": len(state.by_state[name]) for name in ObjectStatus},
+        **{f"{name}_objects": state.by_state[name] for name in ObjectStatus if name is not ObjectStatus.SCORED},
         "count": state.count,
         "declared_failures": state.failures,
         "excluded_objects": state.excluded,
@@ -102,9 +103,9 @@ def _entry(state: CellState) -> Text:
     entry = Text()
     entry.append(f"{len(state.scored)}/{len(state.expected)}" + " final" * state.final, "green" * state.final)
     entry.append(failed_note(len(state.failures)))
-    counts = {name: len(names) for name, names in state.by_state.items()}
+    counts: dict[str, int] = {name: len(names) for name, names in state.by_state.items()}
     counts[RESCORE] = sum((state.objects[name].detail or "").startswith(RESCORE) for name in state.stale)
-    counts["stale"] -= counts[RESCORE]
+    counts[ObjectStatus.STALE] -= counts[RESCORE]
     for name, style in (_STYLES | {RESCORE: "yellow"}).items():
         if count := counts[name]:
             entry.append(f", {count} {name}", style)

@@ -18,10 +18,9 @@ from forgebench.registry.queue.recovery import live_workers
 from forgebench.registry.state.failures import failed_note
 from forgebench.registry.state.gate import Gate, ObjectState
 from forgebench.registry.state.holds import Hold, find_holds, withhold
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.registry.state.views import DatasetSummary, summarise
 from forgebench.registry.user_metrics import read_user_metrics
-
-STATES = ("scored", "missing", "pending", "running", "failed", "stale", "held")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +39,8 @@ class CellState:
         """Judge the cell on some of its metrics alone, as a table of those columns does."""
         shown = set(metrics)
         objects = {
-            name: replace(each, state="scored", detail=None, step=None)
-            if each.state != "scored" and each.lacking is not None and shown.isdisjoint(each.lacking)
+            name: replace(each, state=ObjectStatus.SCORED, detail=None, step=None)
+            if each.state is not ObjectStatus.SCORED and each.lacking is not None and shown.isdisjoint(each.lacking)
             else each
             for name, each in self.objects.items()
         }
@@ -69,20 +68,20 @@ class CellState:
         return any(map(hold.covers, self.expected))
 
     @cached_property
-    def by_state(self) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {state: [] for state in STATES}
+    def by_state(self) -> dict[ObjectStatus, list[str]]:
+        names: dict[ObjectStatus, list[str]] = {state: [] for state in ObjectStatus}
         for name, each in self.objects.items():
             if each.row.exclusion is None:
                 names[each.state].append(name)
         return names
 
-    scored = property(lambda self: self.by_state["scored"])
-    missing = property(lambda self: self.by_state["missing"])
-    pending = property(lambda self: self.by_state["pending"])
-    running = property(lambda self: self.by_state["running"])
-    failed = property(lambda self: self.by_state["failed"])
-    stale = property(lambda self: self.by_state["stale"])
-    held = property(lambda self: self.by_state["held"])
+    scored = property(lambda self: self.by_state[ObjectStatus.SCORED])
+    missing = property(lambda self: self.by_state[ObjectStatus.MISSING])
+    pending = property(lambda self: self.by_state[ObjectStatus.PENDING])
+    running = property(lambda self: self.by_state[ObjectStatus.RUNNING])
+    failed = property(lambda self: self.by_state[ObjectStatus.FAILED])
+    stale = property(lambda self: self.by_state[ObjectStatus.STALE])
+    held = property(lambda self: self.by_state[ObjectStatus.HELD])
 
     @cached_property
     def expected(self) -> list[str]:
@@ -103,7 +102,7 @@ class CellState:
 
     @property
     def final_including_excluded(self) -> bool:
-        return all(each.state == "scored" for each in self.objects.values())
+        return all(each.state is ObjectStatus.SCORED for each in self.objects.values())
 
     @property
     def causes(self) -> dict[str, str]:

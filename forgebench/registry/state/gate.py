@@ -14,6 +14,7 @@ from forgebench.registry.db.connection import IN_LIST, Db, as_list
 from forgebench.registry.queue.states import JobState, Step
 from forgebench.registry.state.failures import EMPTY, read_failures, standing_failures
 from forgebench.registry.state.owed import Owed, owed_values
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.registry.state.stored import (
     Contents,
     ScoreRow,
@@ -65,7 +66,7 @@ class ObjectState:
     """`step` is the work that is due, if any can be done. `inputs` is a digest of all that this step reads."""
 
     row: ObjectRow
-    state: str = "missing"  # scored, missing, pending, running, failed, stale or held
+    state: ObjectStatus = ObjectStatus.MISSING
     detail: str | None = None
     flags: dict[str, str] = field(default_factory=dict)
     artifact: ArtifactRow | None = None
@@ -153,7 +154,7 @@ class Gate:
         for object_id, inputs, job_state, cause, worker_id in rows:
             state = states[object_id]
             if state.step and state.inputs == inputs and (job_state == JobState.FAILED or worker_id in live_workers):
-                state.state, state.detail = job_state, cause if job_state == JobState.FAILED else None
+                state.state, state.detail = ObjectStatus(job_state), cause if job_state == JobState.FAILED else None
 
     def wanted_views(self, row: ObjectRow, setting: str) -> Wanted:
         if (wanted := self._wanted.get((row.id, setting))) is None:
@@ -194,7 +195,7 @@ class Gate:
         if placements is None or self._find_placement(cell, state, placements):
             self._find_values(cell, state, scores)
         if problem:
-            state.state, state.detail, state.step = "failed", problem, None
+            state.state, state.detail, state.step = ObjectStatus.FAILED, problem, None
             # A fault in the views leaves any stored geometry good for a table of its own.
             if state.lacking is not None and artifact.sha256 and not row.gt_problem:
                 state.lacking = {**state.lacking, **dict.fromkeys(self.protocol.view_metrics, frozenset())}
@@ -223,7 +224,7 @@ class Gate:
                 name, tiebreak, self.keys.revision, artifact.sha256, row.gt_sha256, cams, views
             )
         if (placed := placements.get((row.id, state.placement_key))) is None:
-            state.state, state.step = "pending", Step.PLACE
+            state.state, state.step = ObjectStatus.PENDING, Step.PLACE
             state.inputs = digest(state.placement_key, artifact.path, row.gt_path, *_clouds(state))
             return False
         state.placement_id, state.transform = placed.id, placed.transform
@@ -251,9 +252,9 @@ class Gate:
                 if result.remarks:
                     state.flags |= remarks_on(self.keys, result.remarks, metrics)
         if not state.lacking:
-            state.state = "scored"
+            state.state = ObjectStatus.SCORED
             return
-        state.state, state.step = "pending", Step.SCORE
+        state.state, state.step = ObjectStatus.PENDING, Step.SCORE
         # The paths let a job that failed for want of a file run again once the data is re-pointed. The revisions
         # let a revised metric be scored again while another's failure stands.
         views = [view.digest for view in state.views]
@@ -283,7 +284,7 @@ class Gate:
             else:
                 detail = "its placement changed" if history.current else "pending rescore"
         if detail:
-            state.state, state.detail = "stale", detail
+            state.state, state.detail = ObjectStatus.STALE, detail
 
     def _placements(self, cell: Cell, scope: str, values: tuple[str, ...]) -> dict[tuple[int, str], _PlacementRow]:
         query = f"SELECT object_id, inputs, {', '.join(_PlacementRow._fields)} FROM placement WHERE cell_id = ? {scope}"

@@ -7,6 +7,7 @@ from enum import StrEnum
 from forgebench.registry.catalog import Cell
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
 from forgebench.registry.state.gate import ObjectState
+from forgebench.registry.state.statuses import ObjectStatus
 
 
 class HoldCause(StrEnum):
@@ -83,8 +84,8 @@ def withhold(objects: dict[str, ObjectState], holds: Sequence[Hold]) -> dict[str
     if not holds:
         return objects
     return {
-        name: replace(each, state="held")
-        if each.state == "scored" and any(hold.covers(name) for hold in holds)
+        name: replace(each, state=ObjectStatus.HELD)
+        if each.state is ObjectStatus.SCORED and any(hold.covers(name) for hold in holds)
         else each
         for name, each in objects.items()
     }

@@ -16,6 +16,7 @@ from forgebench.registry.state.gate import ObjectState
 from forgebench.registry.state.means import VIEW_PARTS, Means, PartMeans
 from forgebench.registry.state.owed import NO_VIEW
 from forgebench.registry.state.sets import StoredSets
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.registry.state.values import id_set
 from forgebench.registry.state.views import ViewRow
 
@@ -27,7 +28,7 @@ _CHOSEN = f"FROM result_value WHERE result_id {IN_LIST} AND metric_id {IN_LIST}"
 def scored_objects(state: CellState, names: Iterable[str] | None = None) -> list[ObjectState]:
     """List the scored objects among `names`, or among all. Excluded objects are included."""
     chosen = state.objects.values() if names is None else [state.objects[name] for name in names]
-    scored = [each for each in chosen if each.state == "scored"]
+    scored = [each for each in chosen if each.state is ObjectStatus.SCORED]
     if not state.is_colourless:
         return scored
     # The values of its grey renders are stored, but they say nothing of the method.

@@ -24,6 +24,7 @@ from forgebench.registry.queue.generation import generation_states, queue_genera
 from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.inputs import RegisteredObject, dataset_inputs
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.registry.tags import TaggedName, matching
 from forgebench.workers.gpus import choose_gpus
 from forgebench.workflows.generate.destination import (
@@ -167,7 +168,7 @@ def _lacking(registry: Registry, cell: Cell, options: GenerateOptions) -> list[s
     """Excluded objects are made too, but are no reason to touch a folder that the user registered."""
     state = _state(registry, cell)
     if state.missing or options.top_up or (cell.run and cell.run.driver):
-        return [name for name, each in state.objects.items() if each.state == "missing"]
+        return [name for name, each in state.objects.items() if each.state is ObjectStatus.MISSING]
     return []
 
 
