@@ -12,13 +12,18 @@ from forgebench.protocols.shipped import SHIPPED
 
 @app.command()
 def score(
-    pred: Annotated[Path, typer.Argument(help="The predicted mesh or point cloud, a 3DGS .ply, or a folder of views.")],
-    gt: Annotated[Path, typer.Argument(help="The GT mesh or point cloud, or a folder of its views.")],
+    pred: Annotated[
+        Path,
+        typer.Argument(metavar="PRED", help="The predicted mesh or point cloud, a 3DGS .ply, or a folder of views."),
+    ],
+    gt: Annotated[Path, typer.Argument(metavar="GT", help="The GT mesh or point cloud, or a folder of its views.")],
     protocol: Annotated[
         str | None,
         typer.Option(metavar="NAME|FILE", help=f"A .toml file, or one of {', '.join(SHIPPED)}.  [default: general]"),
     ] = None,
-    place: Annotated[str, typer.Option(help="How to move PRED onto GT. fit finds its pose and scale.")] = "none",
+    place: Annotated[
+        str, typer.Option(metavar="none|fit|align", help="How to move PRED onto GT. fit finds its pose and scale.")
+    ] = "none",
     mirror: Annotated[bool, typer.Option("--mirror", help="With --place fit: fit PRED's mirror image.")] = False,
     settings: Settings = None,
     gpu: Gpu = None,
