@@ -160,8 +160,8 @@ def memory(root: Path, count: int, options: argparse.Namespace) -> None:
             root / f"scans/o{number}.glb"
         )
     forge(root, "prepare", "scans", "--out", "made", "--res", 64)
-    settings = "--set", "nv_set=saved", "--set", f"metrics={options.metrics}"
-    forge(root, "add", "dataset", "d", "--exp", "made/exp", "--protocol", "toys300", *settings)
+    overrides = "--set", "nv_set=saved", "--set", f"metrics={options.metrics}"
+    forge(root, "add", "dataset", "d", "--exp", "made/exp", "--protocol", "toys300", *overrides)
     forge(root, "add", "meshes", "d", "1v", "gt", "--pred-is-gt", label="add meshes")
     resident = {}
 

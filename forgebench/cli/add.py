@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forgebench.cli.cells import Tags
-from forgebench.cli.common import Db, Settings, app, db_suffix, open_db, say
+from forgebench.cli.common import Db, Overrides, app, db_suffix, open_db, say
 from forgebench.errors import InputError
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def dataset(
     expect: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Refuse the dataset if it differs from this lock file.")
     ] = None,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Register a benchmark's GT meshes, and its photos if it has any. --set changes its default protocol.
@@ -65,7 +65,7 @@ def dataset(
 
     with open_db(db, "create") as registry:
         files = (objects, heldout_root, heldout_index, exclude)
-        _print_added([add_dataset(registry, name, exp, protocol, settings or (), gt, *files, expect=expect)], [])
+        _print_added([add_dataset(registry, name, exp, protocol, overrides or (), gt, *files, expect=expect)], [])
 
 
 @add.command()
@@ -100,7 +100,7 @@ def meshes(
     times: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A CSV or JSON file of each object's time and memory.")
     ] = None,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Register a method's meshes, splats or rendered images.
@@ -120,9 +120,9 @@ def meshes(
     with open_db(db, "write") as registry:
         options = {"placement": place, "placed_by": placed_by, "note": note, "alpha": alpha, "top_up": top_up}
         added = add_tagged_meshes(
-            registry, dataset, setting, method, folder, tags or (), times, **options, settings=settings or ()
+            registry, dataset, setting, method, folder, tags or (), times, **options, overrides=overrides or ()
         )
-    _print_added([], added, settings)
+    _print_added([], added, overrides)
 
 
 @add.command()
@@ -143,7 +143,9 @@ def study(
     _print_added(added.datasets, added.cells)
 
 
-def _print_added(datasets: "list[AddedDataset]", cells: "list[AddedMeshes]", settings: list[str] | None = None) -> None:
+def _print_added(
+    datasets: "list[AddedDataset]", cells: "list[AddedMeshes]", overrides: list[str] | None = None
+) -> None:
     from forgebench.report import added
     from forgebench.report.output.text import command, plain, set_options
 
@@ -154,4 +156,4 @@ def _print_added(datasets: "list[AddedDataset]", cells: "list[AddedMeshes]", set
     for warning in (added.warning(each) for each in datasets if each.problems):
         say(f"warning: {warning}")
     if any(cell.n_changed for cell in cells):
-        say(f"next: {command('claim', *set_options(settings or ()))}{db_suffix()}")
+        say(f"next: {command('claim', *set_options(overrides or ()))}{db_suffix()}")

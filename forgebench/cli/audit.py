@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Settings, app, print_json, registry_path, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Overrides, app, print_json, registry_path, say
 from forgebench.errors import InputError
 from forgebench.protocols.conventions import CONVENTIONS
 
@@ -37,7 +37,7 @@ def audit(
     svg: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the waterfall chart.")] = None,
     force: Force = False,
     json: Json = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     gpu: Gpu = None,
     cpu: Cpu = False,
     db: Db = None,
@@ -71,7 +71,7 @@ def audit(
         raise InputError(f"--svg {svg}: give a name that ends in .svg, in a folder that exists")
     if chart := svg and OutputFile(svg, force, is_waterfall):
         chart.check()
-    request = Request(start, end, from_split or split, to_split or split, settings or ())
+    request = Request(start, end, from_split or split, to_split or split, overrides or ())
     chosen = choose_audit(words, request, registry_path(db), alpha, place)
     if svg and not chosen.subjects.audited:
         raise InputError("--svg draws one method's gap; name the METHOD")

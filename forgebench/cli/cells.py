@@ -59,14 +59,14 @@ Tags = Annotated[
 ]
 
 
-def fail_if_unfinished(states: Sequence["CellState"], settings: Sequence[str] | None) -> None:
+def fail_if_unfinished(states: Sequence["CellState"], overrides: Sequence[str] | None) -> None:
     from forgebench.report.advice import obstacles
     from forgebench.report.output.text import plain
 
     unfinished = [state for state in states if not state.final]
     for state in unfinished:
         say(f"{state.cell.words} is not final: {state.count}")
-        for advice in obstacles(state, settings or ()):
+        for advice in obstacles(state, overrides or ()):
             say(f"  {advice.text}")
             for line in filter(None, [*advice.details, advice.remedy and advice.remedy + db_suffix()]):
                 say(f"    {plain(line)}")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset
-from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Settings, app, print_json, registry_path, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Overrides, app, print_json, registry_path, say
 
 
 @app.command()
@@ -17,7 +17,7 @@ def check(
         bool, typer.Option("--published", help="Also score the GT ceiling, and print it beside the published one.")
     ] = False,
     force: Force = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     gpu: Gpu = None,
     cpu: Cpu = False,
     json: Json = False,
@@ -36,7 +36,7 @@ def check(
 
     if out:
         OutputFile(out, force, is_exclusion_list).check()
-    report = check_dataset(registry_path(db), dataset, settings or (), published, gpu, cpu, say)
+    report = check_dataset(registry_path(db), dataset, overrides or (), published, gpu, cpu, say)
     if json:
         print_json(report.as_json())
     else:

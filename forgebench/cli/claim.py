@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting
-from forgebench.cli.common import Cpu, Db, Gpus, Settings, app, registry_path
+from forgebench.cli.common import Cpu, Db, Gpus, Overrides, app, registry_path
 
 
 @app.command()
@@ -24,7 +24,7 @@ def claim(
         float | None,
         typer.Option(metavar="SECONDS", help="Fail a job that takes longer.  [default: scales with the job]"),
     ] = None,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Place and score whatever is pending, in all cells or in those named. Stop it at any time: nothing is lost.
@@ -37,7 +37,7 @@ def claim(
 
     with scoring_display("`forge claim`") as display:
         done = workflow.claim(
-            registry_path(db), settings or (), dataset=dataset, setting=setting, method=method, limit=limit,
+            registry_path(db), overrides or (), dataset=dataset, setting=setting, method=method, limit=limit,
             gpu=gpu, cpu=cpu, ray=ray, watch=watch, time_limit=time_limit, on_progress=display.show, say=display.say,
         )  # fmt: skip
     print(summary(done))

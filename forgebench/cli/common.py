@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer(cls=GroupedByTask, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Db = Annotated[Path | None, typer.Option("--db", help="The registry file.  [default: $FORGE_DB, or ./forge.db]")]
-Settings = Annotated[
+Overrides = Annotated[
     list[str] | None,
     typer.Option(
         "--set", metavar="KEY=VALUE", help="Change an option of the protocol, as in metrics=-clip. Repeatable."

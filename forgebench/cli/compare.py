@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset, Setting, complete_cell, fail_if_unfinished
-from forgebench.cli.common import Db, Json, Metrics, Settings, app, open_db, print_json
+from forgebench.cli.common import Db, Json, Metrics, Overrides, app, open_db, print_json
 
 
 @app.command()
@@ -23,7 +23,7 @@ def compare(
         str | None,
         typer.Option("--over", metavar="TAG", help="Average each object over this tag first.  [default: seed]"),
     ] = None,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Test whether two methods differ, object by object. Either may be imported rows, as METHOD@EVALUATOR.
@@ -36,11 +36,11 @@ def compare(
 
     with open_db(db) as registry:
         result = compare_methods(
-            registry, dataset, setting, a, b, settings or (), metrics=metrics, common=common, over=over
+            registry, dataset, setting, a, b, overrides or (), metrics=metrics, common=common, over=over
         )
     if json:
         print_json(comparison_data(result))
     else:
         print_comparison(result)
-    fail_if_unfinished([*result.a.states, *result.b.states], settings)
+    fail_if_unfinished([*result.a.states, *result.b.states], overrides)
     raise typer.Exit(0 if result.status == "final" else 1)

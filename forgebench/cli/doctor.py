@@ -4,13 +4,13 @@ from dataclasses import asdict
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Gpu, Json, Settings, app, print_json, registry_path
+from forgebench.cli.common import Cpu, Db, Gpu, Json, Overrides, app, print_json, registry_path
 
 _INDENT = 19
 
 
 @app.command()
-def doctor(gpu: Gpu = None, cpu: Cpu = False, settings: Settings = None, json: Json = False, db: Db = None) -> None:
+def doctor(gpu: Gpu = None, cpu: Cpu = False, overrides: Overrides = None, json: Json = False, db: Db = None) -> None:
     """Check that this machine can score: the registry's disk, driver, torch, device, kernels and weights.
 
     It downloads missing weights, and scores a sample. On a GPU, it compares the scores with the CPU's. Exits 1 if
@@ -24,7 +24,7 @@ def doctor(gpu: Gpu = None, cpu: Cpu = False, settings: Settings = None, json: J
     from forgebench.workflows.doctor.run import diagnose
 
     found = []
-    for each in diagnose(registry_path(db), settings or (), gpu, cpu):
+    for each in diagnose(registry_path(db), overrides or (), gpu, cpu):
         found.append(each)
         if not json:
             print(f"{each.check:<10}{each.health}".ljust(_INDENT), end="")

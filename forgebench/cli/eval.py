@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Db, Gpus, Json, Settings, app, db_suffix, registry_path, say
+from forgebench.cli.common import Cpu, Db, Gpus, Json, Overrides, app, db_suffix, registry_path, say
 
 
 @app.command("eval")
@@ -30,7 +30,7 @@ def evaluate(
         str | None, typer.Option("--name", metavar="NAME", help="The dataset's name.  [default: the GT folder's]")
     ] = None,
     json: Json = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     gpu: Gpus = None,
     cpu: Cpu = False,
     db: Db = None,
@@ -50,9 +50,9 @@ def evaluate(
     from forgebench.report.output.text import command
     from forgebench.workflows import eval as workflow
 
-    path, chosen, setting = registry_path(db), Protocol.named(protocol or DEFAULT, settings or ()), workflow.SETTING
+    path, chosen, setting = registry_path(db), Protocol.named(protocol or DEFAULT, overrides or ()), workflow.SETTING
     dataset = workflow.register(
-        path, gt, workflow.read_methods(methods), chosen, objects, place, name, say, settings or ()
+        path, gt, workflow.read_methods(methods), chosen, objects, place, name, say, overrides or ()
     )
     with scoring_display("the same command") as display:
         done = workflow.claim(

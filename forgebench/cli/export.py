@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting, Tags, fail_if_unfinished
-from forgebench.cli.common import Cpu, Db, Force, Gpu, Out, Settings, app, open_db, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Out, Overrides, app, open_db, say
 from forgebench.errors import InputError
 
 
@@ -22,7 +22,7 @@ def export(
     force: Force = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Write each cell's numbers as JSON and CSV.
@@ -42,11 +42,11 @@ def export(
     options = run.ExportOptions(partial=partial, meshes=meshes, renders=renders, force=force, gpu=gpu, cpu=cpu)
     with open_db(db) as registry:
         name = method and with_tags(method, tags)
-        done = run.export(registry, dataset, setting, name, out, options, settings or (), say)
+        done = run.export(registry, dataset, setting, name, out, options, overrides or (), say)
     if done.n_files is None:
         say(f"wrote summary.json, results.json and results.csv in {out}")
     else:
         say(
             f"wrote {counted(len(done.states), 'cell')} in {out}; MANIFEST.sha256 lists {counted(done.n_files, 'file')}"
         )
-    fail_if_unfinished(done.states, settings)
+    fail_if_unfinished(done.states, overrides)

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from forgebench.cli.cells import Dataset, Setting, fail_if_unfinished
-from forgebench.cli.common import Cpu, Db, Force, Gpu, Settings, app, open_db, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Overrides, app, open_db, say
 
 
 @app.command()
@@ -47,7 +47,7 @@ def figure(
     force: Force = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Draw a grid of objects and methods beside the input and the GT, and print its caption.
@@ -64,9 +64,9 @@ def figure(
     )  # fmt: skip
     with open_db(db) as registry:
         written = write_figure(
-            registry, dataset, setting, methods or (), out, options, settings or (),
+            registry, dataset, setting, methods or (), out, options, overrides or (),
             gpu=gpu, cpu=cpu, force=force, say=say,
         )  # fmt: skip
     print(plain(written.caption))
     say(f"wrote {out}")
-    fail_if_unfinished(written.unfinished, settings)
+    fail_if_unfinished(written.unfinished, overrides)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset, Setting, fail_if_unfinished
-from forgebench.cli.common import Db, Force, Methods, Metrics, Settings, app, open_db, say
+from forgebench.cli.common import Db, Force, Methods, Metrics, Overrides, app, open_db, say
 
 
 @app.command()
@@ -23,7 +23,7 @@ def plot(
     std: Annotated[bool, typer.Option("--std", help="Draw ± the standard deviation over seeds as the bands.")] = False,
     no_caption: Annotated[bool, typer.Option("--no-caption", help="Print the caption, and do not draw it.")] = False,
     force: Force = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Draw metrics against a tag or the setting, with 95% intervals. An unfinished point is left out, with exit code 1.
@@ -39,7 +39,7 @@ def plot(
     figure_format(out)
     with open_db(db) as registry:
         result = build_plot(
-            registry, dataset, setting, settings or (), x=x, metrics=metrics, methods=methods, over=over, std=std
+            registry, dataset, setting, overrides or (), x=x, metrics=metrics, methods=methods, over=over, std=std
         )
     if any(entry.final for table in result.tables for entry in table.entries):
         write_plot(result, out, with_caption=not no_caption, force=force)
@@ -47,4 +47,4 @@ def plot(
         say(f"wrote {out}")
     else:
         say(f"no point is final yet, so {out} is not written")
-    fail_if_unfinished(result.states, settings)
+    fail_if_unfinished(result.states, overrides)

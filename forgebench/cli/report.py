@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import AnyDataset
-from forgebench.cli.common import Cpu, Db, Force, Gpu, Out, Partial, Settings, app, open_db, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Out, Overrides, Partial, app, open_db, say
 from forgebench.errors import InputError
 
 
@@ -22,7 +22,7 @@ def report(
     force: Force = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Write a static site: status, tables, charts, and a page for each object with its renders and error maps.
@@ -40,7 +40,7 @@ def report(
             registry,
             out,
             dataset,
-            settings or (),
+            overrides or (),
             partial=partial,
             pictures=count,
             gpu=gpu,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from forgebench.cli.common import Cpu, Gpu, Json, Settings, app, print_json, say
+from forgebench.cli.common import Cpu, Gpu, Json, Overrides, app, print_json, say
 from forgebench.protocols.shipped import SHIPPED
 
 
@@ -25,7 +25,7 @@ def score(
         str, typer.Option(metavar="none|fit|align", help="How to move PRED onto GT. fit finds its pose and scale.")
     ] = "none",
     mirror: Annotated[bool, typer.Option("--mirror", help="With --place fit: fit PRED's mirror image.")] = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     gpu: Gpu = None,
     cpu: Cpu = False,
     json: Json = False,
@@ -40,7 +40,7 @@ def score(
     from forgebench.workflows.score import Scorer
 
     pick_device(gpu, cpu, say)
-    scorer = Scorer(settings or (), protocol=protocol or DEFAULT, gpu=gpu, cpu=cpu, preload=False)
+    scorer = Scorer(overrides or (), protocol=protocol or DEFAULT, gpu=gpu, cpu=cpu, preload=False)
     result = scorer.score(pred, gt, place, mirror)
     can_fit = place == "none" and not (pred.is_dir() or gt.is_dir())
     for code, remark in result.flags.items():

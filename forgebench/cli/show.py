@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset, Setting
-from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Settings, app, open_db, print_json, say
+from forgebench.cli.common import Cpu, Db, Force, Gpu, Json, Overrides, app, open_db, print_json, say
 from forgebench.errors import InputError
 
 
@@ -27,7 +27,7 @@ def show(
     force: Force = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Show one object: every view's numbers, its provenance and its attempts. With no METHOD, under every method.
@@ -44,7 +44,7 @@ def show(
         raise InputError(f"--png {png}: give a name that ends in .png")
     *methods, name = names
     with open_db(db) as registry:
-        states = object_states(registry, dataset, setting, methods, name, settings or ())
+        states = object_states(registry, dataset, setting, methods, name, overrides or ())
         records = [describe_object(registry, state, name) for state in states]
         if png:
             from forgebench.workflows.gallery.run import write_strip

@@ -1,14 +1,14 @@
 """`forge status`."""
 
 from forgebench.cli.cells import AnyDataset
-from forgebench.cli.common import Db, Json, Settings, app, db_suffix, open_db, print_json
+from forgebench.cli.common import Db, Json, Overrides, app, db_suffix, open_db, print_json
 
 
 @app.command()
 def status(
     dataset: AnyDataset = None,
     json: Json = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Show how far each cell has come, and the command that moves it forward.
@@ -21,9 +21,9 @@ def status(
     from forgebench.report.status import print_status, status_json
 
     with open_db(db) as registry:
-        states = cell_states(registry, dataset, settings=settings or ())
+        states = cell_states(registry, dataset, overrides=overrides or ())
         datasets = [each for each in list_datasets(registry) if dataset in (None, each.name)]
     if json:
-        print_json(status_json(states, settings or (), db_suffix()))
+        print_json(status_json(states, overrides or (), db_suffix()))
     else:
-        print_status(states, settings or (), datasets, db_suffix())
+        print_status(states, overrides or (), datasets, db_suffix())

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset, Setting, fail_if_unfinished
-from forgebench.cli.common import Db, Json, Methods, Metrics, Partial, Settings, app, open_db, say
+from forgebench.cli.common import Db, Json, Methods, Metrics, Overrides, Partial, app, open_db, say
 from forgebench.errors import InputError
 
 
@@ -43,7 +43,7 @@ def table(
     check: Annotated[
         bool, typer.Option("--check", help="With --into: write nothing, and fail if out of date.")
     ] = False,
-    settings: Settings = None,
+    overrides: Overrides = None,
     db: Db = None,
 ) -> None:
     """Print a table with a row for each method. An unfinished cell shows no numbers, and the exit code is then 1.
@@ -71,7 +71,7 @@ def table(
         partial=partial, common=common, ci=ci, by=by, include_excluded=include_excluded,
     )  # fmt: skip
     with open_db(db) as registry:
-        tables = build_tables(registry, dataset, setting, settings or (), options)
+        tables = build_tables(registry, dataset, setting, overrides or (), options)
     if into:
         current = update_block(into, block or f"{dataset} {setting}", WRITERS[style_of(into)](*tables), check=check)
         if check and not current:
@@ -83,4 +83,4 @@ def table(
     else:
         print_grid(table_grid(*tables))
         print_lines("", *table_notes(*tables))
-    fail_if_unfinished([state for each in tables for state in each.states], settings)
+    fail_if_unfinished([state for each in tables for state in each.states], overrides)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import AnyDataset, AnyMethod, AnySetting, Dataset, Method, Setting, Tags
-from forgebench.cli.common import Db, Force, Settings, app, open_db, say
+from forgebench.cli.common import Db, Force, Overrides, app, open_db, say
 from forgebench.errors import InputError
 
 Objects = Annotated[list[str] | None, typer.Argument(metavar="OBJECT", help="The objects' names.")]
@@ -41,7 +41,7 @@ def rescore(
     setting: AnySetting = None,
     method: AnyMethod = None,
     objects: Objects = None,
-    settings: Settings = None,
+    overrides: Overrides = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="Take the --set variant off the queue instead.")] = False,
     db: Db = None,
 ) -> None:
@@ -58,11 +58,11 @@ def rescore(
 
     with open_db(db, "write") as registry:
         count = (queue.cancel if cancel else queue.rescore)(
-            registry, dataset, setting, method, objects or (), settings or ()
+            registry, dataset, setting, method, objects or (), overrides or ()
         )
     print(f"{counted(count, 'object')} {'taken off the queue' if cancel else 'queued'}")
     if count and not cancel:
-        say(f"next: {command('claim', *set_options(settings or ()))}")
+        say(f"next: {command('claim', *set_options(overrides or ()))}")
 
 
 @app.command()

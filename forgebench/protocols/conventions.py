@@ -2,7 +2,7 @@
 
 from typing import Any
 
-CONVENTION_FLAGS = (
+CONVENTION_OPTIONS = (
     "alpha", "ref_background", "pred_background", "clamp", "quantise", "ref_quantise",
     "psnr_pool", "psnr_cap", "ssim_border", "lpips_net", "lpips_range",
 )  # fmt: skip

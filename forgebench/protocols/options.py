@@ -99,9 +99,9 @@ CHOICES = {
     "inside_test": ("before_x", "both_z"),
 }
 # These choose which rows a cell is made of, so changing one needs no new render.
-SELECTION_FLAGS = ("nv_set", "min_vis", "min_px", "split")
+SELECTION_OPTIONS = ("nv_set", "min_vis", "min_px", "split")
 # These change a placement's transform, and reach a score only through it.
-PLACEMENT_FLAGS = ("align_tiebreak",)
+PLACEMENT_OPTIONS = ("align_tiebreak",)
 
 _SWITCHES = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
 _RANGES = {

@@ -10,9 +10,17 @@ from forgebench.errors import InputError
 from forgebench.metrics.catalogue import STANDARD, as_reported, in_order
 from forgebench.metrics.declaration import Input, Metric
 from forgebench.metrics.user import UserMetric, declare
-from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
+from forgebench.protocols.conventions import CONVENTION_OPTIONS, CONVENTIONS
 from forgebench.protocols.loading import SHIPPED, kept_preset, load_preset
-from forgebench.protocols.options import OPTIONS, PLACEMENT_FLAGS, SELECTION_FLAGS, Options, choose, parse_option, spell
+from forgebench.protocols.options import (
+    OPTIONS,
+    PLACEMENT_OPTIONS,
+    SELECTION_OPTIONS,
+    Options,
+    choose,
+    parse_option,
+    spell,
+)
 from forgebench.protocols.preset import Preset
 
 # Raise this for a change that moves every metric, as in the mesh readers. Each metric also has a revision of its own.
@@ -33,19 +41,19 @@ class Protocol(Options):
     user_metrics: tuple[UserMetric, ...] = ()  # further metrics that `metrics` may name
 
     @staticmethod
-    def named(name: str | os.PathLike[str], settings: Iterable[str] = ()) -> "Protocol":
-        """Load a shipped protocol or a .toml file, and vary it by `KEY=VALUE` settings."""
-        return _as_defined(load_preset(name)).with_settings(settings)
+    def named(name: str | os.PathLike[str], overrides: Iterable[str] = ()) -> "Protocol":
+        """Load a shipped protocol or a .toml file, and vary it by `KEY=VALUE` overrides."""
+        return _as_defined(load_preset(name)).with_overrides(overrides)
 
     @staticmethod
     def restore(
-        name: str, settings: Iterable[str], definition: str | None, user_metrics: tuple[UserMetric, ...] = ()
+        name: str, overrides: Iterable[str], definition: str | None, user_metrics: tuple[UserMetric, ...] = ()
     ) -> "Protocol":
         """Rebuild a protocol from what a registry keeps of it. No user's file is read."""
         if definition is None and name not in SHIPPED:
             raise InputError(f"this registry's protocol {name!r} is unknown here; upgrade forgebench")
         base = _as_defined(kept_preset(definition) if definition else load_preset(name))
-        return replace(base, user_metrics=user_metrics).with_settings(settings)
+        return replace(base, user_metrics=user_metrics).with_overrides(overrides)
 
     @property
     def name(self) -> str:
@@ -62,21 +70,21 @@ class Protocol(Options):
         """Tell a dataset of photographed scenes, which have splits and no GT mesh, from one of objects."""
         return self.preset.layout == "scenes"
 
-    def with_settings(self, settings: Iterable[str]) -> "Protocol":
-        """Apply `KEY=VALUE` settings. A convention goes first, so single flags refine it in any order."""
-        if isinstance(settings, str) and settings:
-            raise InputError(f"settings must be a list, such as [{settings!r}]")
+    def with_overrides(self, overrides: Iterable[str]) -> "Protocol":
+        """Apply `KEY=VALUE` overrides. A convention goes first, so single options refine it in any order."""
+        if isinstance(overrides, str) and overrides:
+            raise InputError(f"settings must be a list, such as [{overrides!r}]")
         changes: dict[str, Any] = {}
-        settings = list(settings)
-        for setting in settings:
-            key, equals, text = (part.strip() for part in setting.partition("="))
-            if not equals or key not in ("convention", *FLAGS):
-                raise InputError(f"--set {setting}: expected KEY=VALUE with a KEY from convention, {', '.join(FLAGS)}")
+        overrides = list(overrides)
+        for override in overrides:
+            key, equals, text = (part.strip() for part in override.partition("="))
+            if not equals or key not in ("convention", *KEYS):
+                raise InputError(f"--set {override}: expected KEY=VALUE with a KEY from convention, {', '.join(KEYS)}")
             if key == "convention":
                 changes[key] = choose(key, text, {name: name for name in CONVENTIONS})
             elif key != "metrics":
                 changes[key] = parse_option(key, text)
-        if words := metric_words(settings):
+        if words := metric_words(overrides):
             changes["metrics"] = self._choose_metrics(words)
         base = self._under(changes.pop("convention")) if "convention" in changes else self
         return replace(base, **changes)
@@ -84,7 +92,7 @@ class Protocol(Options):
     def for_view_folders(self) -> "Protocol":
         """Add the metrics that the preset keeps for folders of views, unless views are scored already."""
         added = () if self.view_metrics else self.preset.view_folders.metrics
-        return self.with_settings([f"metrics=+{name}" for name in added])
+        return self.with_overrides([f"metrics=+{name}" for name in added])
 
     def metric(self, name: str) -> Metric:
         own = next((metric for metric in self.user_metrics if metric.name == name), None)
@@ -127,22 +135,22 @@ class Protocol(Options):
 
     def _under(self, convention: str) -> "Protocol":
         own = _as_defined(self.preset)
-        flags = {flag: getattr(own, flag) for flag in CONVENTION_FLAGS}
+        options = {option: getattr(own, option) for option in CONVENTION_OPTIONS}
         if convention != own.convention:
             # What the preset took from its own convention goes, and what it set itself stays.
-            flags |= {flag: getattr(Options, flag) for flag in flags if flag not in self.preset.options}
-            flags |= CONVENTIONS[convention]
-        return replace(self, convention=convention, **flags)
+            options |= {option: getattr(Options, option) for option in options if option not in self.preset.options}
+            options |= CONVENTIONS[convention]
+        return replace(self, convention=convention, **options)
 
     @property
-    def settings(self) -> list[str]:
-        """The shortest settings for which `Protocol.restore(self.name, settings, self.definition) == self`."""
-        return self.settings_from(_as_defined(self.preset))
+    def overrides(self) -> list[str]:
+        """The shortest overrides for which `Protocol.restore(self.name, overrides, self.definition) == self`."""
+        return self.overrides_from(_as_defined(self.preset))
 
-    def settings_from(self, base: "Protocol") -> list[str]:
-        """The shortest settings that turn `base`, a protocol of the same name, into this one."""
+    def overrides_from(self, base: "Protocol") -> list[str]:
+        """The shortest overrides that turn `base`, a protocol of the same name, into this one."""
         convention = [] if self.convention == base.convention else [f"convention={self.convention}"]
-        return convention + self._departures(base.with_settings(convention), FLAGS)
+        return convention + self._departures(base.with_overrides(convention), KEYS)
 
     @property
     def revision(self) -> int:
@@ -151,8 +159,8 @@ class Protocol(Options):
     @property
     def value_flags(self) -> str:
         """Spell the metrics and every option that changes one of them. The SQL views name a variant by this."""
-        flags = [flag for flag in FLAGS if flag not in _CHOOSING]
-        return "|".join(self._departures(Protocol(), flags))
+        options = [option for option in KEYS if option not in _CHOOSING]
+        return "|".join(self._departures(Protocol(), options))
 
     def value_options(self, metric: str) -> str:
         """Spell the options that change `metric`. With its name, revision and inputs, they identify a stored value."""
@@ -168,12 +176,12 @@ class Protocol(Options):
         """Write the line under a table of the metrics `shown`: all that is needed to ask for the same numbers again."""
         revised = [metric for metric in map(self.metric, in_order(shown)) if metric.version != "1"]
         revision = ",".join([str(REVISION), *(f"{metric.name}:{metric.version}" for metric in revised)])
-        departures = [setting for setting in self.settings if not setting.startswith("convention=")]
+        departures = [each for each in self.overrides if not each.startswith("convention=")]
         return " ".join([self.name, f"rev={revision}", f"convention={self.convention}", *departures])
 
     @property
-    def flags(self) -> dict[str, Any]:
-        """Every flag's value, as valid JSON data."""
+    def option_values(self) -> dict[str, Any]:
+        """Every option's value, as valid JSON data."""
         values = {name: getattr(self, name) for name in ("name", "convention", *OPTIONS)}
         return values | {"metrics": list(self.metrics), "psnr_cap": spell(self.psnr_cap)}
 
@@ -193,17 +201,17 @@ class Protocol(Options):
     def samples_surfaces(self) -> bool:
         return any(self.metric(name).on is Input.SURFACES for name in self.metrics)
 
-    def _departures(self, base: "Protocol", flags: Iterable[str]) -> list[str]:
-        changed = [flag for flag in flags if getattr(self, flag) != getattr(base, flag)]
+    def _departures(self, base: "Protocol", options: Iterable[str]) -> list[str]:
+        changed = [option for option in options if getattr(self, option) != getattr(base, option)]
         return [
-            f"{flag}={self._spell_metrics(base) if flag == 'metrics' else spell(getattr(self, flag))}"
-            for flag in changed
+            f"{option}={self._spell_metrics(base) if option == 'metrics' else spell(getattr(self, option))}"
+            for option in changed
         ]
 
 
-# In the order of a signature.
-_CHOOSING = (*SELECTION_FLAGS, *PLACEMENT_FLAGS)
-FLAGS = (*_CHOOSING, "metrics", *(option for option in OPTIONS if option not in _CHOOSING))
+_CHOOSING = (*SELECTION_OPTIONS, *PLACEMENT_OPTIONS)
+# What an override may name besides `convention`, in the order of a signature.
+KEYS = (*_CHOOSING, "metrics", *(option for option in OPTIONS if option not in _CHOOSING))
 
 
 @cache
@@ -212,7 +220,7 @@ def _as_defined(preset: Preset) -> Protocol:
     return Protocol(preset, preset.convention, preset.metrics, **CONVENTIONS[preset.convention] | options)
 
 
-def metric_words(settings: Iterable[str]) -> list[str]:
-    """Gather the words of every `metrics=` setting."""
-    lists = [text for key, _, text in (setting.partition("=") for setting in settings) if key.strip() == "metrics"]
+def metric_words(overrides: Iterable[str]) -> list[str]:
+    """Gather the words of every `metrics=` override."""
+    lists = [text for key, _, text in (override.partition("=") for override in overrides) if key.strip() == "metrics"]
     return [word for text in lists for word in text.lower().replace(",", " ").split() or [""]]

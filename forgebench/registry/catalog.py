@@ -43,8 +43,8 @@ class Dataset:
     sources: dict[str, str]
     list_problem: str | None = None  # an edit to one of its lists that could not be followed
 
-    def variant(self, settings: Iterable[str] = ()) -> Protocol:
-        return self.protocol.with_settings(settings)
+    def variant(self, overrides: Iterable[str] = ()) -> Protocol:
+        return self.protocol.with_overrides(overrides)
 
     @property
     def has_scenes(self) -> bool:
@@ -247,7 +247,7 @@ def save_dataset(db: Db, name: str, protocol: Protocol, sources: dict[str, str])
     values = {
         "protocol": protocol.name,
         "definition": protocol.definition,
-        "settings": protocol.settings,
+        "settings": protocol.overrides,
         "sources": sources,
     }
     return Dataset(orm.save(db, StoredDataset, {"name": name}, **values), name, protocol, sources)
@@ -296,7 +296,7 @@ def save_run(db: Db, run: Run) -> None:
 
 
 def protocol_id(db: Db, protocol: Protocol, standing: bool = True) -> int:
-    """Any worker takes the jobs of a standing protocol. Those of another wait for one that is given its flags."""
+    """Any worker takes the jobs of a standing protocol. Those of another wait for one that is given its overrides."""
     described = {"definition": protocol.definition, "signature": protocol.signature}
     key = find_or_insert(db, "protocol", _protocol_row(protocol), **described, standing=standing)
     db.execute("UPDATE protocol SET standing = 1 WHERE id = ? AND standing < ?", (key, standing))
@@ -313,16 +313,16 @@ def known_protocol_id(db: Db, protocol: Protocol) -> int | None:
 
 
 def read_protocols(db: Db) -> dict[int, Protocol]:
-    """Those of this revision. One with a flag that only a newer version knows is left to that version's workers."""
+    """Those of this revision. One with an option that only a newer version knows is left to that version's workers."""
     protocols, user_metrics = {}, read_user_metrics(db)
     query = "SELECT id, name, settings, definition FROM protocol WHERE revision = ?"
-    for row_id, name, settings, definition in db.execute(query, (Protocol().revision,)).fetchall():
+    for row_id, name, overrides, definition in db.execute(query, (Protocol().revision,)).fetchall():
         try:
-            protocols[row_id] = Protocol.restore(name, json.loads(settings), definition, user_metrics)
+            protocols[row_id] = Protocol.restore(name, json.loads(overrides), definition, user_metrics)
         except InputError:
             continue
     return protocols
 
 
 def _protocol_row(protocol: Protocol) -> dict[str, Any]:
-    return {"name": protocol.name, "settings": json.dumps(protocol.settings), "revision": protocol.revision}
+    return {"name": protocol.name, "settings": json.dumps(protocol.overrides), "revision": protocol.revision}

@@ -65,7 +65,7 @@ def dataset_lock(db: Db, dataset: Dataset, protocol: Protocol) -> DatasetLock:
         fingerprint=summarise(dataset, protocol, rows).fingerprint,
         protocol=LockedProtocol(
             name=protocol.name,
-            settings=protocol.settings,
+            settings=protocol.overrides,
             signature=protocol.signature,
             definition=json.loads(protocol.definition or "null"),
         ),

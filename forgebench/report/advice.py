@@ -51,14 +51,14 @@ class _Fault(Enum):
     DATASET = auto()
 
 
-def next_steps(state: CellState, settings: Sequence[str] = ()) -> list[str]:
+def next_steps(state: CellState, overrides: Sequence[str] = ()) -> list[str]:
     """List the commands that would make the cell final."""
-    return list(dict.fromkeys(each.remedy for each in obstacles(state, settings) if each.remedy))
+    return list(dict.fromkeys(each.remedy for each in obstacles(state, overrides) if each.remedy))
 
 
-def obstacles(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
+def obstacles(state: CellState, overrides: Sequence[str]) -> Iterator[Advice]:
     """Say why the cell is not final."""
-    claim = command("claim", *set_options(settings))
+    claim = command("claim", *set_options(overrides))
     if not state.expected:
         undo = command("exclude", state.cell.dataset.name, *_as_words(list(state.excluded)), "--undo")
         yield Advice("every object is excluded", undo)
@@ -79,10 +79,10 @@ def obstacles(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
     for name in state.failed:
         faults[_fault_of(state.objects[name])].append(name)
     for fault, names in faults.items():
-        yield _failed(state, settings, fault, names)
+        yield _failed(state, overrides, fault, names)
 
 
-def doubts(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
+def doubts(state: CellState, overrides: Sequence[str]) -> Iterator[Advice]:
     """Explain the flags on the cell's scores."""
     run = state.cell.run
     placement = run.placement if run else None
@@ -103,7 +103,7 @@ def doubts(state: CellState, settings: Sequence[str]) -> Iterator[Advice]:
             if len(names) < len(state.expected):
                 details = [f"this turns all {len(state.expected)} over, so it is for a method whose frame is mirrored:"]
         elif code == "ambiguous_pose" and placement == "align" and state.protocol.align_tiebreak != "colour":
-            remedy = command("claim", *set_options([*settings, "align_tiebreak=colour"]))
+            remedy = command("claim", *set_options([*overrides, "align_tiebreak=colour"]))
         yield Advice(f"{len(names)} flagged {code}{meaning}: {listing(names, _NAMES_SHOWN)}", remedy, details)
 
 
@@ -164,7 +164,7 @@ def _fault_of(failed: ObjectState) -> _Fault:
     return _Fault.PREDICTION if is_own else _Fault.ANOTHER_TRY
 
 
-def _failed(state: CellState, settings: Sequence[str], fault: _Fault, names: list[str]) -> Advice:
+def _failed(state: CellState, overrides: Sequence[str], fault: _Fault, names: list[str]) -> Advice:
     dataset, setting, _ = cell = _cell_names(state)
     chosen = names if len(names) < len(state.failed) and len(names) <= _NAMES_IN_A_COMMAND else []
     note, remedy = "", command("retry", *cell, *chosen)
@@ -189,12 +189,12 @@ def _failed(state: CellState, settings: Sequence[str], fault: _Fault, names: lis
             lacking = {metric for name in names for metric in state.objects[name].lacking or ()}
             others = ",".join(metric for metric in state.protocol.metrics if metric not in lacking)
             note = f"{mend}; until then, the other metrics make a table:"
-            remedy = command("table", dataset, setting, "--metrics", others, *set_options(settings))
+            remedy = command("table", dataset, setting, "--metrics", others, *set_options(overrides))
         case _Fault.DATASET if len(names) < len(state.expected) and len(names) <= _NAMES_IN_A_COMMAND:
             note = f"{mend}; or leave the object out for every method:"
             remedy = command("exclude", dataset, *names, "--reason", "its GT or views cannot be used")
         case _Fault.DATASET:
-            remedy = command("check", dataset, *set_options(settings))
+            remedy = command("check", dataset, *set_options(overrides))
     causes = _shown([f"{name}: {state.objects[name].detail}" for name in names])
     return Advice(f"{len(names)} failed", remedy, [*causes, *filter(None, [note])])
 

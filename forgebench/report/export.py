@@ -69,7 +69,7 @@ def cell_summary(
         "duplicate_conflicts_last_wins": cell_conflicts(registry, cell),
         "signature": state.protocol.signature,
         "revision": REVISION,
-        "protocol": state.protocol.flags,
+        "protocol": state.protocol.option_values,
         "dataset_fingerprint": state.dataset_summary.fingerprint,
         "dataset_departures": state.dataset_summary.departures,
         # A change of source that moves no number keeps old rows valid, so a cell may have several.

@@ -51,7 +51,7 @@ class Results:
             _names(state)
             | {"final": state.final, "n_expected": len(state.expected), "n_excluded": len(state.excluded)}
             | {f"n_{word}": len(state.by_state[word]) for word in ObjectStatus}
-            for state in cell_states(self._registry, dataset, settings=settings)
+            for state in cell_states(self._registry, dataset, overrides=settings)
         ]
 
     def table(

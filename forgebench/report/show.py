@@ -26,11 +26,11 @@ class ShownObject(ObjectRecord):
 
 
 def object_states(
-    registry: Registry, dataset: str, setting: str, methods: Sequence[str], name: str, settings: Sequence[str] = ()
+    registry: Registry, dataset: str, setting: str, methods: Sequence[str], name: str, overrides: Sequence[str] = ()
 ) -> list[CellState]:
     """The cells of `methods`, or of every method."""
-    states = [cell_state(registry, dataset, setting, method, settings) for method in methods]
-    states = states or table_states(registry, dataset, setting, settings)
+    states = [cell_state(registry, dataset, setting, method, overrides) for method in methods]
+    states = states or table_states(registry, dataset, setting, overrides)
     if name not in states[0].objects:
         raise unknown("object", name, states[0].objects, "the object's name comes last", dataset)
     return states

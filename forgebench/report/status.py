@@ -27,7 +27,7 @@ _STYLES: dict[str, str] = {
 
 
 def print_status(
-    states: Sequence[CellState], settings: Sequence[str] = (), datasets: Sequence[Dataset] = (), suffix: str = ""
+    states: Sequence[CellState], overrides: Sequence[str] = (), datasets: Sequence[Dataset] = (), suffix: str = ""
 ) -> None:
     """Any of `datasets` that has no cell yet is named too. `suffix` ends each advised command, as `--db PATH` may."""
     terminal = console()
@@ -35,7 +35,7 @@ def print_status(
         terminal.print(_grid(states))
     lines = [plain(line, "dim") for line in _dataset_lines(states)]
     for state in states:
-        if findings := [*obstacles(state, settings), *doubts(state, settings)]:
+        if findings := [*obstacles(state, overrides), *doubts(state, overrides)]:
             lines += [Text(), plain(f"{state.cell.dataset.name} {state.cell.setting} {state.cell.method}", "bold")]
         for finding in findings:
             lines += [plain(f"  {finding.text}"), *[plain(f"    {detail}") for detail in finding.details]]
@@ -51,16 +51,16 @@ def print_status(
     terminal.print(Text("\n").join(lines), soft_wrap=True)
 
 
-def status_json(states: Sequence[CellState], settings: Sequence[str] = (), suffix: str = "") -> dict[str, Any]:
+def status_json(states: Sequence[CellState], overrides: Sequence[str] = (), suffix: str = "") -> dict[str, Any]:
     datasets = {
         state.cell.dataset.name: {"signature": state.protocol.signature, **vars(state.dataset_summary)}
         for state in states
     }
     final = bool(states) and all(state.final for state in states)
-    return {"final": final, "datasets": datasets, "cells": [_cell_json(state, settings, suffix) for state in states]}
+    return {"final": final, "datasets": datasets, "cells": [_cell_json(state, overrides, suffix) for state in states]}
 
 
-def _cell_json(state: CellState, settings: Sequence[str], suffix: str) -> dict[str, Any]:
+def _cell_json(state: CellState, overrides: Sequence[str], suffix: str) -> dict[str, Any]:
     cell = state.cell
     return {
         "dataset": cell.dataset.name,
@@ -79,7 +79,7 @@ def _cell_json(state: CellState, settings: Sequence[str], suffix: str) -> dict[s
         "holds": {hold.cause: hold_reason(hold) for hold in state.holds},
         "absent_folders": cell.absent_folders,
         "flags": state.flags,
-        "next": [step + suffix for step in next_steps(state, settings)],
+        "next": [step + suffix for step in next_steps(state, overrides)],
     }
 
 

@@ -82,7 +82,7 @@ def _score_views_too(registry: Registry, added: runs.AddedMeshes) -> None:
     with registry.reading() as db:
         has_views = any(artifact.kind == "images" for artifact in read_artifacts(db, run).values())
     if has_views:
-        add_dataset(registry, dataset.name, settings=wider.settings_from(dataset.protocol))
+        add_dataset(registry, dataset.name, overrides=wider.overrides_from(dataset.protocol))
         added.notes.append(f"{dataset.name} now scores {', '.join(wider.view_metrics)} too, for these views")
 
 

@@ -118,14 +118,14 @@ def _has_claimable_work(registry: Registry, protocols: Sequence[Protocol], selec
 
 
 def _say_what_remains(
-    registry: Registry, settings: Sequence[str], only: str | None, selection: JobSelection, say: Callable[[str], None]
+    registry: Registry, overrides: Sequence[str], only: str | None, selection: JobSelection, say: Callable[[str], None]
 ) -> None:
     counts = queue_counts(registry, selection=selection)
     if counts.running:
         say(f"{counts.running} job(s) are running in other workers; if those die, forge claim takes them over")
     if counts.failed:
         say(f"{counts.failed} job(s) stand failed: forge status gives the causes, and what to do")
-    for dataset, faults in dataset_faults(registry, settings).items():
+    for dataset, faults in dataset_faults(registry, overrides).items():
         name, cause = next(iter(faults.items()))
         if only in (None, dataset):
             count = f"{len(faults)} object(s) of {dataset}"

@@ -101,16 +101,16 @@ def register(
     place: str | None,
     name: str | None,
     say: Callable[[str], None],
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
 ) -> str:
-    """Do the first half of `evaluate`, and return the dataset's name. `settings` are those that gave `protocol`."""
+    """Do the first half of `evaluate`, and return the dataset's name. `overrides` are those that gave `protocol`."""
     listing = Path(objects).expanduser().resolve() if objects else None
     layout = find_gt_dataset(str(gt), listing)
     sources = {method: Path(TaggedName.parse(method).fill(str(source))) for method, source in methods.items()}
     # A mistyped pattern must leave nothing half registered.
     contents = _check_request(protocol, layout, sources, place)
     if layout.of_views or any(each.has_only_images for each in contents):
-        protocol = protocol.for_view_folders().with_settings(settings)
+        protocol = protocol.for_view_folders().with_overrides(overrides)
     with open_registry(db, "create") as registry:
         name = _dataset_name(registry, layout, listing, protocol, name)
         own = _own_metrics(registry, name)
@@ -119,7 +119,7 @@ def register(
             name,
             None,
             protocol,
-            settings if layout.of_views else (),
+            overrides if layout.of_views else (),
             str(layout.gt),
             listing,
             remember=False,

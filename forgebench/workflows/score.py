@@ -62,8 +62,8 @@ class Scorer:
     ) -> None:
         base = Protocol.named(protocol, ["nv_set=orbit"])
         settings = settings if isinstance(settings, str) else list(settings)  # They are read twice.
-        self.protocol = base.with_settings(settings)
-        self._for_folders = base.for_view_folders().with_settings(settings)
+        self.protocol = base.with_overrides(settings)
+        self._for_folders = base.for_view_folders().with_overrides(settings)
         if self.protocol.has_scenes:
             raise InputError(f"{self.protocol.name} is for photographed scenes; register one with `forge add dataset`")
         if self.protocol.nv_set != "orbit":

@@ -206,15 +206,15 @@ def _dataset(table: dict[str, Any], base: Path, name: str, metrics: tuple[UserMe
     options: dict[str, Any] = {key: base / Path(table[key]).expanduser() for key in _DATASET_PATHS if key in table}
     if "gt" in table:
         options["gt"] = str(base / Path(table["gt"]).expanduser())
-    flags = table.get("set", [])
-    if isinstance(flags, dict):
-        flags = [f"{key}={','.join(map(str, v)) if isinstance(v, list) else v}" for key, v in flags.items()]
+    overrides = table.get("set", [])
+    if isinstance(overrides, dict):
+        overrides = [f"{key}={','.join(map(str, v)) if isinstance(v, list) else v}" for key, v in overrides.items()]
     with naming(where):
         protocol = table.get("protocol")
         if protocol:
             protocol = Protocol.named(base / Path(protocol).expanduser() if is_file_name(protocol) else protocol)
-        replace(protocol or Protocol(), user_metrics=metrics).with_settings(flags)
-    return options | {"protocol": protocol, "settings": flags}
+        replace(protocol or Protocol(), user_metrics=metrics).with_overrides(overrides)
+    return options | {"protocol": protocol, "overrides": overrides}
 
 
 def _cells(table: dict[str, Any], base: Path, where: str) -> list[StudyCell]:

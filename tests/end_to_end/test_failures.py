@@ -42,7 +42,7 @@ def test_every_protocol_measures_a_sphere_from_its_centre(evaluator, ball, name)
         assert not protocol.geometry_metrics
         return
     wanted = ",".join([*protocol.geometry_metrics, "cd_l1", "accuracy", "f@0.9", "recall@0.9", "hausdorff95"])
-    protocol = protocol.with_settings([f"metrics={wanted}", "samples=2000"])
+    protocol = protocol.with_overrides([f"metrics={wanted}", "samples=2000"])
     (scores,) = evaluator.evaluate([ScoreJob("ball", protocol, EMPTY, ball, (), True)])
     assert not scores.failures and list(scores.geometry) == list(protocol.metrics) and not any(scores.f_curve)
     for metric in ("cd_l1", "accuracy", "hausdorff95"):
@@ -61,10 +61,10 @@ def test_every_view_metric_has_a_value_for_a_blank_render(evaluator, ball, tmp_p
     pixels[:20] = (0, 0, 0, 255)
     Image.fromarray(pixels).save(tmp_path / "half.png")
     names = [name for name, metric in shipped_metrics().items() if metric.per_view and not metric.network]
-    protocol = Protocol.named("general").with_settings([f"metrics={','.join(names)}"])
+    protocol = Protocol.named("general").with_overrides([f"metrics={','.join(names)}"])
     view = View("front", camera((0, -2, 0)), Source(str(tmp_path / "half.png")))
     job = ScoreJob("ball", protocol, EMPTY, ball, (view,), False)
-    scores, alone = evaluator.evaluate([job, replace(job, gt=None, protocol=protocol.with_settings(["metrics=psnr"]))])
+    scores, alone = evaluator.evaluate([job, replace(job, gt=None, protocol=protocol.with_overrides(["metrics=psnr"]))])
     assert set(scores.views["front"]) == set(names) and "other_frame" not in scores.flags
     assert scores.views["front"]["coverage"] == 0
     # Half of the pixels are black where the render is white.

@@ -153,8 +153,8 @@ def test_a_gt_cloud_leaves_a_mesh_its_photos(forge, shared, tmp_path):
     toys = shared / "fixtures" / "toys"
     for folder in (toys / "exp" / "gt").iterdir():
         save(tmp_path / "gt" / f"{folder.name}.npy", trimesh.load(folder / "canon.glb", force="mesh").sample(500))
-    settings = ("--set", "metrics=psnr,cd_l1", "--set", "samples=500")
-    forge("add", "dataset", "d", "--exp", toys / "exp", "--gt", "gt", "--protocol", "toys300", *settings)
+    overrides = ("--set", "metrics=psnr,cd_l1", "--set", "samples=500")
+    forge("add", "dataset", "d", "--exp", toys / "exp", "--gt", "gt", "--protocol", "toys300", *overrides)
     forge("add", "meshes", "d", "1v", "cloud", "--pred-is-gt")
     forge("add", "meshes", "d", "1v", "mesh", toys / "pred" / "close", "--place", "none")
     forge("claim", "--cpu")

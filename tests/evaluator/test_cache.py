@@ -153,7 +153,7 @@ def test_references_are_embedded_once_and_again_after_any_change(tmp_path, monke
         assert score(changed) == (score(changed, limit="0")[0], 2 + references)
 
     for setting in ("ref_background=black", "clip_weights=laion400m_e32", "image_size=32", "frame=gt_box"):
-        check(replace(job, protocol=job.protocol.with_settings([setting])), references=2)
+        check(replace(job, protocol=job.protocol.with_overrides([setting])), references=2)
     check(replace(job, views=(job.views[0], View("orbit", camera((1, 2, 1), (40, 40))))), references=1)
     mesh_file(tmp_path / "gt.glb", (0.5, 0.9, 0.4))
     check(job, references=1)

@@ -15,7 +15,7 @@ from tests.support.shapes import DEVICE, camera
 from tests.support.splat_cases import columns_of, trained_scene, write_ply
 
 STORED = Protocol.named("fb150", ["metrics=psnr,coverage,cd_l1,f05"])
-IN_BOX = STORED.with_settings(["frame=gt_box"])
+IN_BOX = STORED.with_overrides(["frame=gt_box"])
 FAR = (4.5e5, 5.4e6, 310)  # map coordinates, where float32 has steps of 0.5
 TURN = trimesh.transformations.rotation_matrix(0.4, (1, 2, 3))
 

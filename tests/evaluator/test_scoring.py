@@ -140,7 +140,7 @@ def test_crops_wait_for_about_one_pass_of_clip_however_many_jobs_share_a_atlas(j
     monkeypatch.setattr(scoring, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
     network = Mock(large=False, batch=4, width=3, crops=crops, embed=embed, digests={})
     monkeypatch.setattr(scoring.Networks, "of", lambda *_: network)
-    evaluator, job = Evaluator(DEVICE), replace(job, protocol=PIXELS_ONLY.with_settings(["metrics=clip"]))
+    evaluator, job = Evaluator(DEVICE), replace(job, protocol=PIXELS_ONLY.with_overrides(["metrics=clip"]))
     moves = [tuple(map(tuple, trimesh.transformations.translation_matrix((0, 0, z / 20)))) for z in range(10)]
     jobs = [replace(job, prediction=replace(job.prediction, transform=move)) for move in moves]
     together = evaluator.evaluate(jobs)
@@ -184,7 +184,7 @@ def test_a_file_changed_since_registration_is_reported_and_not_scored(evaluator,
 )
 def test_a_prediction_in_another_frame_is_flagged(evaluator, job, tmp_path, radius, centre, flagged):
     pred = Prediction(write_ball(tmp_path / "moved.glb", radius, centre))
-    protocol = PIXELS_ONLY.with_settings(["metrics=psnr"])
+    protocol = PIXELS_ONLY.with_overrides(["metrics=psnr"])
     (scores,) = evaluator.evaluate([replace(job, protocol=protocol, prediction=pred)])
     assert ("other_frame" in scores.flags) == flagged
 
@@ -222,7 +222,7 @@ def test_an_unforeseen_error_fails_its_own_job(evaluator, job, monkeypatch):
 
 
 def test_an_unforeseen_error_in_a_metric_fails_that_metric_alone(evaluator, job, monkeypatch):
-    protocol = job.protocol.with_settings(["metrics=psnr,ssim,cd_l1,vol_iou", "samples=500"])
+    protocol = job.protocol.with_overrides(["metrics=psnr,ssim,cd_l1,vol_iou", "samples=500"])
     job = replace(job, protocol=protocol, geometry=True)
     (sound,) = evaluator.evaluate([job])
     monkeypatch.setattr("forgebench.evaluator.appearance.pixel_metrics.ssim", Mock(side_effect=KeyError("odd")))
@@ -241,7 +241,7 @@ def test_an_unforeseen_error_in_a_metric_fails_that_metric_alone(evaluator, job,
 def test_a_fault_of_the_device_within_a_metric_is_not_that_metric_s(evaluator, job, monkeypatch, error, stop):
     monkeypatch.setattr("forgebench.evaluator.appearance.pixel_metrics.ssim", Mock(side_effect=error))
     with pytest.raises(stop):
-        evaluator.evaluate([replace(job, protocol=job.protocol.with_settings(["metrics=psnr,ssim"]))])
+        evaluator.evaluate([replace(job, protocol=job.protocol.with_overrides(["metrics=psnr,ssim"]))])
 
 
 @pytest.mark.parametrize("error", [torch.cuda.OutOfMemoryError("no room"), OSError(28, "No space left")])
@@ -264,7 +264,7 @@ def test_a_lasting_error_asks_for_a_fresh_process(evaluator, job, monkeypatch):
 def test_the_reference_engine_says_where_to_get_its_libraries(evaluator, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvdiffrast.torch", None)
     with pytest.raises(InputError, match=r"github\.com/NVlabs/nvdiffrast"):
-        evaluator.require(PIXELS_ONLY.with_settings(["engine=reference"]))
+        evaluator.require(PIXELS_ONLY.with_overrides(["engine=reference"]))
 
 
 def test_forge_score_gives_a_mesh_against_itself_the_perfect_score(forge, job):

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from forgebench.errors import InputError
 from forgebench.metrics.catalogue import find_metric, shipped_metrics
-from forgebench.protocols.options import OPTIONS, PLACEMENT_FLAGS, SELECTION_FLAGS
+from forgebench.protocols.options import OPTIONS, PLACEMENT_OPTIONS, SELECTION_OPTIONS
 
 
 def test_every_option_that_changes_a_value_is_named_by_a_metric():
     named = {option for metric in shipped_metrics().values() for option in metric.options}
-    assert named == set(OPTIONS) - {*SELECTION_FLAGS, *PLACEMENT_FLAGS}
+    assert named == set(OPTIONS) - {*SELECTION_OPTIONS, *PLACEMENT_OPTIONS}
 
 
 @pytest.mark.parametrize(

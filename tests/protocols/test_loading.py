@@ -36,7 +36,7 @@ def test_the_first_releases_presets_stay_as_they_were(name, signature, options):
 @pytest.mark.parametrize("base", SHIPPED)
 def test_a_file_takes_all_but_the_published_figures_from_its_base(load, base):
     ours, theirs = load(f'base = "{base}"'), Protocol.named(base)
-    assert ours.flags == theirs.flags | {"name": ours.name}
+    assert ours.option_values == theirs.option_values | {"name": ours.name}
     own = {"name", "shipped", "published"}
     assert ours.preset.model_dump(exclude=own) == theirs.preset.model_dump(exclude=own)
     assert ours.preset.published.objects is None
@@ -60,11 +60,11 @@ def test_a_file_named_like_a_shipped_protocol_is_another(load):
 
 def test_a_protocol_is_restored_without_its_file(load, tmp_path):
     text = 'base = "toys300"\nconvention = "brush"\noptions.clamp = true\nrig.cameras = [{ position = [1, 2, 3] }]'
-    protocol = load(text).with_settings(["psnr_cap=60"])
+    protocol = load(text).with_overrides(["psnr_cap=60"])
     assert (protocol.alpha, protocol.clamp) == ("premultiplied_bytes", True)
-    assert load(text).with_settings(protocol.signature.split()[2:]) == protocol
+    assert load(text).with_overrides(protocol.signature.split()[2:]) == protocol
     (tmp_path / "mine.toml").unlink()
-    assert Protocol.restore(protocol.name, protocol.settings, protocol.definition) == protocol
+    assert Protocol.restore(protocol.name, protocol.overrides, protocol.definition) == protocol
     assert pickle.loads(pickle.dumps(protocol)) == protocol
 
 

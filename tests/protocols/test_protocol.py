@@ -20,26 +20,26 @@ SETTINGS = st.lists(
 
 
 @given(st.sampled_from(SHIPPED), SETTINGS)
-def test_a_signature_asks_for_the_same_protocol_again(name, settings):
-    protocol = Protocol.named(name, settings)
+def test_a_signature_asks_for_the_same_protocol_again(name, overrides):
+    protocol = Protocol.named(name, overrides)
     signed_name, _, *signed_settings = protocol.signature.split(" ")
-    assert Protocol.named(signed_name, signed_settings) == protocol == Protocol.named(name, protocol.settings)
+    assert Protocol.named(signed_name, signed_settings) == protocol == Protocol.named(name, protocol.overrides)
 
 
 def test_only_flags_that_change_a_value_change_the_key():
     base = Protocol.named("fb150")
     assert (
-        base.with_settings(["min_vis=0.5", "nv_set=all", "antialias=on", "align_tiebreak=colour"]).value_flags
+        base.with_overrides(["min_vis=0.5", "nv_set=all", "antialias=on", "align_tiebreak=colour"]).value_flags
         == base.value_flags
     )
     changed = ["antialias=off", "ref=gtrender", "metrics=-clip", "engine=reference", "convention=brush"]
-    assert len({base.value_flags, *(base.with_settings([setting]).value_flags for setting in changed)}) == 6
+    assert len({base.value_flags, *(base.with_overrides([setting]).value_flags for setting in changed)}) == 6
 
 
 def test_a_flag_refines_a_convention_in_either_order():
-    settings = ["clamp=on", "convention=brush"]
-    assert Protocol.named("nerf", settings) == Protocol.named("nerf", settings[::-1])
-    assert Protocol.named("nerf", settings).clamp
+    overrides = ["clamp=on", "convention=brush"]
+    assert Protocol.named("nerf", overrides) == Protocol.named("nerf", overrides[::-1])
+    assert Protocol.named("nerf", overrides).clamp
 
 
 @pytest.mark.parametrize(
@@ -57,8 +57,8 @@ def test_one_setting_outside_a_list_is_named_whole():
 
 def test_a_metric_is_subtracted_from_the_datasets_own():
     dataset = Protocol.named("fb150", ["metrics=psnr,ssim,cd_l1"])
-    assert dataset.with_settings(["metrics=-ssim"]).metrics == ("psnr", "cd_l1")
-    assert dataset.with_settings(["metrics=+clip"]).metrics == ("ssim", "psnr", "clip", "cd_l1")
+    assert dataset.with_overrides(["metrics=-ssim"]).metrics == ("psnr", "cd_l1")
+    assert dataset.with_overrides(["metrics=+clip"]).metrics == ("ssim", "psnr", "clip", "cd_l1")
     assert Protocol.named("nerf", ["metrics=-lpips"]).metrics == ("ssim", "psnr")
 
 

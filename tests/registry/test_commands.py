@@ -119,7 +119,7 @@ def test_a_variant_that_no_worker_could_run_or_that_was_cancelled_is_left_alone(
     assert len(queue_work(registry, ["engine=reference"])) == 1
     forge("rescore", "fb", "--set", "antialias=off")
     assert forge("rescore", "fb", "--set", "antialias=off", "--cancel").out == "3 objects taken off the queue\n"
-    assert [claim.job.protocol.settings for claim in drain(registry)] == [[]] * 3
+    assert [claim.job.protocol.overrides for claim in drain(registry)] == [[]] * 3
 
 
 @pytest.mark.parametrize(

@@ -199,23 +199,23 @@ def test_rows_of_two_protocols_never_meet(registry):
     drain(registry)
     default = object_means(registry, state_of(registry))
     variant = ["antialias=off"]
-    assert state_of(registry, settings=variant).count == "pending 0/3"
+    assert state_of(registry, overrides=variant).count == "pending 0/3"
     assert len(drain(registry, variant)) == 3
     assert object_means(registry, state_of(registry)) == default
-    assert object_means(registry, state_of(registry, settings=variant))["mug"] != default["mug"]
+    assert object_means(registry, state_of(registry, overrides=variant))["mug"] != default["mug"]
 
 
 def test_selection_flags_reuse_rows_and_score_only_the_views_lacking(registry):
     drain(registry)
-    narrow = state_of(registry, settings=["min_vis=0.6"])
+    narrow = state_of(registry, overrides=["min_vis=0.6"])
     assert narrow.final and list(view_results(registry, narrow)["mug"]["nv"]) == ["cam00"]
     assert object_means(registry, narrow)["mug"].nv.n_views == 1
-    assert state_of(registry, settings=["min_vis=0"]).pending == list(NAMES)
-    assert rescore(registry, "fb", settings=["min_vis=0"]) == 3
+    assert state_of(registry, overrides=["min_vis=0"]).pending == list(NAMES)
+    assert rescore(registry, "fb", overrides=["min_vis=0"]) == 3
     claims = drain(registry)
     assert tags(claims) == {"cam01"} and not any(claim.job.geometry for claim in claims)
-    assert state_of(registry, settings=["min_vis=0"]).final
-    assert "no novel (NV) views" in state_of(registry, settings=["min_vis=1"]).causes["mug"]
+    assert state_of(registry, overrides=["min_vis=0"]).final
+    assert "no novel (NV) views" in state_of(registry, overrides=["min_vis=1"]).causes["mug"]
 
 
 def test_the_gate_compares_sets_of_views_and_not_their_number(registry):
@@ -308,7 +308,7 @@ def test_a_new_object_reopens_every_cell_and_the_ceiling_follows(registry, tmp_p
 
 
 def test_a_new_default_protocol_replaces_the_queued_one(registry, tmp_path):
-    add_dataset(registry, "fb", tmp_path / "exp", settings=["metrics=psnr"])
+    add_dataset(registry, "fb", tmp_path / "exp", overrides=["metrics=psnr"])
     assert [protocol.metrics for protocol in queue_work(registry)] == [("psnr",)]
     assert not any(claim.job.geometry for claim in drain(registry))
     assert object_means(registry, state_of(registry))["mug"].geometry.values == {}

@@ -160,14 +160,14 @@ def test_an_old_backup_does_not_fill_a_new_run(registry, tmp_path):
 
 
 def test_another_protocol_or_another_gt_never_counts(registry, other, tmp_path):
-    add_dataset(other, "fb", tmp_path / "server2/exp", settings=["antialias=off"])
+    add_dataset(other, "fb", tmp_path / "server2/exp", overrides=["antialias=off"])
     add_meshes(other, "fb", "4v", "a", make_meshes(tmp_path / "server2/a"))
     (tmp_path / "server2/exp/gt/mug/canon.glb").write_text("another GT")
     drain(other)
     notes = merge_twice(registry, other).notes
     assert "kept apart" in notes[0] and "have other files: mug" in notes[1]
     assert state_of(registry).scored == []
-    assert state_of(registry, settings=["antialias=off"]).scored == ["cup_1", "cup_1_b"]
+    assert state_of(registry, overrides=["antialias=off"]).scored == ["cup_1", "cup_1_b"]
 
 
 @pytest.mark.parametrize("method", ["a", "only_there"])

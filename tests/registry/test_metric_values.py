@@ -38,9 +38,9 @@ def clip_fails_for_the_mug(job):
 
 
 def test_a_metric_added_later_is_computed_alone(registry, tmp_path):
-    add_dataset(registry, "fb", tmp_path / "exp", settings=["metrics=-clip"])
+    add_dataset(registry, "fb", tmp_path / "exp", overrides=["metrics=-clip"])
     drain(registry)
-    add_dataset(registry, "fb", tmp_path / "exp", settings=["metrics=all"])
+    add_dataset(registry, "fb", tmp_path / "exp", overrides=["metrics=all"])
     assert state_of(registry).pending == list(NAMES)
     assert asked(drain(registry)) == {(("clip",), 6, False)}
     add_meshes(registry, "fb", "4v", "at once", tmp_path / "a")
@@ -55,12 +55,12 @@ def test_a_metric_added_later_is_computed_alone(registry, tmp_path):
 
 def test_a_subset_is_final_at_once_and_an_option_asks_only_for_what_it_changes(registry):
     drain(registry)
-    subset = state_of(registry, settings=["metrics=psnr,f01"])
+    subset = state_of(registry, overrides=["metrics=psnr,f01"])
     assert subset.final and list(object_means(registry, subset)["mug"].geometry.values) == ["f01"]
     assert asked(drain(registry, ["lpips_net=vgg"])) == {(("lpips",), 6, False)}
-    alex, vgg = (object_means(registry, state_of(registry, settings=each))["mug"] for each in ([], ["lpips_net=vgg"]))
+    alex, vgg = (object_means(registry, state_of(registry, overrides=each))["mug"] for each in ([], ["lpips_net=vgg"]))
     assert alex.geometry == vgg.geometry and alex.nv.values["lpips"] != vgg.nv.values["lpips"]
-    rescore(registry, "fb", settings=["lpips_net=vgg"])
+    rescore(registry, "fb", overrides=["lpips_net=vgg"])
     assert state_of(registry).final and asked(drain(registry)) == {(("lpips",), 6, False)}
 
 
@@ -68,9 +68,9 @@ def test_rescoring_a_variant_keeps_what_it_scored_for_the_default(registry):
     drain(registry, ["lpips_net=vgg"])
     drain(registry)
     before = view_results(registry, state_of(registry))
-    rescore(registry, "fb", settings=["lpips_net=vgg"])
+    rescore(registry, "fb", overrides=["lpips_net=vgg"])
     assert view_results(registry, state_of(registry)) == before
-    assert state_of(registry, settings=["lpips_net=vgg"]).objects["mug"].detail == "pending rescore of lpips"
+    assert state_of(registry, overrides=["lpips_net=vgg"]).objects["mug"].detail == "pending rescore of lpips"
 
 
 def test_two_variants_scored_at_once_store_a_shared_value_once(registry):
@@ -128,7 +128,7 @@ def test_a_remark_goes_with_the_values_that_it_was_made_on(registry):
 
     drain(registry, ["ref=gtrender", "metrics=-clip"], remarking(gt_no_colour="grey", other_frame="far"))
     drain(registry, ["ref=gtrender"], remarking(no_colour="grey"))
-    assert set(state_of(registry, settings=["ref=gtrender"]).flags) == {"gt_no_colour", "other_frame", "no_colour"}
+    assert set(state_of(registry, overrides=["ref=gtrender"]).flags) == {"gt_no_colour", "other_frame", "no_colour"}
     (flags,) = query(registry, "SELECT DISTINCT flags FROM scores WHERE value_flags = 'ref=gtrender'")
     assert set(json.loads(flags[0])) == {"gt_no_colour", "other_frame", "no_colour"}
     drain(registry)
@@ -140,7 +140,7 @@ def test_a_remark_goes_with_the_values_that_it_was_made_on(registry):
 
 def test_a_dataset_with_no_novel_view_fails_whether_or_not_objects_are_named(registry):
     drain(registry)
-    whole = state_of(registry, settings=["min_vis=1"])
+    whole = state_of(registry, overrides=["min_vis=1"])
     mug = whole.objects["mug"]
     with registry.reading() as db:
         (named,) = Gate(db, whole.cell, whole.protocol, [mug.row.id]).assess(whole.cell).values()

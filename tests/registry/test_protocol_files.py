@@ -83,7 +83,7 @@ def test_an_edit_costs_the_views_that_it_changes_and_undoing_it_none(registry, t
 
 def test_an_edit_cancels_the_variants_of_the_earlier_file(registry, tmp_path):
     register(registry, tmp_path, RIG + TWO_VIEWS)
-    add_meshes(registry, "d", "2v", "a", tmp_path / "a", settings=["antialias=off"])
+    add_meshes(registry, "d", "2v", "a", tmp_path / "a", overrides=["antialias=off"])
     edited = register(registry, tmp_path, RIG.replace("90", "91") + TWO_VIEWS).dataset.protocol
     assert {claim.job.protocol.name for claim in drain(registry)} == {edited.name}
 

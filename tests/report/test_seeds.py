@@ -142,7 +142,7 @@ def test_means_with_the_excluded_objects_need_their_scores(forge, study):
 @pytest.fixture
 def wide(study):
     with open_registry(study / "forge.db", "write") as registry:
-        add_dataset(registry, "t_&", **make_dataset(study / "toys", protocol="toys300"), settings=["metrics=cd_l1"])
+        add_dataset(registry, "t_&", **make_dataset(study / "toys", protocol="toys300"), overrides=["metrics=cd_l1"])
     add(study, "base", (0.9, 0.9, 0.9), "1v")
     add(study, "base", (0.25, 0.25, 0.25), "4v", "t_&")
     return ["table", "d,t_&", "1v,4v", "--over", "seed", "--metrics", "nv_lpips,cd_l1"]

@@ -138,7 +138,7 @@ def test_the_cause_of_a_failure_comes_with_the_table(forge, tmp_path):
 @pytest.mark.parametrize("style", FORMATS)
 def test_a_convention_is_named_on_the_columns(forge, tmp_path, style):
     make_study(tmp_path, ["good"])
-    score_study(tmp_path, settings=["convention=brush"])
+    score_study(tmp_path, overrides=["convention=brush"])
     out = forge("table", "d", "4v", "--set", "convention=brush", *style).out
     assert ("nv_psnr[brush]" if "--csv" in style else "NV PSNR (brush)") in out
     varied = forge("table", "d", "4v", "--set", "convention=brush", "--set", "clamp=on", *style, code=1).out
@@ -229,7 +229,7 @@ def test_the_shell_completes_commands_and_names(forge, tmp_path, monkeypatch, ty
 def test_a_metric_with_no_better_direction_is_never_ranked(forge, tmp_path):
     make_study(tmp_path, ["good", "poor"])
     chosen = ("--set", "metrics=+pieces,+closedness")
-    score_study(tmp_path, settings=chosen[1:])
+    score_study(tmp_path, overrides=chosen[1:])
     lines = forge("table", "d", "4v", "--md", "--metrics", "pieces,closedness", *chosen).out.splitlines()
     assert "| Pieces | Closed ↑ |" in lines[0]
     assert "| 0.9 | **0.870** |" in lines[2] and "| 0.7 | _0.670_ |" in lines[3]

@@ -115,18 +115,18 @@ def set_revisions(monkeypatch, **revisions):
     )
 
 
-def start_worker(registry, settings=(), **options):
+def start_worker(registry, overrides=(), **options):
     """A worker that accepts all that is due. Outside a `with` block it has no heartbeat."""
     worker = LeaseHolder(registry, **options)
-    for protocol in queue_work(registry, settings):
+    for protocol in queue_work(registry, overrides):
         worker.accept(protocol, PROVENANCE)
     return worker
 
 
-def drain(registry, settings=(), score=fake_outcome, batch=8):
+def drain(registry, overrides=(), score=fake_outcome, batch=8):
     """Do all the work that is due, as `forge claim` would. Returns the claims."""
     done, claims = [], []
-    with start_worker(registry, settings) as worker:
+    with start_worker(registry, overrides) as worker:
         while claims := worker.exchange([(claim, score(claim.job)) for claim in claims], batch):
             done += claims
     return done
@@ -156,8 +156,8 @@ def registry_fixture(tmp_path):
         yield opened
 
 
-def state_of(registry, method="a", settings=(), setting="4v"):
-    return cell_state(registry, "fb", setting, method, settings)
+def state_of(registry, method="a", overrides=(), setting="4v"):
+    return cell_state(registry, "fb", setting, method, overrides)
 
 
 def query(registry, sql):

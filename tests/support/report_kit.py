@@ -40,6 +40,6 @@ def make_study(root, methods, names=NAMES, labels=None):
     score_study(root, names)
 
 
-def score_study(root, names=NAMES, settings=()):
+def score_study(root, names=NAMES, overrides=()):
     with open_registry(root / "forge.db", "write") as registry:
-        drain(registry, settings, lambda job: scores(job, list(names)))
+        drain(registry, overrides, lambda job: scores(job, list(names)))

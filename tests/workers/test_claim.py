@@ -40,8 +40,8 @@ def bench(tmp_path, monkeypatch):
     return lambda *args, **kwargs: Bench(tmp_path, *args, **kwargs)
 
 
-def on_cpu(bench, *settings, **options):
-    return claim(bench.db, settings, cpu=True, make_evaluator=CuedEvaluator, **options)
+def on_cpu(bench, *overrides, **options):
+    return claim(bench.db, overrides, cpu=True, make_evaluator=CuedEvaluator, **options)
 
 
 def on_gpus(bench, gpus="0", **options):

@@ -18,7 +18,7 @@ from forgebench.evaluator import scoring
 from forgebench.evaluator.networks import Networks
 from forgebench.evaluator.render import drawing
 from forgebench.evaluator.scoring import Evaluator
-from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
+from forgebench.protocols.conventions import CONVENTION_OPTIONS, CONVENTIONS
 from forgebench.protocols.options import CHOICES
 from forgebench.report.audit.findings import shapley_values, subsets
 from forgebench.workflows.audit.choose import choose_audit
@@ -99,7 +99,7 @@ def test_presets_and_axes_equal_numpy(run, scene, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-_FLAGS = {flag: st.sampled_from(CHOICES[flag]) for flag in CONVENTION_FLAGS if flag in CHOICES}
+_FLAGS = {flag: st.sampled_from(CHOICES[flag]) for flag in CONVENTION_OPTIONS if flag in CHOICES}
 _FLAGS |= {"clamp": st.sampled_from(["on", "off"]), "psnr_cap": st.sampled_from(["none", "20"])}
 _SIDES = st.fixed_dictionaries(_FLAGS).map(lambda flags: ",".join(map("=".join, flags.items())))
 
@@ -148,11 +148,11 @@ def test_lpips_equals_the_evaluators(shared, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Networks, "of", alex_only)
     words = [str(write_scene(tmp_path / "toy", [("test", 1)])), str(write_ply(tmp_path / "a.ply", columns_of(POOR)))]
-    chosen = choose_audit(words, Request(settings=["metrics=lpips"]), Path("absent.db"))
+    chosen = choose_audit(words, Request(overrides=["metrics=lpips"]), Path("absent.db"))
     scores = {row.preset: row.values.get("lpips") for row in chosen.run("cpu").gap.presets}
     assert scores.pop("inria") is None
     (job,) = chosen.subjects.audited[0].jobs["test"]
-    jobs = [replace(job, protocol=chosen.plan.base.with_settings([f"convention={preset}"])) for preset in scores]
+    jobs = [replace(job, protocol=chosen.plan.base.with_overrides([f"convention={preset}"])) for preset in scores]
     expected = [each.views["test_r_0"]["lpips"] for each in Evaluator("cpu").evaluate(jobs)]
     assert list(scores.values()) == pytest.approx(expected, abs=1e-6)
 

@@ -129,7 +129,7 @@ def test_mesh_choices_equal_the_scores_under_those_settings(forge, shared, omni,
     with open_registry("forge.db") as registry:
         jobs = score_jobs(registry, cell_state(registry, "omni", "1v", "rough", ["metrics=psnr,ssim"])).values()
     for choice in found["choices"].values():
-        varied = [replace(job, protocol=job.protocol.with_settings(choice["settings"].split(", "))) for job in jobs]
+        varied = [replace(job, protocol=job.protocol.with_overrides(choice["settings"].split(", "))) for job in jobs]
         outcomes = Evaluator("cpu").evaluate(varied)
         for metric in ("psnr", "ssim"):
             values = np.array([[view[metric] for view in each.views.values()] for each in outcomes])

@@ -150,8 +150,8 @@ def test_a_placed_mesh_that_loses_its_colours_or_its_measured_vertices_says_so(t
     cone.export(path := tmp_path / "p.ply")
     prediction = Prediction(Source(str(path)), "mesh", tuple(map(tuple, np.diag([2.0, 2, 2, 1]).tolist())))
 
-    def placed(settings, views):
-        file = placed_file(ScoreJob("o", Protocol.named("general", settings), prediction, None, views, True))
+    def placed(overrides, views):
+        file = placed_file(ScoreJob("o", Protocol.named("general", overrides), prediction, None, views, True))
         (tmp_path / "placed.glb").write_bytes(file.data)
         (mesh,) = trimesh.load_scene(tmp_path / "placed.glb").geometry.values()
         return file.caveat, b"COLOR_0" in file.data, len(mesh.vertices) == len(trimesh.load(path).vertices)

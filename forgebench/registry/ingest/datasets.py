@@ -72,7 +72,7 @@ def add_dataset(
     name: str,
     exp: Path | None = None,
     protocol: str | Protocol | None = None,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
     gt: str | None = None,
     objects: Path | None = None,
     heldout_root: Path | None = None,
@@ -85,7 +85,7 @@ def add_dataset(
     """Register the dataset in `exp`, or with no `exp` the GT meshes alone.
 
     With `remember`, options and flags that are left out keep the values that an earlier call gave them.
-    `own_metrics` names a study's metrics, which are scored beside those that `settings` choose.
+    `own_metrics` names a study's metrics, which are scored beside those that `overrides` choose.
     With `expect`, nothing is registered unless the dataset is the one that this lock file describes.
     """
     check_name("dataset", name)
@@ -99,10 +99,10 @@ def add_dataset(
     paths = {"exp": exp, "objects": objects, "heldout_root": heldout_root, "heldout_index": heldout_index}
     sources = _sources(paths, gt, old, remember, registry.path.parent)
     chosen = choose_protocol(name, sources.get("exp"), protocol, old, remember, user_metrics)
-    base, chosen = chosen, with_own_metrics(chosen.with_settings(settings), own_metrics, settings)
+    base, chosen = chosen, with_own_metrics(chosen.with_overrides(overrides), own_metrics, overrides)
     found = _find_scenes(sources) if chosen.has_scenes else _find_objects(sources, chosen, [row.name for row in before])
     if found.of_views:
-        chosen = with_own_metrics(base.for_view_folders().with_settings(settings), own_metrics, settings)
+        chosen = with_own_metrics(base.for_view_folders().with_overrides(overrides), own_metrics, overrides)
         chosen = replace(chosen, metrics=tuple(each for each in chosen.metrics if not chosen.metric(each).needs_photo))
     retired = _retired(stored.values(), found, chosen)
     notes = found.notes + check_change(Dataset(0, name, chosen, sources), cells)

@@ -44,15 +44,15 @@ def choose_protocol(
         and remember
         and (old.protocol.preset.name, old.protocol.preset.shipped) == (chosen.preset.name, chosen.preset.shipped)
     ):
-        return chosen.with_settings(old.protocol.settings)
+        return chosen.with_overrides(old.protocol.overrides)
     return chosen
 
 
-def with_own_metrics(protocol: Protocol, names: Iterable[str], settings: Iterable[str]) -> Protocol:
-    """Add a study's own metrics, except those that `settings` subtract. Scenes have no surfaces to compare."""
-    subtracted = {word[1:] for word in metric_words(settings) if word.startswith("-")}
+def with_own_metrics(protocol: Protocol, names: Iterable[str], overrides: Iterable[str]) -> Protocol:
+    """Add a study's own metrics, except those that `overrides` subtract. Scenes have no surfaces to compare."""
+    subtracted = {word[1:] for word in metric_words(overrides) if word.startswith("-")}
     added = [name for name in names if protocol.metric(name).per_view or not protocol.has_scenes]
-    return protocol.with_settings([f"metrics=+{name}" for name in added if name not in subtracted])
+    return protocol.with_overrides([f"metrics=+{name}" for name in added if name not in subtracted])
 
 
 def check_change(new: Dataset, cells: Iterable[Cell]) -> list[str]:

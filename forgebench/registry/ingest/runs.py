@@ -140,13 +140,13 @@ def add_meshes(
     note: str | None = None,
     alpha: str | None = None,
     top_up: bool = False,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
     label: str | None = None,
     default_placement: str = "none",
     awaited: bool = False,
     stated: bool | None = None,
 ) -> AddedMeshes:
-    """Register a folder of predictions, or with no folder the GT itself, and queue its work under `settings`.
+    """Register a folder of predictions, or with no folder the GT itself, and queue its work under `overrides`.
 
     An `awaited` folder need not exist yet. The same bytes in another folder are the same run, moved.
     `stated` says whether the user chose the placement; by default, whether one is given.
@@ -154,7 +154,7 @@ def add_meshes(
     cell = find_cell(registry, dataset, setting, method)
     chosen, old = cell.dataset, cell.run
     check_setting(chosen, setting)
-    split = chosen.variant(settings).split if chosen.has_scenes else None
+    split = chosen.variant(overrides).split if chosen.has_scenes else None
     folders = (as_given(folder, registry.path.parent),) if folder else ()
     if folders and not awaited and not root_of(folders[0]).exists():
         raise InputError(f"{root_of(folders[0])}: no such folder; give the one that holds a mesh for each object")
@@ -169,7 +169,7 @@ def add_meshes(
         if placement or placed_by:
             unchanged = run.placement_stated and (run.placement, run.placed_by) == (placement, placed_by)
             run = run.but(placement=placement or "none", placed_by=placed_by, placement_stated=unchanged or says_so)
-        if any(setting.partition("=")[0].strip() == "split" for setting in settings):
+        if any(override.partition("=")[0].strip() == "split" for override in overrides):
             run = run.but(split=split)
         run = run.but(alpha=alpha or run.alpha, note=run.note if note is None else note or None)
         _check_run(chosen, run)
@@ -203,7 +203,7 @@ def add_meshes(
             accept_mix(db, cell.run)
         (cell,) = read_cells(db, [cell.id])
         after = artifact_hashes(db, cell.run)
-        plan(db, [cell], settings)
+        plan(db, [cell], overrides)
     contents.notes += shared_side_files(registry, cell)
     if dropped := len(before.keys() - after.keys()):
         contents.notes.append(f"now missing: {counted(dropped, 'object')} that the cell had, and this folder lacks")

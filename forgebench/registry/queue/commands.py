@@ -31,17 +31,17 @@ class QueueCounts(NamedTuple):
     workers: int  # that are running jobs
 
 
-def queue_work(registry: Registry, settings: Sequence[str] = (), dataset: str | None = None) -> list[Protocol]:
-    """Queue all that is not scored, and return the protocols with work left: with `settings`, that variant's alone."""
-    cells = current_cells(registry, dataset, settings=settings)
+def queue_work(registry: Registry, overrides: Sequence[str] = (), dataset: str | None = None) -> list[Protocol]:
+    """Queue all that is not scored, and return the protocols with work left: with `overrides`, that variant's alone."""
+    cells = current_cells(registry, dataset, overrides=overrides)
     for group in by_dataset(cells):
         notice_side_files(registry, group[0].dataset)
         with registry.writing() as db:
             # A variant that this machine turns out unable to run must not stop the next plain `forge claim`.
-            plan(db, list_cells(registry, group[0].dataset.name), settings, standing=not settings)
-    if not settings and dataset is None:
+            plan(db, list_cells(registry, group[0].dataset.name), overrides, standing=not overrides)
+    if not overrides and dataset is None:
         return pending_protocols(registry)
-    asked = {cell.dataset.variant(settings) for cell in cells}
+    asked = {cell.dataset.variant(overrides) for cell in cells}
     return [protocol for protocol in _with_work(registry, standing=False) if protocol in asked]
 
 
@@ -94,22 +94,22 @@ def rescore(
     setting: str | None = None,
     method: str | None = None,
     objects: Sequence[str] = (),
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
 ) -> int:
     """Set the scores aside as history and queue the objects again. Returns how many are now queued.
 
     A variant sets aside no value that it shares with the dataset's own protocol. It queues what it lacks.
     """
-    cells, queued = current_cells(registry, dataset, setting, method, settings), 0
+    cells, queued = current_cells(registry, dataset, setting, method, overrides), 0
     with registry.writing() as db:
         for cell in cells:
-            protocol, chosen = cell.dataset.variant(settings), _chosen(db, cell, objects)
+            protocol, chosen = cell.dataset.variant(overrides), _chosen(db, cell, objects)
             metric_ids = set(ProtocolKeys(db, protocol).ids.values())
             if protocol != cell.dataset.protocol:
                 metric_ids -= set(ProtocolKeys(db, cell.dataset.protocol).ids.values())
             retire_metrics(db, cell.id, chosen, metric_ids)
             job_table.drop_scoring(db, cell.id, known_protocol_id(db, protocol), chosen)
-            plan(db, [cell], settings, chosen if objects else None)
+            plan(db, [cell], overrides, chosen if objects else None)
             query = f"SELECT count(*) FROM job WHERE cell_id = ? AND protocol_id = ? AND object_id {IN_LIST}"
             queued += db.execute(query, (cell.id, known_protocol_id(db, protocol), as_list(chosen))).fetchone()[0]
     return queued
@@ -121,12 +121,12 @@ def cancel(
     setting: str | None,
     method: str | None,
     objects: Sequence[str],
-    settings: Sequence[str],
+    overrides: Sequence[str],
 ) -> int:
     """Take a variant's waiting jobs off the queue, and return how many. What it has scored is kept."""
     with registry.writing() as db:
         chosen = get_dataset(registry, dataset)
-        if (protocol := chosen.variant(settings)) == chosen.protocol:
+        if (protocol := chosen.variant(overrides)) == chosen.protocol:
             raise InputError("--cancel needs the --set flags of a variant; a dataset's own protocol is always due")
         key, cells = known_protocol_id(db, protocol), list_cells(registry, dataset, setting, method)
         return sum(

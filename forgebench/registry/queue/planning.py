@@ -12,7 +12,7 @@ from forgebench.registry.state.gate import Gate, ObjectState
 def plan(
     db: Db,
     cells: Iterable[Cell],
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
     object_ids: Collection[int] | None = None,
     standing: bool = True,
 ) -> None:
@@ -20,7 +20,7 @@ def plan(
     known = read_protocols(db)
     gates: dict[tuple[int, int], Gate] = {}
     for cell in cells:
-        asked = cell.dataset.variant(settings)
+        asked = cell.dataset.variant(overrides)
         query = "SELECT DISTINCT protocol_id FROM job WHERE cell_id = ? AND +state != ?"
         protocols = {key: known[key] for (key,) in db.execute(query, (cell.id, JobState.DONE)) if key in known}
         for key, protocol in (protocols | {protocol_id(db, asked, standing): asked}).items():

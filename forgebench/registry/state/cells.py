@@ -128,13 +128,13 @@ def cell_states(
     dataset: str | None = None,
     setting: str | None = None,
     method: str | None = None,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
 ) -> list[CellState]:
     """In row order, after a look at every file behind them."""
-    cells = current_cells(registry, dataset, setting, method, settings)
+    cells = current_cells(registry, dataset, setting, method, overrides)
     states: dict[int, CellState] = {}
     for group in by_dataset(cells):
-        states |= _assess(registry, group, group[0].dataset.variant(settings))
+        states |= _assess(registry, group, group[0].dataset.variant(overrides))
     return [states[cell.id] for cell in cells]
 
 
@@ -154,16 +154,16 @@ def _assess(registry: Registry, cells: Sequence[Cell], protocol: Protocol) -> di
     return states
 
 
-def cell_state(registry: Registry, dataset: str, setting: str, method: str, settings: Sequence[str] = ()) -> CellState:
-    return cell_states(registry, dataset, setting, get_cell(registry, dataset, setting, method).method, settings)[0]
+def cell_state(registry: Registry, dataset: str, setting: str, method: str, overrides: Sequence[str] = ()) -> CellState:
+    return cell_states(registry, dataset, setting, get_cell(registry, dataset, setting, method).method, overrides)[0]
 
 
-def dataset_faults(registry: Registry, settings: Sequence[str] = ()) -> dict[str, dict[str, str]]:
+def dataset_faults(registry: Registry, overrides: Sequence[str] = ()) -> dict[str, dict[str, str]]:
     """Dataset → object → cause, for expected objects whose GT or views are at fault. They never become jobs."""
     faults: dict[str, dict[str, str]] = defaultdict(dict)
     for group in by_dataset(list_cells(registry)):
         with registry.reading() as db:
-            gate = Gate(db, group[0], group[0].dataset.variant(settings))
+            gate = Gate(db, group[0], group[0].dataset.variant(overrides))
         for row, setting in product(gate.objects.values(), sorted({cell.setting for cell in group})):
             if row.exclusion is None and (problem := gate.wanted_views(row, setting).problem):
                 faults[group[0].dataset.name][row.name] = problem
@@ -175,20 +175,20 @@ def current_cells(
     dataset: str | None = None,
     setting: str | None = None,
     method: str | None = None,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
 ) -> list[Cell]:
     """The named cells, once any changed files behind them have been registered."""
     registry.catch_up()
     notice_edited_metrics(registry)
     with registry.reading() as db:
         # A mistyped flag is an error even where there is no cell.
-        Protocol(user_metrics=read_user_metrics(db)).with_settings(settings)
+        Protocol(user_metrics=read_user_metrics(db)).with_overrides(overrides)
     cells = list_cells(registry, dataset, setting, method)
     if [group for group in by_dataset(cells) if notice_edited_lists(registry, group[0].dataset)]:
         cells = list_cells(registry, dataset, setting, method)
     absent: dict[int, list[str]] = {}
     for group in by_dataset(cells):
-        absent |= notice_changes(registry, group[0].dataset, group, group[0].dataset.variant(settings))
+        absent |= notice_changes(registry, group[0].dataset, group, group[0].dataset.variant(overrides))
     return [replace(cell, absent_folders=tuple(absent.get(cell.id, ()))) for cell in cells]
 
 

@@ -33,12 +33,12 @@ class RegisteredObject:
     problem: str | None  # with the GT
 
 
-def dataset_inputs(registry: Registry, dataset: str, settings: Sequence[str] = ()) -> list[RegisteredObject]:
+def dataset_inputs(registry: Registry, dataset: str, overrides: Sequence[str] = ()) -> list[RegisteredObject]:
     registry.catch_up()
     chosen = get_dataset(registry, dataset)
     notice_changes(registry, chosen, [], None)
     with registry.reading() as db:
-        rows = select_views(db, chosen, chosen.variant(settings)).values()
+        rows = select_views(db, chosen, chosen.variant(overrides)).values()
         stored = stored_views(db, chosen.id).values()
     selected = {(row.name, view.tag) for row in rows for view in (*row.inputs.values(), *row.novel)}
     views = defaultdict(list)

@@ -81,7 +81,7 @@ class Choices:
     columns: list[Column]
     baseline: dict[str, dict[Column, float]]  # by method
     varied: dict[str, dict[str, dict[Column, float]]]  # by choice, then method
-    changes: dict[str, str]  # each choice's settings
+    changes: dict[str, str]  # each choice's overrides
     ranked: list[str]
     baseline_label: str = "as scored"
 
@@ -188,9 +188,9 @@ def _choices_json(choices: Choices) -> dict[str, Any]:
         }
 
     varied = {
-        choice: {"settings": settings, "reordered": [column.key for column in choices.reordered(choice)]}
+        choice: {"settings": overrides, "reordered": [column.key for column in choices.reordered(choice)]}
         | state(choice)
-        for choice, settings in choices.changes.items()
+        for choice, overrides in choices.changes.items()
     }
     changed = any(choices.reordered(choice) for choice in varied) if len(choices.ranked) > 1 else None
     return {"baseline": state(None), "choices": varied, "ranking_changes": changed}

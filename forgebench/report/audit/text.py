@@ -133,12 +133,12 @@ def _print_choices(choices: Choices) -> None:
             changes = (column.spell(difference(varied[method][column], values[column]), "+") for column in columns)
             rows.append(["", choice, *changes])
     _print_table(["method", "choice changed"], [column.title() for column in columns], rows)
-    for choice, settings in choices.changes.items():
+    for choice, overrides in choices.changes.items():
         reordered = choices.reordered(choice)
         verdict = "CHANGES the ranking" if reordered else "changes no ranking"
         if choice == "ssim_border" and all(column.metric != SSIM.name for column in columns):
             verdict = "not tested, since SSIM is left out"
-        print_lines(f"{choice} ({settings})" + (f": {verdict}" if len(choices.ranked) > 1 else ""))
+        print_lines(f"{choice} ({overrides})" + (f": {verdict}" if len(choices.ranked) > 1 else ""))
         for column in reordered:
             before, after = (", ".join(choices.ranking(column, state)) for state in (None, choice))
             print_lines(f"  {column.title()}: {before} becomes {after}")

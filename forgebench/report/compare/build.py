@@ -136,14 +136,14 @@ def compare_methods(
     setting: str,
     a: str,
     b: str,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
     *,
     metrics: str | None = None,
     common: bool = False,
     over: str | None = None,
 ) -> Comparison:
     """Pair two methods' objects. A name that leaves out the tags `over`, or `seed`, is first averaged over them."""
-    states = table_states(registry, dataset, setting, settings)
+    states = table_states(registry, dataset, setting, overrides)
     chosen = choose_columns(cell_columns(states[0]), metrics or "all")
     if not (columns := [column for column in chosen if not column.declaration.over_set]):
         raise InputError("a set metric has no value for one object, so it cannot be paired; see it in `forge table`")
@@ -331,13 +331,13 @@ def _variants(
     for protocol in dict.fromkeys([default, *protocols]):
         if protocol.name != default.name:
             continue
-        settings = tuple(protocol.settings_from(default))
-        state = cell_state(registry, cell.dataset.name, cell.setting, cell.method, settings)
+        overrides = tuple(protocol.overrides_from(default))
+        state = cell_state(registry, cell.dataset.name, cell.setting, cell.method, overrides)
         state = state.showing(column.metric for column in columns)
         if set(names) <= set(state.scored):
             variant = Side(cell.method, object_means(registry, state), None)
             pairs = {column: _pairs(variant, theirs, names, column) for column in columns}
-            gaps[settings] = {column: _mean_abs_difference(found) for column, found in pairs.items() if found}
+            gaps[overrides] = {column: _mean_abs_difference(found) for column, found in pairs.items() if found}
     return gaps
 
 

@@ -33,7 +33,7 @@ def print_comparison(result: Comparison) -> None:
             [title, *(column.spell(gaps[column]) if column in gaps else "–" for gaps in result.variants.values())]
             for column, title in titles.items()
         ]
-        headings = ["mean |A − B| under", *(" ".join(settings) or "the default" for settings in result.variants)]
+        headings = ["mean |A − B| under", *(" ".join(overrides) or "the default" for overrides in result.variants)]
         print_grid(text_grid(headings, rows, range(1, len(headings))))
         print_lines("")
     print_lines(*comparison_notes(result))
@@ -74,8 +74,8 @@ def comparison_data(result: Comparison) -> dict[str, Any]:
         for column, found in result.differences.items()
     }
     variants = [
-        {"settings": settings, "mean_abs_difference": {column.key: gap for column, gap in gaps.items()}}
-        for settings, gaps in result.variants.items()
+        {"settings": overrides, "mean_abs_difference": {column.key: gap for column, gap in gaps.items()}}
+        for overrides, gaps in result.variants.items()
     ]
     return {
         "dataset": context.cell.dataset.name,
@@ -152,7 +152,7 @@ def comparison_notes(result: Comparison) -> Iterator[str]:
         )
     if result.variants:
         cell = own[0].cell
-        tried = {setting for settings in result.variants for setting in settings}
+        tried = {override for overrides in result.variants for override in overrides}
         apart = [column.declaration for column, found in result.differences.items() if found.largest]
         for metric, guess in {metric.heading: metric.likely_variant for metric in apart}.items():
             if guess and guess not in tried and cell.dataset.variant([guess]) != cell.dataset.protocol:

@@ -23,14 +23,14 @@ def page_bytes(draw: Callable[[], "Figure"], kind: str, dpi: int, caption: str) 
     import matplotlib.style
 
     # Publishers refuse Type 3 fonts. Fixed ids and no date make the same figure the same bytes.
-    settings = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": MARK, "text.parse_math": False}
-    settings["text.hinting"] = "no_hinting"  # Hinted text is wider than it measures.
+    style = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": MARK, "text.parse_math": False}
+    style["text.hinting"] = "no_hinting"  # Hinted text is wider than it measures.
     metadata: dict[str, dict[str, Any]] = {
         "png": {"Software": MARK, "Description": caption},
         "pdf": {"Creator": MARK, "Subject": caption, "CreationDate": None},
         "svg": {"Creator": MARK, "Description": one_line(caption), "Date": None},
     }
-    with matplotlib.style.context(["default", settings]):
+    with matplotlib.style.context(["default", style]):
         draw().savefig(data := BytesIO(), format=kind, dpi=dpi, metadata=metadata[kind])
     return data.getvalue()
 

@@ -29,5 +29,5 @@ def command(*words: object) -> str:
     return shlex.join(["forge", *map(str, words)])
 
 
-def set_options(settings: Iterable[str]) -> list[str]:
-    return [word for setting in settings for word in ("--set", setting)]
+def set_options(overrides: Iterable[str]) -> list[str]:
+    return [word for override in overrides for word in ("--set", override)]

@@ -80,7 +80,7 @@ def build_plot(
     registry: Registry,
     datasets: str,
     setting_names: str,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
     *,
     x: str,
     metrics: str | None = None,
@@ -90,9 +90,9 @@ def build_plot(
 ) -> Plot:
     """Find a curve for each method. Seeds are averaged, unless `over` names other tags or `x` is the seed."""
     scope = read_scope(registry, datasets, setting_names)
-    panels = [table_states(registry, *pair, settings) for pair in scope]
+    panels = [table_states(registry, *pair, overrides) for pair in scope]
     if x == SETTING and len({setting for _, setting in scope}) == 1:
-        panels = [table_states(registry, *pair, settings) for pair in read_scope(registry, datasets, EVERY)]
+        panels = [table_states(registry, *pair, overrides) for pair in read_scope(registry, datasets, EVERY)]
     tags = sorted({key for states in panels for state in states for key in state.cell.name.tags})
     if x not in (SETTING, *tags):
         raise unknown("tag", x, [*tags, SETTING], "--x takes a tag of the cells, or setting")
@@ -102,7 +102,7 @@ def build_plot(
         raise InputError(f"{x} cannot be both --x and --over")
     if std and over is None:
         raise InputError("--std needs cells that differ by seed, or --over TAG")
-    tables = tables_of(registry, panels, settings, TableOptions(metrics, methods, over, ci=not std))
+    tables = tables_of(registry, panels, overrides, TableOptions(metrics, methods, over, ci=not std))
     curves = _curves(registry, tables, x)
     values = list(dict.fromkeys(value for curve in curves for value in curve.points))
     if not values:

@@ -38,7 +38,7 @@ def read_sections(
     registry: Registry, dataset: str | None = None, settings: Sequence[str] = (), partial: bool = False
 ) -> list[Section]:
     groups: dict[tuple[int, str], list[CellState]] = {}
-    for state in cell_states(registry, dataset, settings=settings):
+    for state in cell_states(registry, dataset, overrides=settings):
         groups.setdefault((state.cell.dataset.id, state.cell.setting), []).append(state)
     if not groups:
         raise InputError("there is no cell to report on; `forge add meshes` registers one")

@@ -10,7 +10,7 @@ from forgebench.metrics.catalogue import find_metric
 from forgebench.metrics.costs import COSTS
 from forgebench.metrics.declaration import Metric
 from forgebench.metrics.means import finite_mean
-from forgebench.protocols.conventions import CONVENTION_FLAGS, CONVENTIONS
+from forgebench.protocols.conventions import CONVENTION_OPTIONS, CONVENTIONS
 from forgebench.protocols.protocol import Protocol, metric_words
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.means import Means
@@ -65,12 +65,12 @@ def columns_of(metrics: Collection[Metric]) -> list[Column]:
 
 def convention_label(protocol: Protocol) -> str:
     """The name on the appearance columns. A mesh benchmark under its own rules needs none."""
-    named = protocol.with_settings([f"convention={protocol.convention}"])
+    named = protocol.with_overrides([f"convention={protocol.convention}"])
     # A file may itself depart from the trainer's convention that it names.
     departs = protocol.convention != "forge3d" and any(
-        getattr(protocol, flag) != value for flag, value in CONVENTIONS[protocol.convention].items()
+        getattr(protocol, option) != value for option, value in CONVENTIONS[protocol.convention].items()
     )
-    if departs or any(getattr(protocol, flag) != getattr(named, flag) for flag in CONVENTION_FLAGS):
+    if departs or any(getattr(protocol, option) != getattr(named, option) for option in CONVENTION_OPTIONS):
         return f"{protocol.convention} varied"
     return "" if protocol.convention == "forge3d" and not protocol.has_scenes else protocol.convention
 
@@ -92,10 +92,10 @@ def column_values(per_object: Mapping[str, Means], names: Iterable[str], column:
     return {name: value for name in names if (value := column.of(per_object[name])) is not None}
 
 
-def headline_columns(state: CellState, settings: Iterable[str] = ()) -> list[Column]:
+def headline_columns(state: CellState, overrides: Iterable[str] = ()) -> list[Column]:
     """Choose the default table's columns: the protocol's own, and any metric that the user has added or named."""
     available, protocol, preset = cell_columns(state), state.protocol, state.protocol.preset
-    named = {_canonical(word.lstrip("+")) for word in metric_words([*protocol.settings, *settings])}
+    named = {_canonical(word.lstrip("+")) for word in metric_words([*protocol.overrides, *overrides])}
     shown = {*map(_canonical, preset.columns), *named, *set(protocol.metrics).difference(preset.metrics)}
     chosen = [column for column in available if shown & {column.key, _canonical(column.metric)}]
     return chosen if chosen and preset.columns else available

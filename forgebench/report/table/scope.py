@@ -12,8 +12,8 @@ from forgebench.report.output.text import command
 EVERY = "all"
 
 
-def table_states(registry: Registry, dataset: str, setting: str, settings: Sequence[str] = ()) -> list[CellState]:
-    states = cell_states(registry, dataset, setting, settings=settings)
+def table_states(registry: Registry, dataset: str, setting: str, overrides: Sequence[str] = ()) -> list[CellState]:
+    states = cell_states(registry, dataset, setting, overrides=overrides)
     if not states:
         add = command("add", "meshes", dataset, setting, "METHOD", "DIR")
         raise InputError(f"{dataset} {setting} has no method yet; add one with: {add}")

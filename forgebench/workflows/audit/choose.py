@@ -76,5 +76,5 @@ def _of_cells(registry: Registry, dataset: str, setting: str, methods: Sequence[
         plan = make_plan(protocol, request)
         only_ours = bool(plan.choices) and plan.axes.keys() == plan.choices.keys()
         # With PSNR as the metric, the gate selects views even for a dataset that scores geometry alone.
-        needs = Needs(plan.base, plan.settings, plan.splits, PSNR.name, bool(plan.choices), method=not only_ours)
+        needs = Needs(plan.base, plan.overrides, plan.splits, PSNR.name, bool(plan.choices), method=not only_ours)
     return ChosenAudit(plan, cell_subjects(needs, registry, dataset, setting, methods))

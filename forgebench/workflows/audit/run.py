@@ -8,7 +8,7 @@ from forgebench.errors import InputError, WeightsUnavailable
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.metrics.psnr import PSNR
 from forgebench.protocols.conventions import CONVENTIONS
-from forgebench.protocols.options import SELECTION_FLAGS
+from forgebench.protocols.options import SELECTION_OPTIONS
 from forgebench.protocols.protocol import Protocol
 from forgebench.report.audit.findings import (
     Audit,
@@ -45,7 +45,7 @@ def audit(plan: Plan, subjects: Subjects, device: str, say: Callable[[str], None
         whole = [plan.start, plan.end, *singles, *_presets(plan).values()]
         gap_questions = [question for protocol in whole for question in in_full(protocol)]
         gap_questions += _corners(plan).values()
-    variants = [plan.base, *map(plan.base.with_settings, plan.choices.values())] if plan.choices else []
+    variants = [plan.base, *map(plan.base.with_overrides, plan.choices.values())] if plan.choices else []
     choice_questions = [question for protocol in variants for question in for_choices(protocol)]
 
     everyone = [*subjects.audited, *subjects.peers]
@@ -87,16 +87,16 @@ def _weights_check(evaluator: Evaluator, notes: list[str]) -> Callable[[str, Pro
 
 def _presets(plan: Plan) -> dict[tuple[str, str], Protocol]:
     return {
-        (name, split): plan.base.with_settings([f"convention={name}", f"split={split}"])
+        (name, split): plan.base.with_overrides([f"convention={name}", f"split={split}"])
         for split in plan.splits
         for name in CONVENTIONS
     }
 
 
 def _psnr_axes(plan: Plan) -> list[str]:
-    """Another metric's flags are worth exactly 0 dB, and leaving them out changes no other Shapley value."""
-    relevant = {*SELECTION_FLAGS, *PSNR.options}
-    return [axis for axis, flags in plan.axes.items() if relevant.intersection(flags)]
+    """Another metric's options are worth exactly 0 dB, and leaving them out changes no other Shapley value."""
+    relevant = {*SELECTION_OPTIONS, *PSNR.options}
+    return [axis for axis, options in plan.axes.items() if relevant.intersection(options)]
 
 
 def _corners(plan: Plan) -> dict[frozenset[str], Question]:
@@ -158,8 +158,8 @@ def _choices(plan: Plan, answers: dict[str, Answers], ranked: list[str], asking:
             for name, each in answers.items()
         }
 
-    varied = {choice: means(plan.base.with_settings(settings)) for choice, settings in plan.choices.items()}
-    changes = {choice: ", ".join(settings) for choice, settings in plan.choices.items()}
+    varied = {choice: means(plan.base.with_overrides(overrides)) for choice, overrides in plan.choices.items()}
+    changes = {choice: ", ".join(overrides) for choice, overrides in plan.choices.items()}
     return Choices(columns, means(plan.base), varied, changes, ranked)
 
 

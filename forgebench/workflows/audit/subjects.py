@@ -51,7 +51,7 @@ class Needs:
     """What an audit asks of a dataset's cells."""
 
     base: Protocol
-    settings: Sequence[str]
+    overrides: Sequence[str]
     splits: Sequence[str]
     metric: str  # A cell is ready once this could be scored on every object.
     peers: bool  # whether the other methods are ranked
@@ -119,8 +119,8 @@ def cell_subjects(needs: Needs, registry: Registry, dataset: str, setting: str, 
     methods = [get_cell(registry, dataset, setting, method).method for method in methods]
     states: dict[str, list[CellState]] = {}
     for split in needs.splits:
-        settings = [*needs.settings, f"split={split}", f"metrics={needs.metric}"]
-        for state in cell_states(registry, dataset, setting, settings=settings):
+        overrides = [*needs.overrides, f"split={split}", f"metrics={needs.metric}"]
+        for state in cell_states(registry, dataset, setting, overrides=overrides):
             states.setdefault(state.cell.method, []).append(state)
     if not methods and len(states) == 1:
         methods = list(states)
@@ -158,7 +158,10 @@ def _subject(needs: Needs, registry: Registry, name: str, states: list[CellState
             blocker = state.objects[absent[0]]
             cause = "is not placed yet" if blocker.step is Step.PLACE else f"is {blocker.state}"
             look = ["claim"] if blocker.step is Step.PLACE else ["status", cell.dataset.name]
-            changed = [*needs.settings, *[f"split={state.protocol.split}"] * (state.protocol.split != needs.base.split)]
+            changed = [
+                *needs.overrides,
+                *[f"split={state.protocol.split}"] * (state.protocol.split != needs.base.split),
+            ]
             raise Incomplete(
                 f"{cell.words} has {len(ready)} of {len(state.expected)} objects ready: {absent[0]} {cause}"
                 f"{f' ({blocker.detail})' if blocker.detail else ''}; run: {command(*look, *set_options(changed))}"

@@ -95,15 +95,15 @@ def is_exclusion_list(path: Path) -> bool:
 def check_dataset(
     db: Path,
     name: str,
-    settings: Sequence[str],
+    overrides: Sequence[str],
     published: bool,
     gpu: int | None,
     cpu: bool,
     say: Callable[[str], None],
 ) -> CheckReport:
     with open_registry(db) as registry:
-        dataset, objects = get_dataset(registry, name), dataset_inputs(registry, name, settings)
-        protocol = dataset.variant(settings)
+        dataset, objects = get_dataset(registry, name), dataset_inputs(registry, name, overrides)
+        protocol = dataset.variant(overrides)
         with registry.reading() as rows:
             if problem := lack_of_novel_views(dataset, protocol, select_views(rows, dataset, protocol).values()):
                 raise InputError(problem)

@@ -39,7 +39,7 @@ def check_scoring(protocol: Protocol, gpu: int | None, cpu: bool) -> Iterator[Di
         if weights.health is Health.ERROR:
             if protocol.metrics == (name,):
                 return
-            protocol = protocol.with_settings([f"metrics=-{name}"])
+            protocol = protocol.with_overrides([f"metrics=-{name}"])
     yield _check_sample(evaluator, protocol)
 
 
@@ -61,7 +61,7 @@ def _check_weights(evaluator: Evaluator, protocol: Protocol, metric: str) -> Dia
     """Load the weights as a worker would, which downloads any that are missing."""
     try:
         with evaluator.computing():
-            digests = evaluator.networks.digests(protocol.with_settings([f"metrics={metric}"]))
+            digests = evaluator.networks.digests(protocol.with_overrides([f"metrics={metric}"]))
     except Exception as error:
         return Diagnosis("weights", Health.ERROR, _explained(error))
     files = ", ".join(f"{name} {digest[:8]}" for name, digest in digests.items())

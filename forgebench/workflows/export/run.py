@@ -52,20 +52,20 @@ def export(
     method: str | None,
     out: Path,
     options: ExportOptions,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
     say: Callable[[str], None] = lambda note: None,
 ) -> Exported:
     """Write one named cell straight into `out`, or else each cell into a folder of its own, with lock files."""
     files: dict[OutputFile, str | bytes] = {}
     if dataset and setting and method:
-        states = [cell_state(registry, dataset, setting, method, settings)]
+        states = [cell_state(registry, dataset, setting, method, overrides)]
         places, scopes = {states[0]: out}, []
         if not (options.meshes or options.renders or (out / "placements.json").exists()):
             write_together(cell_files(registry, states[0], out, partial=options.partial, force=options.force))
             return Exported(states, None)
         folder = ExportFolder(out, options.force)
     else:
-        states = cell_states(registry, dataset, setting, settings=settings)
+        states = cell_states(registry, dataset, setting, overrides=overrides)
         datasets = [get_dataset(registry, dataset)] if dataset else list_datasets(registry)
         if not datasets:
             raise InputError("the registry has no dataset yet; see `forge add dataset`")
@@ -75,7 +75,7 @@ def export(
         for each in datasets:
             notice_changes(registry, each, [], None)
             with registry.reading() as db:
-                lock = dataset_lock(db, each, each.variant(settings))
+                lock = dataset_lock(db, each, each.variant(overrides))
             files[folder.file(out / f"{file_name(each.name)}.lock.json")] = lock.model_dump_json(indent=2) + "\n"
 
     for state, place in places.items():

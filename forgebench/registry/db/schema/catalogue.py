@@ -18,7 +18,7 @@ class StoredDataset(SQLModel, table=True):
     name: str = Field(unique=True)
     protocol: str  # a shipped name, or NAME@HASH
     definition: str | None  # JSON: what a user's protocol file said
-    settings: list[str] = Field(sa_type=JsonText)  # the dataset's default departures from that preset
+    settings: list[str] = Field(sa_type=JsonText)  # the dataset's own overrides of that preset
     sources: dict[str, str] = Field(sa_type=JsonText)  # the folders and files it was added from
     # The path and hash of each list that it was read from. NULL until a dataset of `0001` has been read again.
     lists: list[list[Any]] | None = Field(default=None, sa_type=JsonText)
@@ -171,11 +171,11 @@ class StoredProtocol(SQLModel, table=True):
     revision: int
     definition: str | None  # as in `dataset`
     signature: str
-    standing: bool  # any worker takes its jobs, without being given its flags
+    standing: bool  # any worker takes its jobs, without being given its overrides
 
 
 class StoredUserMetric(SQLModel, table=True):
-    """A metric that a study file defined. A dataset scores it if its settings name it."""
+    """A metric that a study file defined. A dataset scores it if its overrides name it."""
 
     __tablename__ = "user_metric"
     id: int = Field(primary_key=True)

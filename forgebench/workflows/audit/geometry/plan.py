@@ -48,8 +48,8 @@ def asks_for_geometry(request: Request, dataset_protocol: Protocol) -> bool:
     words = [word.strip() for text in (request.start, request.end) if text for word in text.split(",")]
     if words:
         return any(_is_protocol(word) or word.partition("=")[0] in _GEOMETRY_OPTIONS for word in words)
-    if metric_words(request.settings):
-        return not dataset_protocol.with_settings(request.settings).view_metrics
+    if metric_words(request.overrides):
+        return not dataset_protocol.with_overrides(request.overrides).view_metrics
     return not any(dataset_protocol.metric(name).per_view for name in dataset_protocol.preset.metrics)
 
 
@@ -81,7 +81,7 @@ def make_geometry_plan(base: Protocol, request: Request) -> GeometryPlan:
 
 def _label(side: Protocol, metric: Metric) -> str:
     """Name a side with its changed options, so that it cannot pass for the preset that it started from."""
-    return ",".join([side.name, *(each for each in side.settings if each.partition("=")[0] in metric.options)])
+    return ",".join([side.name, *(each for each in side.overrides if each.partition("=")[0] in metric.options)])
 
 
 def _is_protocol(word: str) -> bool:
@@ -90,9 +90,9 @@ def _is_protocol(word: str) -> bool:
 
 def _named_metrics(base: Protocol, request: Request) -> list[str]:
     """List the metrics that `--set metrics=` chooses, with the one to explain first."""
-    if not (words := metric_words(request.settings)):
+    if not (words := metric_words(request.overrides)):
         return []
-    chosen = base.with_settings(request.settings).geometry_metrics
+    chosen = base.with_overrides(request.overrides).geometry_metrics
     chosen = tuple(name for name in chosen if not base.metric(name).function_sha256)
     if not chosen:
         raise InputError(f"--set metrics: name a shipped geometry metric to audit, such as {CHAMFER.name} or f@0.01")
@@ -111,4 +111,4 @@ def _side(base: Protocol, request: Request, flag: str, text: str | None) -> Prot
             f"{flag} {text}: for geometry, expected a protocol ({names}, or a .toml file), and after it any "
             f",FLAG=VALUE with a FLAG from {', '.join(option for option in OPTIONS if option in _GEOMETRY_OPTIONS)}"
         )
-    return base.with_settings([*(each for each in request.settings if not metric_words([each])), *words])
+    return base.with_overrides([*(each for each in request.overrides if not metric_words([each])), *words])
