@@ -158,3 +158,8 @@ def test_a_name_that_starts_like_a_comment_is_not_dropped(tmp_path):
     (path := tmp_path / "list.txt").write_text("# Thin ones\n#7 scissors\ttoo thin\n#cup\nmug\n")
     assert read_object_list(path, ["#7 scissors", "cup", "mug"]) == ["#7 scissors", "mug"]
     assert read_exclusions(path, ["#7 scissors"])["#7 scissors"] == "too thin"
+
+
+def test_a_title_above_a_table_of_known_objects_is_no_object(tmp_path):
+    (tmp_path / "list.csv").write_text("Test split\n,Values\nobject,category\nmug,kitchen\nshoe,clothes\n")
+    assert read_object_list(tmp_path / "list.csv", ["mug", "shoe", "lamp"]) == ["mug", "shoe"]

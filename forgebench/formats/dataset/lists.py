@@ -114,8 +114,9 @@ def _table_entries(lines: list[str], known: set[str]) -> list[_Entry] | None:
     table = parse_csv("".join(lines), is_header)
     if table is None or any(map(names_object, table.above)):
         return None
-    # Below the first line, only a full header tells a table under a title from an object called `name`.
-    if table.above and object_column(table.header, ("reason", *_EXCLUDING_HEADINGS, *_KEEPING_HEADINGS)) is None:
+    # Below the first line, a full header or known objects tell a table under a title from an object called `name`.
+    is_full = object_column(table.header, ("reason", *_EXCLUDING_HEADINGS, *_KEEPING_HEADINGS)) is not None
+    if table.above and not is_full and not any(names_object(row) for _, row in table.rows):
         return None
     headings = [bare(heading) for heading in table.header]
     name_heading = headings[object_column(headings, _NAME_HEADINGS) or 0]
