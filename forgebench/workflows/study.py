@@ -75,13 +75,20 @@ class AddedStudy:
     cells: list[runs.AddedMeshes]
 
 
+class _WrittenFloat(float):
+    """A number that keeps its spelling, since the tag `lr = 1e-4` must fill a folder's name as `1e-4`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 def read_study(path: Path) -> Study:
     """Paths start at the file's own folder."""
     # Resolved, since a run knows its driver and workdir by path, however the file is named on the command line.
     text, base = read_text(path), Path(path).parent.resolve()
     with naming(path):
         try:
-            data = tomllib.loads(text)
+            data = tomllib.loads(text, parse_float=_WrittenFloat)
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"is not valid TOML ({error})") from None
         _check_keys(data, _TOP_KEYS, "the top level", tables=True)
@@ -263,7 +270,8 @@ def _listed(value: Any) -> list[Any]:
 def _tag_values(key: str, value: Any) -> list[str]:
     if not all(isinstance(item, str | int | float) for item in _listed(value)):
         raise InputError(f"the tag `{key}` must be a number, a text, or a list of them")
-    return [str(item).lower() if isinstance(item, bool) else str(item) for item in _listed(value)]
+    spelt = (item.text if isinstance(item, _WrittenFloat) else item for item in _listed(value))
+    return [str(item).lower() if isinstance(item, bool) else str(item) for item in spelt]
 
 
 def _check_keys(

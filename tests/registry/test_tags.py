@@ -13,6 +13,7 @@ from forgebench.registry.catalog import get_cell, list_cells
 from forgebench.registry.ingest.runs import add_meshes
 from forgebench.registry.merge.run import merge_registry
 from forgebench.registry.tags import TaggedName, read_tag_options
+from forgebench.workflows.study import read_study
 from tests.support.registry_kit import drain, fresh_registry, make_meshes, registry_fixture  # noqa: F401
 
 WORDS = st.from_regex(r"[a-z][a-z0-9_]{0,4}", fullmatch=True)
@@ -91,3 +92,10 @@ def test_a_study_multiplies_tags_out_and_fills_commands(forge, registry, tmp_pat
     ]
     with pytest.raises(InputError, match="no such tag"):
         require_defined(definition_of(get_cell(registry, "fb", "1v", "ours")))
+
+
+def test_a_studys_numbers_fill_a_folder_as_they_are_written(tmp_path):
+    cell = 'dataset = "d"\nsetting = "1v"\nmethod = "m"\ntags = { lr = [1e-4, 0.10] }\nmeshes = "lr{lr}"'
+    (tmp_path / "s.toml").write_text(f"[[cells]]\n{cell}")
+    cells = read_study(tmp_path / "s.toml").cells
+    assert [(each.method, each.meshes.name) for each in cells] == [("m:lr=1e-4", "lr1e-4"), ("m:lr=0.10", "lr0.10")]
