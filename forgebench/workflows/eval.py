@@ -24,7 +24,7 @@ from forgebench.registry.ingest.folders import FolderContents, ViewNames, read_f
 from forgebench.registry.ingest.runs import AddedMeshes, add_meshes, check_name
 from forgebench.registry.ingest.views import folder_records
 from forgebench.registry.state.views import select_views
-from forgebench.registry.tags import TaggedName
+from forgebench.registry.tags import TaggedName, read_tag_options
 from forgebench.report import added
 from forgebench.report.output.text import command
 from forgebench.report.records import Record, Results
@@ -34,7 +34,7 @@ from forgebench.workflows.claim import claim
 # A dataset of GT meshes alone has no input views to choose, so its one setting needs no telling name.
 SETTING = "default"
 
-_METHOD_AND_SOURCE = re.compile(r"([^=]+:\w+=[^=,]+(?:,\w+=[^=,]+)*|[^=]+)=(.+)")
+_METHOD_AND_SOURCE = re.compile(r"([^=]+:\w+=[^=,]+(?:,(?:[A-Za-z_]\w*=)?[^=,/]+)*|[^=]+)=(.+)")
 _SAYS_NOTHING = {"gt", "gts", "mesh", "meshes", "model", "models"}
 
 
@@ -106,7 +106,7 @@ def register(
     """Do the first half of `evaluate`, and return the dataset's name. `overrides` are those that gave `protocol`."""
     listing = Path(objects).expanduser().resolve() if objects else None
     layout = find_gt_dataset(str(gt), listing)
-    sources = {method: Path(TaggedName.parse(method).fill(str(source))) for method, source in methods.items()}
+    sources = _filled_sources(methods)
     # A mistyped pattern must leave nothing half registered.
     contents = _check_request(protocol, layout, sources, place)
     if layout.of_views or any(each.has_only_images for each in contents):
@@ -140,6 +140,24 @@ def register(
         ]
     _say_what_was_added(dataset, cells, say)
     return name
+
+
+def _filled_sources(methods: Mapping[str, PathLike]) -> dict[str, Path]:
+    """Give each cell its own pattern. A name such as `ours:seed=0,1,2` stands for a cell for each seed."""
+    sources: dict[str, Path] = {}
+    for method, source in methods.items():
+        base, _, tags = method.rpartition(":")
+        names = [TaggedName.parse(method)]
+        if base and "=" in tags and not names[0].tags:
+            names = TaggedName(base).each_with(read_tag_options([tags]))
+        filled = {str(name): Path(name.fill(str(source))) for name in names}
+        if len(set(filled.values())) < len(filled):
+            keys = " and ".join(f"{{{key}}}" for key in names[0].tags)
+            raise InputError(f"{method}: several cells share one folder; put {keys} in the pattern")
+        if twice := filled.keys() & sources.keys():
+            raise InputError(f"{min(twice)} is given twice; give each method a name of its own")
+        sources |= filled
+    return sources
 
 
 def _own_metrics(registry: Registry, name: str) -> list[str]:

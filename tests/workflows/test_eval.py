@@ -160,6 +160,17 @@ def test_names_may_have_tags_and_patterns_may_hold_equals_signs():
     assert workflow.read_methods(given) == expected
 
 
+def test_a_list_of_seeds_makes_a_cell_for_each(forge, jobs, tmp_path):
+    root = tmp_path / OURS.partition("/")[0]
+    for seed in (0, 1):
+        shutil.copytree(root, f"{root}{seed}")
+    seeded = OURS.replace("/", "{seed}/", 1)
+    assert "{seed}" in forge("eval", "--gt", GT, f"ours:seed=0,1={OURS}", code=2).err
+    assert "twice" in forge("eval", "--gt", GT, f"ours:seed=0,1={seeded}", f"ours:seed=1={seeded}", code=2).err
+    rows = json.loads(forge("eval", "--gt", GT, f"ours:seed=0,1,k=v={seeded}", "--json", "--cpu").out)["rows"]
+    assert [row["method"] for row in rows] == ["ours:k=v,seed=0", "ours:k=v,seed=1"]
+
+
 def test_python_gives_the_same_rows(forge, jobs):
     done = forgebench.evaluate(GT, {"ours": OURS}, cpu=True)
     assert (done.dataset, done.setting, done.final, done.progress.scored) == ("gso", "default", True, 3)
