@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forgebench.evaluator.inputs.cache import Cache, Entry
+from forgebench.evaluator.inputs.cache import Cache, CacheEntry
 from forgebench.evaluator.inputs.device_mesh import DeviceMesh
 from forgebench.evaluator.placement.pending import PendingPlacement
 from forgebench.jobs import F_CURVE_THRESHOLDS, Failed, Job, Outcome, ScoreJob, Scores
@@ -106,7 +106,7 @@ class ForCache(NamedTuple):
     def save(self, numbers: Mapping[Tensor, list[float]]) -> None:
         for key, tensor in self.embeddings.items():
             if np.isfinite(values := np.array(numbers[tensor], np.float32)).all():
-                self.cache.put(key, Entry(values.reshape(tensor.shape)))
+                self.cache.put(key, CacheEntry(values.reshape(tensor.shape)))
 
 
 def read_back(pending: Sequence[Pending], for_cache: ForCache | None = None) -> dict[Job, Outcome]:

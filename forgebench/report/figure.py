@@ -44,7 +44,7 @@ class ColourBar:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class PanelGrid:
     headings: Sequence[str]
     rows: Sequence[GridRow]
     caption: str
@@ -55,7 +55,7 @@ def panel_pixels(columns: int, width: float, dpi: int) -> int:
     return math.ceil(_panel_width(columns, width) * dpi)
 
 
-def figure_bytes(grid: Grid, kind: str, width: float, dpi: int, with_caption: bool) -> bytes:
+def figure_bytes(grid: PanelGrid, kind: str, width: float, dpi: int, with_caption: bool) -> bytes:
     """Lay the grid out `width` inches wide. The caption is in the file's metadata, even where it is not drawn."""
     return page_bytes(lambda: _lay_out(grid, width, with_caption), kind, dpi, grid.caption)
 
@@ -64,7 +64,7 @@ def _panel_width(columns: int, width: float) -> float:
     return (width - _NAMES_WIDTH) / columns
 
 
-def _lay_out(grid: Grid, width: float, with_caption: bool) -> "Figure":
+def _lay_out(grid: PanelGrid, width: float, with_caption: bool) -> "Figure":
     from matplotlib.figure import Figure
 
     side = _panel_width(len(grid.headings), width)

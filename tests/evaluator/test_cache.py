@@ -16,7 +16,7 @@ from PIL import Image
 from forgebench.errors import InputError
 from forgebench.evaluator.appearance import clip_net
 from forgebench.evaluator.appearance.embedding_queue import Embedder
-from forgebench.evaluator.inputs.cache import Cache, Entry
+from forgebench.evaluator.inputs.cache import Cache, CacheEntry
 from forgebench.evaluator.inputs.reading import FileChanged, read_photos
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.formats.hashing import sha256_file
@@ -38,7 +38,7 @@ def files_in(folder):
 @given(st.integers(0, 4000), st.sampled_from(["flip", "cut", "zero"]))
 def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path_factory, place, damage):
     cache, array = Cache(tmp_path_factory.mktemp("cache"), 1 << 30, "1"), noise(0).reshape(10, -1)
-    cache.put("key", Entry(array, [True]))
+    cache.put("key", CacheEntry(array, [True]))
     (path,) = files_in(cache.folder)
     content = bytearray(path.read_bytes())
     place %= len(content) - 8
@@ -49,14 +49,14 @@ def test_a_damaged_entry_is_a_miss_and_is_replaced(tmp_path_factory, place, dama
     }[damage]
     path.write_bytes(content)
     assert cache.get("key") is None
-    cache.put("key", Entry(array, [True]))
+    cache.put("key", CacheEntry(array, [True]))
     assert np.array_equal(cache.get("key").array, array) and cache.get("key").facts == [True]
 
 
 def test_an_entry_serves_only_its_own_key_and_version(tmp_path):
     cache = Cache(tmp_path, 1 << 30, "1")
-    cache.put("a", Entry(noise(0)))
-    cache.put("b", Entry(noise(1)))
+    cache.put("a", CacheEntry(noise(0)))
+    cache.put("b", CacheEntry(noise(1)))
     assert replace(cache, version="2").get("a") is None
     shutil.copy(cache._path("a"), cache._path("b"))
     assert cache.get("b") is None
@@ -68,11 +68,11 @@ def test_the_cache_keeps_within_its_limit_and_drops_what_was_used_longest_ago(tm
     (tmp_path / "00").mkdir()
     (theirs := tmp_path / "00/notes.txt").write_bytes(bytes(100_000))
     for age, key in enumerate(keys[:3]):
-        cache.put(key, Entry(noise(0)))
+        cache.put(key, CacheEntry(noise(0)))
         os.utime(cache._path(key), (age, age))
     assert cache.get(keys[0])
-    cache.put(keys[3], Entry(noise(0)))
-    cache.put(keys[4], Entry(noise(0, 20_000)))
+    cache.put(keys[3], CacheEntry(noise(0)))
+    cache.put(keys[4], CacheEntry(noise(0, 20_000)))
     assert [cache.get(key) is not None for key in keys] == [True, False, True, True, False]
     assert theirs.exists()
 
@@ -83,7 +83,7 @@ def test_writers_readers_and_deletion_may_race(tmp_path):
     def work(step):
         if step % 50 == 49:
             shutil.rmtree(tmp_path / "root", ignore_errors=True)
-        cache.put(str(step % 7), Entry(noise(step % 7)))
+        cache.put(str(step % 7), CacheEntry(noise(step % 7)))
         return (found := cache.get(str(step % 5))) and np.array_equal(found.array, noise(step % 5))
 
     with ThreadPoolExecutor(4) as pool:
@@ -95,7 +95,7 @@ def test_a_cache_that_is_off_or_cannot_be_written_is_only_empty(tmp_path, monkey
     for folder, limit in (("file/cache", "4"), ("cache", "0")):
         monkeypatch.setenv("FORGE_CACHE", str(tmp_path / folder))
         monkeypatch.setenv("FORGE_CACHE_GB", limit)
-        (cache := Cache.named("photos", 1, "1")).put("key", Entry(noise(0)))
+        (cache := Cache.named("photos", 1, "1")).put("key", CacheEntry(noise(0)))
         assert cache.get("key") is None and files_in(tmp_path) == [tmp_path / "file"]
     monkeypatch.setenv("FORGE_CACHE_GB", "4G")
     with pytest.raises(InputError, match="FORGE_CACHE_GB=4G"):

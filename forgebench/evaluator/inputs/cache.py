@@ -32,7 +32,7 @@ _LEFT_FREE_BYTES = 1 << 30
 _OUR_FILES = re.compile(r"[0-9a-f]{64}\.lz4|\.forge-[0-9a-f]+\.partial")
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     array: NDArray
     facts: Sequence[bool] = ()
 
@@ -53,7 +53,7 @@ class Cache:
         root = Path(os.environ.get("FORGE_CACHE") or user_cache_path("forgebench", appauthor=False))
         return Cache(root.expanduser().absolute() / name, int(share * _limit_gb() * 2**30), version)
 
-    def get(self, key: str) -> Entry | None:
+    def get(self, key: str) -> CacheEntry | None:
         if not self.limit:
             return None
         path = self._path(key)
@@ -69,9 +69,9 @@ class Cache:
         end = content.index(b"\n", 4)
         dtype, shape, facts = json.loads(content[4:end])
         values = lz4.block.decompress(body[end - 3 :], return_bytearray=True)
-        return Entry(np.frombuffer(values, dtype).reshape(shape), facts)
+        return CacheEntry(np.frombuffer(values, dtype).reshape(shape), facts)
 
-    def put(self, key: str, entry: Entry) -> None:
+    def put(self, key: str, entry: CacheEntry) -> None:
         if not self.limit:
             return
         path, array = self._path(key), np.ascontiguousarray(entry.array)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from forgebench.errors import InputError
-from forgebench.evaluator.inputs.cache import Cache, Entry
+from forgebench.evaluator.inputs.cache import Cache, CacheEntry
 from forgebench.formats.files import read_bytes
 from forgebench.formats.hashing import bundle_sha256, sha256_bytes, sha256_file
 from forgebench.formats.image.photos import Photo, decode_photo
@@ -89,7 +89,7 @@ def _read_photo(cache: Cache, path: str) -> Photo:
     if kept := cache.get(sha256 := sha256_bytes(data)):
         return Photo(kept.array, kept.facts[0], sha256)
     photo = decode_photo(path, data, sha256)
-    cache.put(sha256, Entry(photo.pixels, [photo.has_alpha]))
+    cache.put(sha256, CacheEntry(photo.pixels, [photo.has_alpha]))
     return photo
 
 

@@ -18,12 +18,12 @@ class ProvenanceRecord(TypedDict):
     kernels: NotRequired[bool]  # The first release did not record it.
 
 
-class FileRecord(TypedDict):
+class HashedFile(TypedDict):
     path: str
     sha256: str | None
 
 
-class PredictionRecord(FileRecord):
+class PredictionRecord(HashedFile):
     kind: str
     origin: Origin | None
 
@@ -69,6 +69,6 @@ class ObjectRecord(TypedDict):
     exclusion: str | None
     failure: str | None
     prediction: PredictionRecord | None
-    gt: FileRecord | None
+    gt: HashedFile | None
     placement: PlacementRecord | None
     attempts: list[AttemptRecord]

@@ -17,7 +17,7 @@ from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import object_jobs
 from forgebench.registry.state.results import object_means
 from forgebench.registry.state.views import job_views
-from forgebench.report.figure import ColourBar, Grid, GridRow, Panel, figure_bytes, panel_pixels
+from forgebench.report.figure import ColourBar, GridRow, Panel, PanelGrid, figure_bytes, panel_pixels
 from forgebench.report.footnotes import footnotes
 from forgebench.report.output.pages import figure_format
 from forgebench.report.site.pictures import DISTANCE_RANGE, ERROR_RANGE
@@ -111,7 +111,7 @@ def write_figure(
 
     caption = _caption(states, picked, styles, seen_from, column, rows)
     bar = _colour_bar(states[0], styles, options)
-    grid = Grid(headings, rows, caption, bar)
+    grid = PanelGrid(headings, rows, caption, bar)
     file.write(figure_bytes(grid, kind, options.width, options.dpi, options.caption))
     needed = picked.names if options.objects else states[0].expected
     gaps = [state for state in states if any(state.objects[name].state != "scored" for name in needed)]
