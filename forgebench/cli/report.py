@@ -19,6 +19,9 @@ def report(
         typer.Option(metavar="N|all", help="Draw each table's N worst objects.  [default: all that 3 minutes allow]"),
     ] = None,
     partial: Partial = False,
+    show_paths: Annotated[
+        bool, typer.Option("--show-paths", help="Show file paths and host names, which are hidden from reviewers.")
+    ] = False,
     force: Force = False,
     gpu: Gpu = None,
     cpu: Cpu = False,
@@ -42,6 +45,7 @@ def report(
             dataset,
             overrides or (),
             partial=partial,
+            show_paths=show_paths,
             pictures=count,
             gpu=gpu,
             cpu=cpu,

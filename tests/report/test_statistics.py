@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from forgebench.report.compare.statistics import bootstrap_intervals, holm, permutation_p_values
-from forgebench.report.site.charts import distribution, round_ticks
+from forgebench.report.site.axes import distribution, round_ticks
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 300])

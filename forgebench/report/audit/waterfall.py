@@ -11,7 +11,7 @@ from rich.text import Text
 from forgebench.formats.files import read_text
 from forgebench.report.audit.findings import Gap
 from forgebench.report.output.text import plain
-from forgebench.report.site.charts import round_ticks
+from forgebench.report.site.axes import round_ticks
 
 _TITLE = ", with each axis's Shapley value"
 _LOOKS = {  # a terminal's glyph and colour, then the SVG's colour

@@ -1,33 +1,21 @@
 """`forge report`: a static site that opens from disk and fetches nothing."""
 
 import re
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from forgebench.errors import InputError
 from forgebench.formats.outputs import MARK, OutputFile, write_together
-from forgebench.jobs import F_CURVE_THRESHOLDS
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
-from forgebench.report.advice import next_steps
-from forgebench.report.output.text import command, set_options
-from forgebench.report.site.charts import threshold_position
 from forgebench.report.site.data import (
-    GALLERY_SIZE,
     Section,
-    file_name,
 )
-from forgebench.report.site.object_page import object_pages
-from forgebench.report.site.pictures import DISTANCE_RANGE, ERROR_RANGE
-from forgebench.report.table.layout import table_grid
+from forgebench.report.site.pages import SITE_FOLDER, site_files
 
-# All but index.html goes in this folder.
-SITE_FOLDER = "forge-report"
 PICTURES_FOLDER = f"{SITE_FOLDER}/pictures"
+_CLEARED = ("*/*.html", "*/scores.js", "pictures/*.webp")
 # Each asset joins the files of one folder of this package.
 _ASSETS = {"site.css": "styles", "site.js": "scripts"}
 # How the assets of version 0.1 begin. They have no mark.
@@ -42,7 +30,7 @@ def read_sections(
         groups.setdefault((state.cell.dataset.id, state.cell.setting), []).append(state)
     if not groups:
         raise InputError("there is no cell to report on; `forge add meshes` registers one")
-    return [Section(registry, groups[key], partial) for key in sorted(groups, key=lambda key: key[0])]
+    return [Section(registry, groups[key], partial, settings) for key in sorted(groups, key=lambda key: key[0])]
 
 
 def claim_folder(out: Path, force: bool = False) -> None:
@@ -54,7 +42,12 @@ def claim_folder(out: Path, force: bool = False) -> None:
 
 
 def write_site(
-    registry: Registry, sections: Sequence[Section], out: Path, settings: Sequence[str] = (), force: bool = False
+    registry: Registry,
+    sections: Sequence[Section],
+    out: Path,
+    settings: Sequence[str] = (),
+    force: bool = False,
+    show_paths: bool = False,
 ) -> None:
     """Write the pages, after `claim_folder`. A page of an earlier report that this one lacks is removed."""
     kept = {
@@ -64,10 +57,10 @@ def write_site(
         for pictures in methods.values()
         for file in pictures.files
     }
-    for name, page in _pages(registry, sections, settings):
+    for name, page in site_files(registry, sections, settings, show_paths):
         OutputFile(out / name, force, _is_own).write(page)
         kept.add(out / name)
-    for path in [*(out / SITE_FOLDER).glob("*/*.html"), *(out / PICTURES_FOLDER).glob("*.webp")]:
+    for path in [path for pattern in _CLEARED for path in (out / SITE_FOLDER).glob(pattern)]:
         if path not in kept:
             OutputFile(path, recognise=_is_own).remove()
 
@@ -85,37 +78,3 @@ def _is_own(path: Path) -> bool:
 def _joined(folder: str) -> str:
     sources = sorted((files(__package__) / folder).iterdir(), key=lambda source: source.name)
     return "\n".join([f"/* {MARK} */", *(source.read_text(encoding="utf-8") for source in sources)])
-
-
-def _pages(registry: Registry, sections: Sequence[Section], settings: Sequence[str]) -> Iterator[tuple[str, str]]:
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    templates.filters["private"] = str
-    methods = {state.cell.method: state.cell.label for section in sections for state in section.states}
-    templates.globals.update(
-        site_folder=SITE_FOLDER,
-        sections=sections,
-        methods=methods,
-        colours={method: index for index, method in enumerate(methods)},
-        made=datetime.now().astimezone().isoformat(" ", "minutes"),
-        gallery_size=GALLERY_SIZE,
-        thresholds=[(threshold, threshold_position(threshold)) for threshold in F_CURVE_THRESHOLDS],
-        error_range=ERROR_RANGE,
-        distance_range=DISTANCE_RANGE,
-        file_name=file_name,
-        table_grid=table_grid,
-        next_steps=lambda state: next_steps(state, settings),
-        command=lambda *words: command(*words, *set_options(settings)),
-    )
-    yield "index.html", templates.get_template("index.html").render()
-    for section in sections:
-        folder = f"{SITE_FOLDER}/{section.folder}"
-        yield f"{folder}/index.html", templates.get_template("section.html").render(section=section)
-        for name, page in object_pages(registry, section, templates):
-            yield f"{folder}/{file_name(name)}.html", page

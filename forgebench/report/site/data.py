@@ -10,10 +10,9 @@ from typing import TypeAlias
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.results import ObjectJson, f_curves, scored_objects, view_tuples
-from forgebench.report.site.charts import Distribution, distribution
 from forgebench.report.site.pictures import ObjectPictures
-from forgebench.report.table.build import judged_on, shown_means, tabulate
-from forgebench.report.table.columns import VIEW_PARTS, Column, cell_columns, column_values, headline_columns, mean
+from forgebench.report.table.build import TableOptions, judged_on, shown_means, tables_of
+from forgebench.report.table.columns import VIEW_PARTS, Column, cell_columns, column_values, mean
 
 GALLERY_SIZE = 12
 
@@ -23,7 +22,12 @@ ObjectViews: TypeAlias = dict[str, ObjectJson]  # one object's `view_tuples`, by
 def file_name(*names: str) -> str:
     """Readable, safe in a URL and on any file system, and different for names that differ only in case."""
     digest = hashlib.sha256(repr(names).encode()).hexdigest()[:8]
-    return f"{re.sub('[^A-Za-z0-9_]+', '-', '-'.join(names))[:60].strip('-')}-{digest}"
+    return f"{saved_name(*names)[:60].strip('-')}-{digest}"
+
+
+def saved_name(*names: str) -> str:
+    """Name a file that a reader saves."""
+    return re.sub("[^A-Za-z0-9_]+", "-", "-".join(names))
 
 
 def view_tags(views: ObjectViews) -> list[tuple[str, str]]:
@@ -35,10 +39,13 @@ def view_tags(views: ObjectViews) -> list[tuple[str, str]]:
 class Section:
     """Cells that the gate withholds are in `states` and the table, and nowhere else."""
 
-    def __init__(self, registry: Registry, states: list[CellState], partial: bool) -> None:
-        first, columns = states[0], headline_columns(states[0])
-        self.states = judged_on(states, columns)
-        self.table = tabulate(self.states, shown_means(registry, self.states, partial), columns)
+    def __init__(
+        self, registry: Registry, states: list[CellState], partial: bool, settings: Sequence[str] = ()
+    ) -> None:
+        first, self.partial, self.settings = states[0], partial, settings
+        self.all_states = states  # judged on all their metrics, while `states` are judged on the table's
+        self.table = tables_of(registry, [states], settings, TableOptions(partial=partial, ci=True))[0]
+        self.states = judged_on(states, self.table.columns)
         rows = [row.state for row in self.table.rows if row.status != "pending"]
         # Beyond the table, a metric is shown only if it is there for every object behind the table.
         lacking = {name for row in rows for each in scored_objects(row) for name in each.lacking or ()}
@@ -47,19 +54,19 @@ class Section:
         self.shown = [replace(row, protocol=whole.protocol, signature=whole.signature) for row in rows]
         self.dataset, self.setting, self.protocol = first.cell.dataset.name, first.cell.setting, whole.protocol
         self.folder = file_name(self.dataset, self.setting)
-        self.columns = cell_columns(whole)
-        means = shown_means(registry, self.shown, partial)
+        self.all_columns = cell_columns(whole)
+        self.means = means = shown_means(registry, self.shown, partial)
         self.labels = {state.cell.method: state.cell.label + " †" * (not state.final) for state in self.shown}
         self.excluded = first.excluded
         self.values = {
             column: {
                 state.cell.method: column_values(means[state.cell.method], state.scored, column) for state in self.shown
             }
-            for column in self.columns
+            for column in self.all_columns
         }
-        self.columns = [column for column in self.columns if any(self.values[column].values())]
+        self.columns = [column for column in self.all_columns if any(self.values[column].values())]
         # Novel-view LPIPS, the protocol's primary metric, wherever it is scored.
-        self.columns.sort(key=lambda column: column.part != "nv")
+        self.columns.sort(key=lambda column: (not column.declaration.is_ranked, column.part != "nv"))
         self.pictures: dict[str, dict[str, ObjectPictures]] = {}  # object → method → pictures
         self._registry = registry
 
@@ -89,6 +96,10 @@ class Section:
     def pages(self) -> list[str]:
         return [*self.objects, *self.excluded]
 
+    @cached_property
+    def has_page(self) -> set[str]:
+        return set(self.pages)
+
     def views(self, names: Sequence[str]) -> dict[str, ObjectViews]:
         """Read afresh, since all of a large study's would take gigabytes."""
         found: dict[str, ObjectViews] = {name: {} for name in names}
@@ -96,14 +107,6 @@ class Section:
             for name, results in view_tuples(self._registry, state, names).items():
                 found[name][state.cell.method] = results
         return found
-
-    def series(self, name: str) -> list[tuple[str, ...]]:
-        """For the mean of the methods and then for each: the object's value in each column, as printed."""
-        by_column = [
-            [column.spell(values[name]) if name in values else "–" for values in (means, *self.values[column].values())]
-            for column, means in self.object_means.items()
-        ]
-        return list(zip(*by_column, strict=True))
 
     def scored_in(self, name: str) -> list[CellState]:
         return [state for state in self.shown if state.objects[name].state == "scored"]
@@ -127,15 +130,6 @@ class Section:
 
         tags = [view for view in view_tags(views) if any(view[1] in found.views for found in self.drawn(name))]
         return max([view for view in tags if view[0] == "nv"] or tags, key=badness)
-
-    def distributions(self) -> list[tuple[Column, Distribution]]:
-        """Of the methods that have a number in the table: one with splats among its meshes has no geometry."""
-        charts = []
-        for column in self.table.columns:
-            methods = [row.state.cell.method for row in self.table.rows if column.key in row.values]
-            if chart := distribution({method: self.values[column][method] for method in methods}):
-                charts.append((column, chart))
-        return charts
 
     def f_curves(self) -> dict[str, list[float]]:
         """Each method's mean F-score at each threshold."""

@@ -250,11 +250,6 @@ def shown_means(registry: Registry, states: Sequence[CellState], partial: bool) 
     }
 
 
-def tabulate(states: list[CellState], shown: Shown, columns: list[Column]) -> Table:
-    """Build the default table, a row for each cell, from means that are read already."""
-    return _tabulate(sorted(entries_of(states), key=lambda entry: entry.is_ceiling), shown, columns, TableOptions())
-
-
 def _tabulate(
     entries: list[Entry], shown: Shown, columns: list[Column], options: TableOptions, kept_in: Collection[str] = ()
 ) -> Table:

@@ -50,6 +50,7 @@ def write_report(
     settings: Sequence[str] = (),
     *,
     partial: bool = False,
+    show_paths: bool = False,
     pictures: float | None = None,
     gpu: int | None = None,
     cpu: bool = False,
@@ -68,7 +69,7 @@ def write_report(
         return rank < pictures if pictures is not None else rank < GALLERY_SIZE or time.monotonic() < deadline
 
     _Painter(registry, out / PICTURES_FOLDER, gpu, cpu, say).illustrate(sections, wanted)
-    write_site(registry, sections, out, settings, force)
+    write_site(registry, sections, out, settings, force, show_paths)
     for section in sections:
         if failures := [plan.failure for plans in section.pictures.values() for plan in plans.values() if plan.failure]:
             say(f"{section.dataset} {section.setting}: no pictures of {len(failures)} predictions, as {failures[0]}")

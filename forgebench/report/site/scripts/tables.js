@@ -1,54 +1,50 @@
-// Sorting, filtering and the choice of metric. Pages read in full without it.
+// Sorting the tables of means, and opening the folded parts of a page when they are linked to or printed.
 
-function sortValue(cell) {
-  const text = cell.dataset.value ?? cell.textContent.trim();
-  if (text === "inf") return Infinity;
-  return text === "" ? NaN : Number(text);
+function sortValue(cell, isNumeric) {
+  const text = cell.firstElementChild.textContent;
+  const number = parseFloat(text.replace(/^\[/, "").replace("inf", "Infinity"));
+  return isNumeric ? (Number.isNaN(number) ? null : number) : text;
 }
 
-// Rows with no number go last, whichever way the column is sorted.
-function sortRows(table, index, ascending) {
-  const numeric = table.tHead.rows[0].cells[index].classList.contains("number");
-  const sign = ascending ? 1 : -1;
+function sortRows(table, index, order) {
+  const headings = table.tHead.rows[0].cells;
+  const isNumeric = headings[index].classList.contains("number");
   for (const body of table.tBodies) {
-    const keyed = [...body.rows].map((row) => [numeric ? sortValue(row.cells[index]) : row.cells[index].textContent, row]);
-    keyed.sort(([a], [b]) => {
-      if (!numeric) return sign * a.localeCompare(b, undefined, { numeric: true });
-      return Number.isNaN(a) - Number.isNaN(b) || sign * ((a > b) - (a < b));
-    });
+    const keyed = [...body.rows].map((row) => [sortValue(row.cells[index], isNumeric), row]);
+    keyed.sort(([a], [b]) => compareValues(a, b, order === "ascending" ? 1 : -1));
     body.append(...keyed.map(([, row]) => row));
   }
-  for (const heading of table.tHead.rows[0].cells) heading.removeAttribute("aria-sort");
-  table.tHead.rows[0].cells[index].setAttribute("aria-sort", ascending ? "ascending" : "descending");
+  for (const heading of headings) heading.removeAttribute("aria-sort");
+  headings[index].setAttribute("aria-sort", order);
 }
 
-for (const table of document.querySelectorAll("table.sortable")) {
-  for (const heading of table.tHead.rows[0].cells) {
-    const button = document.createElement("button");
-    button.append(...heading.childNodes);
-    heading.append(button);
-    heading.addEventListener("click", () => {
-      const order = heading.getAttribute("aria-sort");
-      sortRows(table, heading.cellIndex, order ? order === "descending" : heading.dataset.first !== "descending");
-    });
+onReady(() => {
+  for (const table of document.querySelectorAll("table.sortable")) {
+    const headings = table.tHead.rows[0].cells;
+    for (const heading of headings) {
+      heading.append(html("button", {}, ...heading.childNodes));
+      heading.addEventListener("click", () => {
+        const reverse = { ascending: "descending", descending: "ascending" }[heading.getAttribute("aria-sort")];
+        const order = reverse ?? heading.dataset.first ?? "ascending";
+        sortRows(table, heading.cellIndex, order);
+        choose({ [table.dataset.name]: `${heading.cellIndex}-${order}` });
+      });
+    }
+    const [, index, order] = choices[table.dataset.name]?.match(/^(\d+)-(ascending|descending)$/) ?? [];
+    if (headings[index]) sortRows(table, index, order);
   }
-}
+});
 
-const objects = document.getElementById("objects");
-if (objects) {
-  const metric = document.getElementById("metric");
-  metric.addEventListener("change", () => {
-    const lowerIsBetter = metric.selectedOptions[0].dataset.lower === "yes";
-    for (const cell of objects.querySelectorAll("td[data-values]")) {
-      cell.textContent = cell.dataset.values.split("|")[metric.selectedIndex];
-    }
-    for (const heading of objects.querySelectorAll("th.number")) {
-      heading.dataset.first = lowerIsBetter ? "descending" : "ascending";
-    }
-    sortRows(objects, 1, !lowerIsBetter);
+onReady(() => {
+  const unfold = (hash) => document.getElementById(hash.slice(1))?.closest("details")?.setAttribute("open", "");
+  unfold(location.hash);
+  document.addEventListener("click", (event) => unfold(event.target.closest("a[href^='#']")?.hash ?? ""));
+  let folded = [];
+  addEventListener("beforeprint", () => {
+    folded = [...document.querySelectorAll("details:is(.further, .todo, .names, .terms):not([open])")];
+    for (const details of folded) details.open = true;
   });
-  document.getElementById("filter").addEventListener("input", (event) => {
-    const wanted = event.target.value.toLowerCase();
-    for (const row of objects.tBodies[0].rows) row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
+  addEventListener("afterprint", () => {
+    for (const details of folded) details.open = false;
   });
-}
+});
