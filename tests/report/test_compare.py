@@ -71,13 +71,14 @@ def test_splats_among_meshes_have_no_geometry_in_a_comparison_or_a_chart(forge, 
     make_study(tmp_path, ["good", "fair"])
     (tmp_path / "fair" / "mug.glb").unlink()
     write_ply(tmp_path / "fair" / "mug.ply", columns_of(trained_scene(0.1)))
-    forge("add", "meshes", "d", "4v", "fair", "fair")
+    forge("add", "meshes", "d", "4v", "fair", "fair", "--top-up")
     score_study(tmp_path)
     found = compare(forge, "good", "fair")
     assert (found["status"], found["metrics"]["nv_psnr"]["n"], "cd_l1" in found["metrics"]) == ("final", 3, False)
     forge("report", "--out", "site", "--pictures", "0")
     page = next((tmp_path / "site").glob("*/*/index.html")).read_text(encoding="utf-8")
-    assert (page.count('<li title="good">'), page.count('<li title="fair">')) == (9, 6)
+    # Each metric has a chart of means and one of distributions, and there is one F-score curve.
+    assert (page.count('"label": "good"'), page.count('"label": "fair"')) == (19, 12)
 
 
 def test_imported_rows_never_complete_a_cell(forge, tmp_path):

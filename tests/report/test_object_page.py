@@ -3,7 +3,7 @@ from PIL import Image
 
 from forgebench.evaluator import scoring
 from forgebench.evaluator.render.atlas import GPU_ATLAS_HEIGHT
-from forgebench.report.site import build as site
+from forgebench.report.site import pages as site
 from forgebench.workflows.gallery import run as gallery
 from tests.support.registry_kit import make_meshes
 from tests.support.site_kit import column, site_text

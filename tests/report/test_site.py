@@ -15,14 +15,14 @@ def test_tables_sort_and_objects_come_worst_first(forge, tmp_path, page):
     make_study(tmp_path, ["fair", "half", "good", "poor"], names, labels={"poor": SCRIPT})
     forge("report", "--out", "a site", "--pictures", "0")
     page.goto((tmp_path / "a site" / "index.html").as_uri())
-    assert [text.split()[:2] for text in column(page, ".status", 2)[:2]] == [["final", "3"], ["pending", "2/3"]]
+    assert column(page, ".status", 2)[:2] == ["final 3", "pending 2/3: 1 missing"]
     page.click("th:has-text('NV PSNR')")
     assert column(page, ".results") == ["good", "fair", SCRIPT, "half"]
     page.click("th:has-text('NV PSNR')")
     assert column(page, ".results") == [SCRIPT, "fair", "good", "half"]
 
     page.click("nav >> text=d 4v")
-    assert (page.locator("svg.distribution").count(), page.locator("#f-curve polyline").count()) == (9, 3)
+    assert (page.locator(".distribution svg").count(), page.locator(".curve .series").count()) == (9, 3)
     assert (column(page, "#objects"), column(page, "#objects", 2)) == (names[::-1], ["0.2800", "0.2500", "0.2200"])
     page.select_option("#metric", label="IV PSNR ↑")
     assert column(page, "#objects", 4) == ["14.00", "17.00", "20.00"]

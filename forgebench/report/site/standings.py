@@ -32,7 +32,7 @@ class Lead:
     def __str__(self) -> str:
         if not self.rivals:
             return f"{self.best.entry.label} is ahead of every other finished method."
-        rivals = ", ".join(f"{row.entry.label} (p = {p:.2f})" for row, p in self.rivals)
+        rivals = ", ".join(f"{row.entry.label} (corrected p = {p:.3f})" for row, p in self.rivals)
         return f"{self.best.entry.label} has the best mean, but cannot be told from {rivals}."
 
 

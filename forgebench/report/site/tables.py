@@ -1,5 +1,6 @@
 """The site's tables as they are shown, and as the LaTeX and CSV files that they save as."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from forgebench.registry.state.cells import CellState
 from forgebench.report.compare.build import Comparison
 from forgebench.report.compare.formats import comparison_grid, comparison_notes, comparison_records
-from forgebench.report.output.grids import Grid, text_grid
+from forgebench.report.output.grids import Field, Grid, text_grid
 from forgebench.report.output.markup import csv_text
 from forgebench.report.site.data import Section, file_name, saved_name
 from forgebench.report.site.standings import Standings
@@ -91,6 +92,12 @@ def status_table(sections: Sequence[Section]) -> ShownTable:
                 style = "failed" if state.failed else "unfinished"
                 marks[line, index] = Mark(style, "See what is left to do", f"#{unfinished_anchor(state)}")
     return replace(_text_table("status", ["method", *(each.table.title for each in sections)], rows), marks=marks)
+
+
+def split_field(field: Field, is_numeric: bool) -> tuple[str, list[str]]:
+    """Part a number from what goes under it in small type: its spread, its interval, or a remark on a count."""
+    text, *asides = re.split(r"(?= [(\[±])", field.text + field.interval) if is_numeric else [field.text]
+    return text, asides
 
 
 def unfinished_anchor(state: CellState) -> str:
