@@ -36,6 +36,7 @@ def score(
     Example: forge score pred.glb gt.glb --place fit --json
     """
     from forgebench.evaluator.device import pick_device
+    from forgebench.metrics.remarks import remark_of
     from forgebench.protocols.loading import DEFAULT
     from forgebench.workflows.score import Scorer
 
@@ -43,15 +44,19 @@ def score(
     scorer = Scorer(overrides or (), protocol=protocol or DEFAULT, gpu=gpu, cpu=cpu, preload=False)
     result = scorer.score(pred, gt, place, mirror)
     can_fit = place == "none" and not (pred.is_dir() or gt.is_dir())
+    values = result.nv | result.geometry
+    metrics = {name: scorer.protocol.metric(name) for name in values}
     for code, remark in result.flags.items():
-        say(f"note: {pred}: {remark}" + ("; try --place fit" if code == "other_frame" and can_fit else ""))
+        if not metrics or any(map(remark_of(code).bears_on, metrics.values())):
+            say(f"note: {pred}: {remark}" + ("; try --place fit" if code == "other_frame" and can_fit else ""))
     if json:
         print_json(asdict(result))
     else:
-        for metric, value in (result.nv | result.geometry).items():
-            print(f"{metric:<19} {value:.4f}")
+        width = max([19, *map(len, [*values, *result.not_applicable])])
+        for metric, value in values.items():
+            print(f"{metric:<{width}} {value:.{max(4, metrics[metric].digits)}f}")
         for metric, reason in result.not_applicable.items():
-            print(f"{metric:<19} n/a: {reason}")
+            print(f"{metric:<{width}} n/a: {reason}")
         print(result.signature)
     for cause in dict.fromkeys(result.failures.values()):
         say(f"no {', '.join(metric for metric, its in result.failures.items() if its == cause)}: {cause}")

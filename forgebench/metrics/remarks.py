@@ -30,6 +30,7 @@ REMARKS = {
     "grey_factor_ignored": Remark("a grey factor beside a texture is taken for an exporter's default", judges_colour),
     "coarse_alpha": Remark("a very fine alpha mask is followed only coarsely"),
     "sparse_cloud": Remark("a point cloud so sparse that its gaps add to the distances", _on_points),
+    "gt_size": Remark("a GT of another size than the published tables', so distances are in other units", _on_points),
     "ambiguous_pose": Remark("two poses fit about equally well"),
     "poor_fit": Remark("the placed shape lies far from the GT"),
     "mirrored": Remark("the mirror image fits far better"),

@@ -1,4 +1,4 @@
-"""Refusing a GT that a protocol's fixed cameras and thresholds were not made for."""
+"""Refusing, or remarking on, a GT that a protocol's fixed cameras and thresholds were not made for."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,21 @@ def gt_misfit(protocol: Protocol, low: Sequence[float], high: Sequence[float]) -
         fault = f"has its centre {offset:.3g} units from the origin"
     else:
         return None
+    scaled = "; `forge prepare` centres and scales GTs, and `--turns` turns them" if expected == 1 else ""
     return (
         f"{fault}, and {protocol.name} is for a GT that is {expected:g} across and centred on the origin; "
-        f"use --protocol {DEFAULT}, which takes a GT of any size and place"
+        f"use --protocol {DEFAULT}, which takes a GT of any size and place{scaled}"
     )
+
+
+def gt_size_flags(protocol: Protocol, extent: float) -> dict[str, str]:
+    """Remark on a GT that is scored in its own units, where those are not the published tables'."""
+    usual = protocol.preset.gt.usual_extent
+    if usual is None or (protocol.frame, protocol.points_frame) != ("stored", "same"):
+        return {}
+    if 1 / _SIZE_FACTOR <= extent * protocol.points_scale / usual <= _SIZE_FACTOR:
+        return {}
+    return {
+        "gt_size": f"its GT is {extent * protocol.points_scale:.3g} units across, and {protocol.name}'s published "
+        f"numbers are for about {usual:g}; to compare with them, use --set frame=gt_box --set points_scale={usual:g}"
+    }

@@ -30,6 +30,7 @@ class ViewFolders(TomlTable):
 
 class Gt(TomlTable):
     extent: Positive | None = None  # the longest side of a GT's box, which is centred on the origin
+    usual_extent: Positive | None = None  # the size that the thresholds were made for; another gets a remark
 
 
 class PublishedCeiling(TomlTable):

@@ -2,16 +2,19 @@
 
 import json
 import tomllib
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
+import trimesh
+
+from forgebench import Scorer
+from tests.end_to_end.test_general import save
 
 PRESETS = ("syncdreamer", "eschernet", "convonet", "partcrafter", "dso", "zeroshape", "meshrcnn")
 PAIRS = ("backpack", "chicken")
 GEOMETRY = ("--set", "metrics=geometry")
-# expected.json has 0.007076 with an sd of 0.000007, which we miss by 0.58% where 0.5% is allowed. The authors' own
-# average misses it too: this is the mean and sd of 24 runs of their `eval_mesh`.
-REMEASURED = {("chicken", "convonet", "chamfer"): {"value": 0.007030, "sd": 0.000029}}
+OUTSIDE = ("chicken", "convonet", "chamfer")  # It has tests of its own, below.
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +37,54 @@ def test_the_authors_values(forge, shared, expected, preset):
         scored[pair] = json.loads(forge("score", *files, "--protocol", preset, *GEOMETRY, "--json").out)["geometry"]
         assert scored[pair].keys() == expected[pair][preset].keys()
         for metric, theirs in expected[pair][preset].items():
-            theirs = REMEASURED.get((pair, preset, metric), theirs)
-            assert scored[pair][metric] == pytest.approx(theirs["value"], abs=tolerance(metric, **theirs)), metric
+            if (pair, preset, metric) != OUTSIDE:
+                assert scored[pair][metric] == pytest.approx(theirs["value"], abs=tolerance(metric, **theirs)), metric
 
-    forge("add", "dataset", "two", "--gt", shared / "field/{obj}/gt.ply", "--protocol", preset, *GEOMETRY)
-    forge("add", "meshes", "two", "1v", "method", shared / "field/{obj}/pred.ply")
-    forge("claim", "--cpu")
-    table = json.loads(forge("table", "two", "1v", "--json").out)
+    gt, predictions = shared / "field/{obj}/gt.ply", shared / "field/{obj}/pred.ply"
+    table = json.loads(forge("eval", "--gt", gt, f"method={predictions}", "--protocol", preset, "--cpu", "--json").out)
     means = {metric: sum(values[metric] for values in scored.values()) / 2 for metric in scored[PAIRS[0]]}
     assert table["rows"][0]["means"]["geometry"] == pytest.approx(means)
+
+
+@pytest.fixture(scope="module")
+def chicken_chamfer(shared):
+    files = shared / "field/chicken/pred.ply", shared / "field/chicken/gt.ply"
+    return Scorer(["metrics=chamfer"], protocol="convonet", cpu=True).score(*files).geometry["chamfer"]
+
+
+@pytest.mark.xfail(strict=True, reason="0.58% from expected.json, where 0.5% is allowed; that value is a high draw")
+def test_convonets_chamfer_of_the_chicken_is_the_expected_one(chicken_chamfer, expected):
+    theirs = expected["chicken"]["convonet"]["chamfer"]
+    assert chicken_chamfer == pytest.approx(theirs["value"], abs=tolerance("chamfer", **theirs))
+
+
+def test_convonets_chamfer_of_the_chicken_is_the_authors_average(chicken_chamfer):
+    """24 runs of their `eval_mesh` average 0.007030, with an sd of 0.000029 for one run."""
+    assert chicken_chamfer == pytest.approx(0.007030, rel=0.005)
+
+
+def test_eval_holds_a_method_that_faces_another_way_until_it_is_placed(forge, tmp_path):
+    save(tmp_path / "gt/box.ply", "box")
+    turned = trimesh.load(save(tmp_path / "ours/box.ply", "box"))
+    turned.apply_transform(trimesh.transformations.rotation_matrix(1.5, (0, 1, 0))).export("ours/box.ply")
+    evaluate = ("eval", "--gt", "gt", "ours=ours", "--protocol", "dso", "--cpu")
+    assert "--place fit" in "".join(attrgetter("out", "err")(forge(*evaluate, code=1)))
+    (row,) = json.loads(forge(*evaluate, "--place", "fit", "--json").out)["rows"]
+    assert row["source"] == "fit" and row["means"]["geometry"]["f@0.05"] == 1
+
+
+def test_partcrafter_remarks_on_a_gt_in_other_units(forge, tmp_path):
+    def score(size, *options):
+        files = (save(tmp_path / f"{size}/{shape}.ply", shape, size) for shape in ("ball", "box"))
+        return forge("score", *files, "--protocol", "partcrafter", *options)
+
+    theirs, in_metres = score(2), score(0.1)
+    assert "note" not in theirs.err and "its GT is 0.1 units across" in in_metres.err
+    mended = score(0.1, *in_metres.err.rpartition(" use ")[2].split())
+    assert "note" not in mended.err and mended.out.split()[:4] == theirs.out.split()[:4]
+
+
+def test_a_score_of_geometry_says_nothing_of_colour_and_keeps_a_squares_digits(forge, shared):
+    files = shared / "field/backpack/pred.ply", shared / "field/backpack/gt.ply"
+    result = forge("score", *files, "--protocol", "convonet", "--set", "metrics=chamfer_sq")
+    assert "colour" not in result.err and result.out.split()[1].startswith("0.00122")

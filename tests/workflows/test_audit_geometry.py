@@ -124,3 +124,11 @@ def test_cells_are_ranked_under_every_preset(audit, forge):
 )
 def test_what_cannot_be_audited_is_refused(audit, forge, words, message):
     assert message in forge("audit", *words, code=2).err
+
+
+def test_each_preset_that_refuses_the_gt_gives_its_own_reason(audit):
+    np.save("metres.npy", 0.1 * GT)
+    notes = audit("metres.npy", "metres.npy", "--from", "eschernet", "--to", "convonet")["notes"]
+    for preset in ("syncdreamer", "omni300", "toys300"):
+        assert any(f"n/a under {preset}" in note and f"and {preset} is for" in note for note in notes)
+    assert any("under partcrafter: a GT of another size" in note for note in notes)

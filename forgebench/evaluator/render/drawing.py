@@ -31,6 +31,7 @@ from forgebench.evaluator.render.splats.render import DeviceSplats, render_splat
 from forgebench.jobs import Camera, ScoreJob
 from forgebench.metrics.applies import Kinds, why_not
 from forgebench.metrics.declaration import IMAGE_OPTIONS, Input, Metric
+from forgebench.protocols.gt_frame import gt_size_flags
 from forgebench.protocols.protocol import Protocol
 
 _RESIDENT_BYTES = 512 << 20
@@ -116,6 +117,7 @@ class ObjectScene:
             flags |= pred.flags | (frame_flags(pred.mesh, gt.mesh) if gt else {})
             if gt and job.geometry and job.protocol.samples_surfaces:
                 flags |= cloud_flags(pred.mesh, gt.mesh, job.protocol)
+                flags |= gt_size_flags(job.protocol, gt.mesh.extent)
         elif job.prediction.kind == "splats":
             flags |= self._inputs.splats(job.prediction.source).result().flags
         return flags

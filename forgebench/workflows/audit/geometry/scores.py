@@ -42,7 +42,9 @@ class GeometryAnswers:
 
 def question(protocol: Protocol, metric: str) -> Hashable:
     """Give all that decides a value, or that it is refused. Unlike a name, a heading is the same in every protocol."""
-    return protocol.metric(metric).heading, protocol.value_options(metric), expected_extent(protocol)
+    # A refusal names its protocol, so one that can refuse a GT shares no answer with another.
+    refuser = protocol.name if expected_extent(protocol) else None
+    return protocol.metric(metric).heading, protocol.value_options(metric), refuser
 
 
 def answer_geometry(
