@@ -9,6 +9,7 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from tests.end_to_end.test_general import SMALL, save
+from tests.support.hub_weights import small_dinov2_fixture, vgg_fixture  # noqa: F401
 from tests.support.registry_kit import NAMES, drain, make_meshes, registry_fixture, state_of  # noqa: F401
 
 # From EscherNet's metrics/eval_2D_NVS.py at 569240f, run on the folders of the `eschernet_views` fixture.
@@ -46,10 +47,12 @@ def score(forge, *arguments):
     return json.loads(forge("score", *arguments, "--cpu", "--json").out)
 
 
-def test_syncdreamer_gives_the_authors_values(forge, chicken):
+def test_syncdreamer_gives_the_authors_values(forge, chicken, vgg):
     expected = json.loads((chicken.parent / "expected.json").read_text())["chicken"]["syncdreamer_views"]
     result = score(forge, chicken / "pred_views", chicken / "gt_views", "--protocol", "syncdreamer")
     assert result["nv"] == pytest.approx({name: each["value"] for name, each in expected.items()}, abs=0.002)
+    # expected.json's SSIM holds float32's rounding. This is torchmetrics 0.11.4's value in float64.
+    assert result["nv"]["ssim"] == pytest.approx(0.8855252, abs=1e-6)
     assert (len(result["views"]), list(result["not_applicable"])) == (16, ["chamfer", "iou"])
 
 
@@ -95,9 +98,9 @@ def test_views_meet_a_mesh_only_through_the_rigs_cameras(forge, tmp_path):
     assert "cannot be drawn" in forge("score", mesh, "views", *small, code=2).err
 
 
-def test_two_folders_get_the_set_metrics_and_their_sample_size(forge, tmp_path):
+def test_two_folders_get_the_set_metrics_and_their_sample_size(forge, tmp_path, small_dinov2):
     write_views(tmp_path / "ours", range(2))
-    result = score(forge, "ours", "ours", "--set", "metrics=fd_dinov2", "--set", "dinov2_model=small")
+    result = score(forge, "ours", "ours", "--set", "metrics=fd_dinov2", "--set", small_dinov2)
     assert result["nv"] == pytest.approx({"fd_dinov2": 0}, abs=1e-4)
     assert "over 2 views, which is too small" in result["flags"]["fd_dinov2_sample"]
 

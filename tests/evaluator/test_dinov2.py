@@ -10,6 +10,7 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Prediction, ScoreJob, Source, View
 from forgebench.metrics.sets import set_value
 from forgebench.protocols.protocol import Protocol
+from tests.support.hub_weights import small_dinov2_fixture  # noqa: F401
 from tests.support.shapes import DEVICE, camera
 
 # From facebookresearch/dinov2's ViT-S/14, with the transform and the two distances of layer6ai-labs/dgm-eval.
@@ -24,8 +25,8 @@ def test_resizing_gives_pillows_bytes(size):
     np.testing.assert_array_equal(ours, Image.fromarray(pixels).resize((224, 224), Image.Resampling.BICUBIC))
 
 
-def test_the_small_model_gives_the_authors_values(shared):
-    protocol = Protocol.named("general", ["metrics=dinov2,fd_dinov2,kd_dinov2", "dinov2_model=small"])
+def test_the_small_model_gives_the_authors_values(shared, small_dinov2):
+    protocol = Protocol.named("general", ["metrics=dinov2,fd_dinov2,kd_dinov2", small_dinov2])
     files = {side: sorted((shared / f"field/chicken/{side}_views").glob("*.png"))[:4] for side in ("pred", "gt")}
     views = tuple(View(path.stem, camera((0, -2, 0), (256, 256)), Source(str(path))) for path in files["gt"])
     images = Prediction(Source(""), "images", images=tuple((path.stem, Source(str(path))) for path in files["pred"]))

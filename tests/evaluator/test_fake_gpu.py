@@ -19,6 +19,7 @@ import triton
 
 from tests.support.fake_gpu import FakeGpu
 from tests.support.fake_gpu.jobs import mesh_job, place_job, splat_job
+from tests.support.hub_weights import small_dinov2_fixture  # noqa: F401
 
 SCORING_LAUNCHES, PLACEMENT_LAUNCHES = 250, 500
 # How many splats a view shows, and on how many tiles, sets the sizes of its tensors.
@@ -75,8 +76,8 @@ def test_published_protocols_keep_to_one_device(gpu, tmp_path, protocol, waits):
     gpu.run([mesh_job(tmp_path, protocol, small, photos=0)], waits)
 
 
-def test_dinov2_does_not_wait(gpu, tmp_path):
-    gpu.run([mesh_job(tmp_path, overrides=["metrics=dinov2,fd_dinov2,kd_dinov2", "dinov2_model=small"], photos=2)])
+def test_dinov2_does_not_wait(gpu, tmp_path, small_dinov2):
+    gpu.run([mesh_job(tmp_path, overrides=["metrics=dinov2,fd_dinov2,kd_dinov2", small_dinov2], photos=2)])
 
 
 def test_predicted_images_do_not_wait(gpu, tmp_path):
