@@ -84,7 +84,7 @@ def _environment(
         tables=tables,
         downloads=partial(tables.downloads, redact=redact),
         obstacles=partial(obstacles, settings=settings),
-        doubts=partial(doubts, settings=settings),
+        doubts=doubts,
         command=lambda *words: command(*words, *set_options(settings)),
     )
     return templates
