@@ -18,8 +18,8 @@ from sqlalchemy import create_engine
 from forgebench import migrations
 from forgebench.errors import ForgeError, InputError, WorkerStopped
 from forgebench.registry.db import hosts, snapshot
-from forgebench.registry.db import schema as tables
 from forgebench.registry.db.connection import open_registry
+from forgebench.registry.db.schema import whole as tables
 from forgebench.registry.ingest.exclusions import exclude_objects
 from forgebench.registry.ingest.runs import add_meshes
 from forgebench.registry.state.cells import cell_states

@@ -49,7 +49,8 @@ class ArtifactRow(NamedTuple):
         return [image.path for _, image in self.images] if self.kind == "images" else [self.path]
 
 
-class _PlacementRow(NamedTuple):
+@dataclass(slots=True)
+class _PlacementRow:
     id: int
     transform: str  # JSON
     flags: str | None  # JSON
@@ -239,7 +240,7 @@ class Gate:
         for score in scores:
             if (score.prediction_sha256, score.gt_sha256, score.transform) == content:
                 state.score_id, results = score.id, [result for result in score.results if not result.retired]
-        contents = tuple([result.contents for result in results])
+        contents = tuple([(result.metric_ids, result.view_ids) for result in results])
         if (
             standing := self._standings.get(key := (row.id, cell.setting, artifact.kind, len(state.views), contents))
         ) is None:
@@ -287,9 +288,11 @@ class Gate:
             state.state, state.detail = ObjectStatus.STALE, detail
 
     def _placements(self, cell: Cell, scope: str, values: tuple[str, ...]) -> dict[tuple[int, str], _PlacementRow]:
-        query = f"SELECT object_id, inputs, {', '.join(_PlacementRow._fields)} FROM placement WHERE cell_id = ? {scope}"
+        query = f"SELECT object_id, inputs, id, transform, flags FROM placement WHERE cell_id = ? {scope}"
         rows = self.db.execute(query, (cell.id, *values))
-        return {(object_id, inputs): _PlacementRow(*placed) for object_id, inputs, *placed in rows}
+        return {
+            (object_id, inputs): _PlacementRow(key, matrix, flags) for object_id, inputs, key, matrix, flags in rows
+        }
 
 
 def _clouds(state: ObjectState) -> list[str | None]:

@@ -3,7 +3,8 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 from forgebench.registry.db.connection import Db
 from forgebench.registry.state.owed import Owed
@@ -13,21 +14,21 @@ from forgebench.registry.state.values import ProtocolKeys, id_set
 _REMARK_OPTIONS = {"gt_no_colour": "ref"}
 
 
-class Contents(NamedTuple):
-    """A result holds a value for each of these metrics in each of these views. Both are JSON."""
-
-    metric_ids: str
-    view_ids: str
+# A result holds a value for each of its metrics in each of its views. These are the two lists of ids, as JSON.
+Contents: TypeAlias = tuple[str, str]
 
 
-class ResultRow(NamedTuple):
+@dataclass(slots=True)
+class ResultRow:
     id: int
     retired: bool
     remarks: str | None  # JSON
-    contents: Contents
+    metric_ids: str  # JSON
+    view_ids: str  # JSON
 
 
-class ScoreRow(NamedTuple):
+@dataclass(slots=True)
+class ScoreRow:
     id: int
     run_id: int | None
     prediction_sha256: str
@@ -48,7 +49,7 @@ def read_scores(db: Db, cell_id: int, scope: str, values: tuple[str, ...]) -> di
     query = f"""SELECT score_id, result.id, retired, remarks, metric_ids, view_ids
                 FROM score JOIN result ON score_id = score.id WHERE cell_id = ? {scope}"""
     for score_id, result_id, retired, remarks, metric_ids, view_ids in db.execute(query, (cell_id, *values)):
-        results[score_id].append(ResultRow(result_id, retired, remarks, Contents(metric_ids, view_ids)))
+        results[score_id].append(ResultRow(result_id, retired, remarks, metric_ids, view_ids))
     query = f"""SELECT object_id, id, run_id, prediction_sha256, gt_sha256, transform FROM score
                 WHERE cell_id = ? {scope} ORDER BY object_id, id"""
     for object_id, score_id, run_id, prediction, gt, transform in db.execute(query, (cell_id, *values)):
@@ -58,17 +59,17 @@ def read_scores(db: Db, cell_id: int, scope: str, values: tuple[str, ...]) -> di
 
 def standing_of(keys: ProtocolKeys, owed: Owed, results: Iterable[Contents]) -> Standing:
     lacking, supplied, revised = dict(owed), [], set()
-    for contents in results:
-        view_ids, names = id_set(contents.view_ids), []
-        for metric_id in id_set(contents.metric_ids):
-            if (key := keys.any_revision.get(metric_id)) is None or key.name not in owed:
+    for metric_ids, views in results:
+        view_ids, names = id_set(views), []
+        for metric_id in id_set(metric_ids):
+            if (key := keys.any_revision.get(metric_id)) is None or (name := key.name) not in owed:
                 continue
-            if keys.ids.get(key.name) != metric_id:
+            if keys.ids.get(name) != metric_id:
                 if key.revision == keys.revision:
-                    revised.add(f"{key.name}:{keys.keys[key.name].metric_revision}")
-            elif not view_ids.isdisjoint(owed[key.name]):
-                names.append(key.name)
-                lacking[key.name] -= view_ids
+                    revised.add(f"{name}:{keys.keys[name].metric_revision}")
+            elif not view_ids.isdisjoint(owed[name]):
+                names.append(name)
+                lacking[name] -= view_ids
         supplied.append(names)
     return Standing({name: views for name, views in lacking.items() if views}, supplied, sorted(revised))
 
@@ -93,9 +94,9 @@ class History(NamedTuple):
 def history_of(keys: ProtocolKeys, score: ScoreRow, metrics: Collection[str]) -> History:
     history = History({}, {})
     for result in score.results:
-        for metric_id in id_set(result.contents.metric_ids):
+        for metric_id in id_set(result.metric_ids):
             if (key := keys.any_revision.get(metric_id)) and key.name in metrics:
                 is_current = not result.retired and keys.ids.get(key.name) == metric_id
                 views = history.current if is_current else history.set_aside
-                views.setdefault(key.name, set()).update(id_set(result.contents.view_ids))
+                views.setdefault(key.name, set()).update(id_set(result.view_ids))
     return history
