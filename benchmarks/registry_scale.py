@@ -23,7 +23,7 @@ from forgebench.protocols.loading import load_preset
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.queue.commands import queue_work
 from forgebench.registry.queue.leases import LeaseHolder
-from forgebench.workflows.study import add_study
+from forgebench.workflows.study.add import add_study
 
 METHODS = ("forge3d", "reconviagen", "amodal3r", "hunyuan3d-2mv", "pixal3d", "cupid")
 HELDOUT_TAGS = tuple(f"cam{index:02d}" for index in range(19))

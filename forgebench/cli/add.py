@@ -135,7 +135,8 @@ def study(
     \b
     Example: forge add study forge.toml
     """
-    from forgebench.workflows.study import add_study, read_study
+    from forgebench.workflows.study.add import add_study
+    from forgebench.workflows.study.file import read_study
 
     plan = read_study(file)
     with open_db(db, "create") as registry:

@@ -13,7 +13,7 @@ from forgebench.registry.catalog import get_cell, list_cells
 from forgebench.registry.ingest.runs import add_meshes
 from forgebench.registry.merge.run import merge_registry
 from forgebench.registry.tags import TaggedName, read_tag_options
-from forgebench.workflows.study import read_study
+from forgebench.workflows.study.file import read_study
 from tests.support.registry_kit import drain, fresh_registry, make_meshes, registry_fixture  # noqa: F401
 
 WORDS = st.from_regex(r"[a-z][a-z0-9_]{0,4}", fullmatch=True)

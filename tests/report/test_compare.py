@@ -4,7 +4,7 @@ import math
 import pytest
 
 from forgebench.metrics.catalogue import find_metric
-from forgebench.report.compare.build import paired_differences
+from forgebench.report.compare.differences import paired_differences
 from forgebench.report.table.columns import Column
 from tests.support.report_kit import make_study, score_study
 from tests.support.splat_cases import columns_of, trained_scene, write_ply

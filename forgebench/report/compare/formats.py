@@ -6,7 +6,8 @@ from typing import Any
 
 from forgebench.registry.catalog import counted, excluded_note
 from forgebench.registry.state.failures import FAILED_MEANING, failed_note
-from forgebench.report.compare.build import Comparison, Difference
+from forgebench.report.compare.build import Comparison
+from forgebench.report.compare.differences import Difference
 from forgebench.report.footnotes import footnotes
 from forgebench.report.output.grids import Grid, print_grid, print_lines, text_grid
 from forgebench.report.output.text import command

@@ -1,0 +1,1 @@
+"""Study files: reading one, and registering what it declares."""
