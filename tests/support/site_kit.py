@@ -51,7 +51,7 @@ def make_messy_study(root, count=16):
     """Write ./forge.db with the dataset `d`. The predictions lie in a folder whose name would give the authors away."""
     names, runs = object_names(count + 1), root / "Jane Doe's runs"
     with open_registry(root / "forge.db", "create") as registry:
-        add_dataset(registry, "d", settings=["metrics=+fd_dinov2,+pieces"], **make_dataset(root / "data", names))
+        add_dataset(registry, "d", overrides=["metrics=+fd_dinov2,+pieces"], **make_dataset(root / "data", names))
         for method, folder, own in (
             ("ours:seed=0", "ours0", names),
             ("ours:seed=1", "ours1", names),

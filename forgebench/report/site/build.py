@@ -23,14 +23,14 @@ _EARLIER_OPENINGS = (":root {\n  --page:", "// Sorting, filtering")
 
 
 def read_sections(
-    registry: Registry, dataset: str | None = None, settings: Sequence[str] = (), partial: bool = False
+    registry: Registry, dataset: str | None = None, overrides: Sequence[str] = (), partial: bool = False
 ) -> list[Section]:
     groups: dict[tuple[int, str], list[CellState]] = {}
-    for state in cell_states(registry, dataset, overrides=settings):
+    for state in cell_states(registry, dataset, overrides=overrides):
         groups.setdefault((state.cell.dataset.id, state.cell.setting), []).append(state)
     if not groups:
         raise InputError("there is no cell to report on; `forge add meshes` registers one")
-    return [Section(registry, groups[key], partial, settings) for key in sorted(groups, key=lambda key: key[0])]
+    return [Section(registry, groups[key], partial, overrides) for key in sorted(groups, key=lambda key: key[0])]
 
 
 def claim_folder(out: Path, force: bool = False) -> None:
@@ -45,7 +45,7 @@ def write_site(
     registry: Registry,
     sections: Sequence[Section],
     out: Path,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
     force: bool = False,
     show_paths: bool = False,
 ) -> None:
@@ -57,7 +57,7 @@ def write_site(
         for pictures in methods.values()
         for file in pictures.files
     }
-    for name, page in site_files(registry, sections, settings, show_paths):
+    for name, page in site_files(registry, sections, overrides, show_paths):
         OutputFile(out / name, force, _is_own).write(page)
         kept.add(out / name)
     for path in [path for pattern in _CLEARED for path in (out / SITE_FOLDER).glob(pattern)]:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.results import ObjectJson, f_curves, scored_objects, view_tuples
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.report.site.pictures import ObjectPictures
 from forgebench.report.table.build import TableOptions, judged_on, shown_means, tables_of
 from forgebench.report.table.columns import VIEW_PARTS, Column, cell_columns, column_values, mean
@@ -40,11 +41,11 @@ class Section:
     """Cells that the gate withholds are in `states` and the table, and nowhere else."""
 
     def __init__(
-        self, registry: Registry, states: list[CellState], partial: bool, settings: Sequence[str] = ()
+        self, registry: Registry, states: list[CellState], partial: bool, overrides: Sequence[str] = ()
     ) -> None:
-        first, self.partial, self.settings = states[0], partial, settings
+        first, self.partial, self.overrides = states[0], partial, overrides
         self.all_states = states  # judged on all their metrics, while `states` are judged on the table's
-        self.table = tables_of(registry, [states], settings, TableOptions(partial=partial, ci=True))[0]
+        self.table = tables_of(registry, [states], overrides, TableOptions(partial=partial, ci=True))[0]
         self.states = judged_on(states, self.table.columns)
         rows = [row.state for row in self.table.rows if row.status != "pending"]
         # Beyond the table, a metric is shown only if it is there for every object behind the table.
@@ -109,7 +110,7 @@ class Section:
         return found
 
     def scored_in(self, name: str) -> list[CellState]:
-        return [state for state in self.shown if state.objects[name].state == "scored"]
+        return [state for state in self.shown if state.objects[name].state is ObjectStatus.SCORED]
 
     def is_tried(self, name: str) -> bool:
         """Whether each method has its pictures of the object, or a reason for having none."""

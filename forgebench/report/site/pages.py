@@ -27,13 +27,13 @@ _COLOURS = 8  # base.css has them
 
 
 def site_files(
-    registry: Registry, sections: Sequence[Section], settings: Sequence[str], show_paths: bool
+    registry: Registry, sections: Sequence[Section], overrides: Sequence[str], show_paths: bool
 ) -> Iterator[tuple[str, str]]:
     """Yield the path and the text of each page, and of each script that holds data."""
     redact: Callable[[Any], Any] = (lambda value: value) if show_paths else redactor_of(registry)
     standings = [Standings(registry, section) for section in sections]
     colours = _colours(standings)
-    templates = _environment(sections, settings, colours, redact)
+    templates = _environment(sections, overrides, colours, redact)
     templates.globals["show_paths"] = show_paths
     yield "index.html", templates.get_template("index.html").render(all_standings=standings)
     yield f"{SITE_FOLDER}/search.js", search_script(sections)
@@ -52,7 +52,7 @@ def site_files(
 
 
 def _environment(
-    sections: Sequence[Section], settings: Sequence[str], colours: Mapping[str, int], redact: Callable[[Any], Any]
+    sections: Sequence[Section], overrides: Sequence[str], colours: Mapping[str, int], redact: Callable[[Any], Any]
 ) -> Environment:
     """Every value that a template prints is redacted, so no new line in one can leak a path."""
     templates = Environment(
@@ -83,9 +83,9 @@ def _environment(
         charts=charts,
         tables=tables,
         downloads=partial(tables.downloads, redact=redact),
-        obstacles=partial(obstacles, settings=settings),
+        obstacles=partial(obstacles, overrides=overrides),
         doubts=doubts,
-        command=lambda *words: command(*words, *set_options(settings)),
+        command=lambda *words: command(*words, *set_options(overrides)),
     )
     return templates
 

@@ -113,7 +113,7 @@ class Standings:
     def _tabulate(self, states: list[CellState], metrics: str | None = None) -> Table:
         over = SEED if _has_seeds(states) else None
         options = TableOptions(metrics, over=over, partial=self.section.partial, ci=True)
-        return tables_of(self._registry, [states], self.section.settings, options)[0]
+        return tables_of(self._registry, [states], self.section.overrides, options)[0]
 
 
 def comparison_page(a: str, b: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from forgebench.registry.state.cells import CellState
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.report.compare.build import Comparison
 from forgebench.report.compare.formats import comparison_grid, comparison_notes, comparison_records
 from forgebench.report.output.grids import Field, Grid, text_grid
@@ -118,7 +119,9 @@ def downloads(table: ShownTable, redact: Callable[[Any], Any]) -> list[Download]
 
 
 def _status(state: CellState) -> str:
-    counts = (f"{len(names):,} {word}" for word, names in state.by_state.items() if names and word != "scored")
+    counts = (
+        f"{len(names):,} {word}" for word, names in state.by_state.items() if names and word is not ObjectStatus.SCORED
+    )
     return f"final {state.count}" if state.final else f"{state.count}: {', '.join(counts)}".rstrip(": ")
 
 

@@ -167,23 +167,23 @@ def interval_note(counts: Iterable[int], mark: str = "Brackets") -> str:
     return f"{mark}: 95% bootstrap intervals over objects{caveat}."
 
 
-def build_table(registry: Registry, dataset: str, setting: str, settings: Sequence[str] = (), **options: Any) -> Table:
+def build_table(registry: Registry, dataset: str, setting: str, overrides: Sequence[str] = (), **options: Any) -> Table:
     """Build the table of one dataset and setting. `options` are the fields of `TableOptions`."""
-    return tables_of(registry, [table_states(registry, dataset, setting, settings)], settings, TableOptions(**options))[
-        0
-    ]
+    return tables_of(
+        registry, [table_states(registry, dataset, setting, overrides)], overrides, TableOptions(**options)
+    )[0]
 
 
 def build_tables(
-    registry: Registry, datasets: str, setting_names: str, settings: Sequence[str], options: TableOptions
+    registry: Registry, datasets: str, setting_names: str, overrides: Sequence[str], options: TableOptions
 ) -> list[Table]:
     """Build a table for each pair from two lists of names, to be set side by side."""
     scope = read_scope(registry, datasets, setting_names)
-    return tables_of(registry, [table_states(registry, *pair, settings) for pair in scope], settings, options)
+    return tables_of(registry, [table_states(registry, *pair, overrides) for pair in scope], overrides, options)
 
 
 def tables_of(
-    registry: Registry, panels: Sequence[list[CellState]], settings: Sequence[str], options: TableOptions
+    registry: Registry, panels: Sequence[list[CellState]], overrides: Sequence[str], options: TableOptions
 ) -> list[Table]:
     """Build a table from each list of cells. A method or a metric that is asked for need not be in all of them."""
     over, labels = read_over(options.over, (state for states in panels for state in states)), tagged_labels(registry)
@@ -196,7 +196,7 @@ def tables_of(
         chosen = [[entry for name in picked for entry in entries if entry.method == name] for entries in chosen]
     chosen = list(filter(None, chosen))
     if options.metrics is None:
-        columns = [headline_columns(entries[0].states[0], settings) for entries in chosen]
+        columns = [headline_columns(entries[0].states[0], overrides) for entries in chosen]
     else:
         offered = [_offered_columns(registry, entries) for entries in chosen]
         wanted = choose_columns(dict.fromkeys(column for each in offered for column in each), options.metrics)
