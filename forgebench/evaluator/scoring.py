@@ -110,18 +110,15 @@ class Evaluator:
                 for cause in causes.values():
                     raise InputError(cause)
 
-    def pictures(self, jobs: Sequence[ScoreJob]) -> list[Pictures | Failed]:
-        """For each job, the very images that are scored, and its geometry error painted on the mesh."""
-        found: dict[ScoreJob, Pictures | Failed] = {}
+    def pictures(self, inputs: ObjectInputs) -> dict[ScoreJob, Pictures | Failed]:
+        """Draw the very images that are scored, for each job of one object of a prefetched batch."""
+        scene = ObjectScene(inputs, self.device)
         with self.computing():
-            for inputs in self.prefetch(jobs).objects:
-                scene = ObjectScene(inputs, self.device)
-                found |= object_pictures(scene)
-                for job, causes in scene.failures.items():
-                    if causes and not scene.metrics(job):
-                        found[job] = Failed(next(iter(causes.values())))
-                found |= {job: _failure(error) for job, error in scene.errors.items()}
-        return [found[job] for job in jobs]
+            found: dict[ScoreJob, Pictures | Failed] = dict(object_pictures(scene))
+        for job, causes in scene.failures.items():
+            if causes and not scene.metrics(job, Input.IMAGES):
+                found[job] = Failed(next(iter(causes.values())))
+        return found | {job: _failure(error) for job, error in scene.errors.items()}
 
     @contextmanager
     def computing(self) -> Iterator[None]:

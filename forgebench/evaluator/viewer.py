@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -51,12 +52,15 @@ class Shape:
     def distances(self, other: "Shape", maps: Maps, camera: Camera) -> Tensor:
         """Measure from what each pixel of `maps` shows to the other shape, as (H, W) with NaN on the background.
 
-        Distances are taken at pixels, not vertices, so that a coarse mesh's error shows within its faces.
+        Distances are taken at pixels, not vertices, so that a coarse mesh's error shows within its faces. The search
+        is slow, so each block of 2×2 pixels takes the distance of one of them.
         """
-        rows, columns = maps.mask.nonzero().T
-        distances = torch.full_like(maps.depth, torch.nan)
+        covered, pixels = F.max_pool2d(maps.mask[None].float(), 2, ceil_mode=True, return_indices=True)
+        height, width = maps.depth.shape
+        distances, is_covered = torch.zeros_like(covered[0]), covered[0] > 0
+        rows, columns = pixels[0][is_covered] // width, pixels[0][is_covered] % width
         if not len(rows):
-            return distances
+            return torch.full_like(maps.depth, torch.nan)
         top, _, left, _ = camera.bbox
         x, y = (columns + left + 0.5 - camera.cx) / camera.fx, (rows + top + 0.5 - camera.cy) / camera.fy
         rays = torch.stack([x, y, torch.ones_like(x)], 1) * maps.depth[rows, columns, None]
@@ -64,8 +68,8 @@ class Shape:
         seen = Cloud(rays @ c2w[:, :3].T + c2w[:, 3])
         if self.mesh is not self.body:  # A bead is measured from its point.
             seen = Cloud(self._points.points[seen.nearest_in(self._points)[1]])
-        distances[rows, columns] = seen.nearest_in(other._points)[0]
-        return distances
+        distances[is_covered] = seen.nearest_in(other._points)[0]
+        return distances.repeat_interleave(2, 0).repeat_interleave(2, 1)[:height, :width].where(maps.mask, torch.nan)
 
     @cached_property
     def _points(self) -> Cloud:
@@ -106,15 +110,18 @@ def for_viewing(job: ScoreJob) -> ScoreJob:
 
 
 class ObjectViewer:
-    """Give it the inputs of jobs that came from `for_viewing`. Asking for a bad file raises InputError."""
+    """Files that were not prefetched by `for_viewing` jobs are read on demand. A bad one raises InputError."""
 
     def __init__(self, inputs: ObjectInputs, device: torch.device) -> None:
         self._inputs, self._device = inputs, device
-        self._job = next(job for job in inputs.jobs if isinstance(job, ScoreJob))
+        self._job = for_viewing(next(job for job in inputs.jobs if isinstance(job, ScoreJob)))
         self.gt = self._shape(inputs.staged_gt(self._job).result()) if self._job.gt else None
 
-    def prediction(self, job: ScoreJob) -> Shape | None:
-        """Load a job's prediction. A folder of images and a declared failure have no shape."""
+    def prediction(self, job: ScoreJob, as_measured: bool = True) -> Shape | None:
+        """Load a job's prediction. A folder of images and a declared failure have no shape.
+
+        `as_measured` adds any alignment that the protocol's geometry does. Views are scored without that.
+        """
         job = for_viewing(job)
         if job.prediction.kind == "splats":
             splats = self._inputs.splats(job.prediction.source).result()
@@ -123,7 +130,7 @@ class ObjectViewer:
         if job.prediction.kind != "mesh":
             return None
         shape = self._shape(self._inputs.staged(job).result())
-        realigns = job.protocol.points_frame == "mean_xy" or job.protocol.points_alignment != "none"
+        realigns = as_measured and (job.protocol.points_frame == "mean_xy" or job.protocol.points_alignment != "none")
         if realigns and self.gt and isinstance(shape.body, DeviceMesh) and isinstance(self.gt.body, DeviceMesh):
             return replace(shape, body=_as_measured(shape.body, self.gt.body, job))
         return shape

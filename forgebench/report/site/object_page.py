@@ -1,37 +1,108 @@
-"""An object's page: each view's pictures and numbers under each method, and where they came from."""
+"""An object's page: its means, shape, placement and views under each method, and where they came from."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from html import escape
 from types import NoneType
+from typing import Any, NamedTuple
 
 from jinja2 import Environment
 
 from forgebench.metrics.declaration import Metric
-from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db.connection import Registry
+from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.history import records_by_name
-from forgebench.report.show import object_facts, state_text
+from forgebench.report.holds import hold_reason
+from forgebench.report.show import object_facts
 from forgebench.report.site.data import ObjectViews, Section, view_tags
+from forgebench.report.site.pictures import SIDES, Look, Shot
+from forgebench.report.site.placement import describe_placement
+from forgebench.report.table.columns import VIEW_PARTS, Column
 
 _PAGES_AT_ONCE = 50
+_PARTS = (*VIEW_PARTS, "geometry")
+
+
+class Mean(NamedTuple):
+    text: str
+    is_best: bool = False
+    why_not: str | None = None  # the reason for n/a
+
+
+@dataclass(frozen=True)
+class MethodEntry:
+    """What the page says of one method."""
+
+    method: str
+    label: str
+    state: str  # the object's state in the cell, or "declared failure"
+    detail: str
+    means: list[Mean]  # by column; empty where the object has no numbers to show
+    flags: Mapping[str, str]  # code → sentence
+    placement: list[str]  # sentences
+    facts: list[tuple[str, str]]
+
+    @property
+    def reasons(self) -> list[str]:
+        return list(dict.fromkeys(mean.why_not for mean in self.means if mean.why_not))
+
+
+class ViewRow(NamedTuple):
+    part: str
+    tag: str
+    numbers: list[str]  # as HTML, for each method of `Section.labels`
 
 
 def object_pages(registry: Registry, section: Section, templates: Environment) -> Iterator[tuple[str, str]]:
     """Yield each object's name and page."""
-    helpers = {"figures": _figures, "view_rows": _view_rows, "state_text": state_text, "object_facts": object_facts}
     template, names = templates.get_template("object.html"), section.pages
+    columns = sorted(section.columns, key=lambda column: _PARTS.index(column.part))
+    constants = {"section": section, "columns": columns, "sides": SIDES, "Look": Look, "Shot": Shot}
     for start in range(0, len(names), _PAGES_AT_ONCE):
         some = names[start : start + _PAGES_AT_ONCE]
         views = section.views(some)
         records = [(state, records_by_name(registry, state, some)) for state in section.states]
         for name in some:
-            own = [(state, found[name]) for state, found in records]
-            yield name, template.render(helpers, section=section, name=name, views=views[name], records=own)
+            means = _means(section, name, columns)
+            entries = [_entry(section, state, name, found[name], means) for state, found in records]
+            yield name, template.render(constants, name=name, entries=entries, rows=_view_rows(section, views[name]))
 
 
-def _figures(protocol: Protocol, values: Mapping[str, float]) -> str:
-    return _figures_format(list(map(protocol.metric, values)), *map(type, values.values())).format(*values.values())
+def _means(section: Section, name: str, columns: Sequence[Column]) -> dict[str, list[Mean]]:
+    """Give each method that has the object scored its mean in each column. Those that print the same tie."""
+    states = section.scored_in(name)
+    rivals = [state for state in states if not state.cell.is_ceiling]
+    means: dict[str, list[Mean]] = {state.cell.method: [] for state in states}
+    for column in columns:
+        values = {state: column.of(section.means[state.cell.method][name]) for state in states}
+        ranked = [value for state in rivals if (value := values[state]) is not None]
+        is_contest = len(ranked) > 1 and column.declaration.is_ranked
+        best = column.spell((min if column.lower_is_better else max)(ranked)) if is_contest else None
+        for state, value in values.items():
+            if value is None:
+                reason = state.why_not(name, column.declaration, column.part) or "there is no view to score it on"
+                means[state.cell.method].append(Mean("n/a", why_not=reason))
+            else:
+                text = column.spell(value)
+                means[state.cell.method].append(Mean(text, text == best and not state.cell.is_ceiling))
+    return means
+
+
+def _entry(
+    section: Section, state: CellState, name: str, record: Mapping[str, Any], means: Mapping[str, list[Mean]]
+) -> MethodEntry:
+    each, method, placement = state.objects[name], state.cell.method, record["placement"] or {}
+    word, detail = each.state, each.detail or ""
+    if each.state == "held":
+        detail = "; ".join(hold_reason(hold) for hold in state.holds if hold.covers(name))
+    elif each.state == "scored" and method not in means:
+        detail = f"not shown while the method is {state.count}"
+    elif each.state == "scored" and each.failure:
+        word, detail = "declared failure", f"{each.failure}; scored as an empty prediction"
+    sentences = describe_placement(state, name, placement.get("transform"), placement.get("fit") or {})
+    label, facts = section.labels.get(method, state.cell.label), list(object_facts(state, record))
+    return MethodEntry(method, label, word, detail, means.get(method, []), each.flags, list(sentences), facts)
 
 
 def _figures_format(metrics: Sequence[Metric], *types: type) -> str:
@@ -41,11 +112,10 @@ def _figures_format(metrics: Sequence[Metric], *types: type) -> str:
         for index, metric in enumerate(metrics)
         if types[index] is not NoneType
     )
-    return f'<p class="figures">{" ".join(spans)}</p>'
+    return f'<p class="figures">{" ".join(spans) or "n/a"}</p>'
 
 
-def _view_rows(section: Section, views: ObjectViews) -> list[tuple[str, str, list[str]]]:
-    """List each view's part and tag, and its numbers under each method as HTML."""
+def _view_rows(section: Section, views: ObjectViews) -> list[ViewRow]:
     by_method, protocol = [views.get(method) for method in section.labels], section.protocol
     format_for = cache(partial(_figures_format, [protocol.metric(name) for name in protocol.view_metrics]))
 
@@ -53,6 +123,6 @@ def _view_rows(section: Section, views: ObjectViews) -> list[tuple[str, str, lis
         return format_for(*map(type, values)).format(*values)
 
     return [
-        (part, tag, [figures(results[part][tag]) if results else "" for results in by_method])
+        ViewRow(part, tag, [figures(results[part][tag]) if results else "" for results in by_method])
         for part, tag in view_tags(views)
     ]

@@ -1,29 +1,97 @@
 """The pictures that the site shows of an object, and their colour scales."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
 
-# Where the colour scales end: in mean absolute RGB difference, and in GT-frame units.
+# Where the colour scales end: in mean absolute RGB difference, and as a share of the GT's longest side.
 ERROR_RANGE, DISTANCE_RANGE = 0.5, 0.05
 
 
-@dataclass(frozen=True)
-class Thumbnail:
-    """Row `index` of the `count` rows of an image file."""
+class Look(StrEnum):
+    """What a picture shows. All but the first two are styles of `forge figure`, by their names there."""
+
+    RENDER = "render"  # the image that was scored
+    DIFFERENCE = "difference"
+    SHADED = "shaded"
+    CLAY = "clay"
+    NORMALS = "normals"
+    ERROR = "error"
+    MISSING = "missing"
+    OVERLAY = "overlay"
+
+    @property
+    def is_scored(self) -> bool:
+        return self in (Look.RENDER, Look.DIFFERENCE)
+
+    @property
+    def words(self) -> str:
+        return _WORDS.get(self, self.value)
+
+
+_WORDS = {
+    Look.DIFFERENCE: "error map",
+    Look.ERROR: "distance to the GT",
+    Look.MISSING: "distance from the GT",
+    Look.OVERLAY: "over the GT",
+}
+
+
+class Side(NamedTuple):
+    """One of the two opposite directions that shapes are seen from, in degrees as in a protocol's rig."""
+
+    name: str
+    elevation: float
+    azimuth: float
+
+
+SIDES = (Side("from above", 25, 315), Side("from below", -25, 135))
+
+
+class Shot(NamedTuple):
+    look: Look
+    view: str | Side  # a scored view's tag, or a side
+
+
+class Thumbnail(NamedTuple):
+    """Row `row` of an image file that is a column of `rows` squares."""
 
     file: str
-    index: int
-    count: int
+    row: int
+    rows: int
+
+    @property
+    def position(self) -> str:
+        """Give the CSS `object-position` that shows this square."""
+        return f"0 {100 * self.row / max(1, self.rows - 1):.4f}%"
+
+
+class Compared(NamedTuple):
+    picture: Thumbnail
+    reference: Thumbnail  # the photo or the GT, through the same camera
 
 
 @dataclass(frozen=True)
 class ObjectPictures:
-    """One object under one method. A view's tile holds the render and its error map, side by side."""
+    """One object under one method."""
 
-    references: dict[str, Thumbnail] = field(default_factory=dict)
-    views: dict[str, Thumbnail] = field(default_factory=dict)
-    geometry: list[Thumbnail] = field(default_factory=list)
+    shots: dict[Shot, Compared] = field(default_factory=dict)
     failure: str | None = None
 
     @property
     def files(self) -> set[str]:
-        return {tile.file for tile in (*self.references.values(), *self.views.values(), *self.geometry)}
+        return {tile.file for pair in self.shots.values() for tile in pair}
+
+    @property
+    def has_shape(self) -> bool:
+        return Shot(Look.OVERLAY, SIDES[0]) in self.shots
+
+    @cached_property
+    def views(self) -> dict[str, list[Shot]]:
+        """Group the shots of the scored views by tag."""
+        views: dict[str, list[Shot]] = {}
+        for shot in self.shots:
+            if isinstance(shot.view, str):
+                views.setdefault(shot.view, []).append(shot)
+        return views

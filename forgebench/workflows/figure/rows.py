@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -14,28 +13,14 @@ from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.image.photos import read_photo
 from forgebench.jobs import Camera, ScoreJob, View
 from forgebench.report.figure import Panel
+from forgebench.workflows.gallery.framing import Angles, Window
 from forgebench.workflows.gallery.images import contact_sheet, error_map
-from forgebench.workflows.gallery.styles import Style, ViewPainter, Window
+from forgebench.workflows.gallery.styles import Style, ViewPainter
 
-_DISTANCE = 2.6  # of a camera that is given by angles, in longest sides of the GT
 # A window is this much larger than the shapes in it, and grows past the GT by at most this share on each side.
 _MARGIN, _MOST_GROWTH = 1.1, 0.2
 _FLATTEST = 0.6  # of a row, as height over width; the object's name needs room beside it
 _MOST_INPUTS = 4
-# Each turns +Z to the axis that is up.
-UP_AXES = {"z": np.eye(3), "y": np.array([[1, 0, 0], [0, 0, 1], [0, -1, 0]]), "x": np.roll(np.eye(3), 1, 0)}
-
-
-class Angles(NamedTuple):
-    """A camera that faces the GT's centre, in degrees as in a protocol's rig."""
-
-    elevation: float
-    azimuth: float
-
-    @property
-    def direction(self) -> np.ndarray:
-        elevation, azimuth = np.radians(self)
-        return np.array([np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)])
 
 
 @dataclass(frozen=True)
@@ -53,7 +38,7 @@ class RowPainter:
         for view in views:
             if isinstance(view, View) and view.camera is None:
                 view = replace(view, camera=_flat_camera(*_photo(view).size))
-            camera = viewer.camera(view) if isinstance(view, View) else self._camera(viewer, view)
+            camera = viewer.camera(view) if isinstance(view, View) else view.camera(viewer.gt, self.up)
             window = _window(camera, viewer.gt, shapes)
             painter = ViewPainter(viewer, camera, window, self.pixels, self.error_range)
             photo = self._cut(_photo(view), camera, window) if isinstance(view, View) and not viewer.gt else None
@@ -79,13 +64,6 @@ class RowPainter:
         # Enlarged here, since the sheet would show a small photo's pixels as squares.
         photos = [photo.resize(_scaled(photo.size, side), Image.Resampling.LANCZOS) for photo in photos]
         return Panel(contact_sheet([photos[at : at + across] for at in range(0, len(photos), across)], side))
-
-    def _camera(self, viewer: ObjectViewer, angles: Angles) -> Camera:
-        assert viewer.gt and viewer.gt.mesh
-        gt, c2w = viewer.gt.mesh, np.array(look_at(angles.direction))
-        c2w[:3] = UP_AXES[self.up] @ c2w[:3]
-        c2w[:3, 3] = gt.bounds.mean(0) + _DISTANCE * gt.extent * c2w[:3, 3]
-        return Camera(1, 1, 0, 0, tuple(map(tuple, c2w.tolist())), (2, 2), (-1, 1, -1, 1))
 
     def _cut(self, image: Image.Image, camera: Camera, window: Window) -> Image.Image:
         """Show a window of an image that covers the camera's `bbox`."""

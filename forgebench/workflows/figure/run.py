@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,14 +25,11 @@ from forgebench.report.table.columns import Column, cell_columns, choose_columns
 from forgebench.report.table.scope import table_states
 from forgebench.workflows.figure import picking
 from forgebench.workflows.figure.picking import Picked, Rule
+from forgebench.workflows.gallery.framing import THREE_QUARTERS, UP_AXES, Angles
 from forgebench.workflows.gallery.images import heat
 from forgebench.workflows.gallery.run import make_evaluator
 from forgebench.workflows.gallery.styles import Style
 
-if TYPE_CHECKING:
-    from forgebench.workflows.figure.rows import Angles
-
-_THREE_QUARTERS = (25.0, 315.0)  # the default view's elevation and azimuth
 _MOST_PIXELS, _LARGEST_PANEL = 200_000_000, 2048
 _STYLE_WORDS = {
     Style.COLOUR: "unlit colour",
@@ -236,17 +232,15 @@ def _registered_views(registry: Registry, state: CellState, name: str) -> tuple[
 
 def _views(
     wanted: Sequence[str], inputs: Sequence[View], novel: Sequence[View], jobs: Sequence[ScoreJob], up: str
-) -> "list[View | Angles]":
+) -> list[View | Angles]:
     """Read `--view`. Folders of images and scenes exist only from their own views, so angles cannot show them."""
-    from forgebench.workflows.figure.rows import UP_AXES, Angles
-
     folders = [dict(job.prediction.images) for job in jobs if job.prediction.kind == "images"]
     by_tag = {view.tag: view for view in (*novel, *inputs) if all(view.tag in folder for folder in folders)}
     is_free = not folders and jobs[0].gt is not None
     if not wanted and is_free:
-        return [Angles(*_THREE_QUARTERS)]
+        return [THREE_QUARTERS]
     if not wanted and by_tag:
-        ahead = -UP_AXES[up] @ Angles(*_THREE_QUARTERS).direction
+        ahead = -UP_AXES[up] @ THREE_QUARTERS.direction
         choices = [view for view in novel if view.tag in by_tag] or by_tag.values()
         return [max(choices, key=lambda view: np.array(view.camera.c2w)[:3, 2] @ ahead if view.camera else -1)]
     views: list[View | Angles] = []
@@ -267,7 +261,7 @@ def _angles(text: str) -> tuple[float, float] | None:
     return (elevation, azimuth) if abs(elevation) <= 90 and math.isfinite(azimuth) else None
 
 
-def _view_words(view: "View | Angles") -> str:
+def _view_words(view: View | Angles) -> str:
     return view.tag if isinstance(view, View) else f"elevation {view.elevation:g}°, azimuth {view.azimuth:g}°"
 
 

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFont
 
-from forgebench.report.site.pictures import DISTANCE_RANGE, ERROR_RANGE
+from forgebench.report.site.pictures import ERROR_RANGE
 
 Pixels = NDArray[np.uint8]  # (H, W, 3)
 
 _RAMP = np.array([(255, 255, 255), (255, 204, 68), (238, 68, 34), (102, 17, 68)])  # pictures.css draws its legend
-_BACKDROP = (176, 186, 200)  # behind a painted mesh, whose error-free parts are white
 _STRIP_SIDE, _STRIP_GAP = 384, 8
 
 
@@ -21,12 +20,6 @@ def error_map(pred: Pixels, ref: Pixels) -> Image.Image:
     image = difference.convert("L", (1 / 3, 1 / 3, 1 / 3, 0))
     image.putpalette(heat(np.arange(256) / 255 / ERROR_RANGE).tobytes())
     return image.convert("RGB")
-
-
-def distance_map(distances: NDArray[np.float32]) -> Image.Image:
-    colours = heat(np.nan_to_num(distances) / DISTANCE_RANGE)
-    colours[np.isnan(distances)] = _BACKDROP
-    return Image.fromarray(colours)
 
 
 def contact_sheet(rows: Sequence[Sequence[Image.Image]], side: int) -> Image.Image:

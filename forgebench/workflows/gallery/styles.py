@@ -1,14 +1,15 @@
 """The ways to draw a shape from one camera: in colour, as clay, by its normals or error, or over the GT."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from PIL import Image
 
 from forgebench.jobs import Camera
 from forgebench.report.site.pictures import DISTANCE_RANGE
+from forgebench.workflows.gallery.framing import Window
 from forgebench.workflows.gallery.images import heat
 
 if TYPE_CHECKING:
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from forgebench.evaluator.render.maps import Maps
     from forgebench.evaluator.viewer import ObjectViewer, Shape
 
-# Pictures are drawn this many times as large and then reduced, which smooths edges and textures.
-_SUPERSAMPLING = 2
 _PREDICTION_TINT, _GT_TINT = (1.15, 0.68, 0.25), (0.4, 0.72, 1.1)  # orange and blue, which most eyes tell apart
 
 
@@ -40,65 +39,52 @@ class Style(StrEnum):
         return self in (Style.ERROR, Style.MISSING)
 
 
-@dataclass(frozen=True)
-class Window:
-    """A rectangle in a camera's frame, in pixels."""
-
-    left: float
-    top: float
-    width: float
-    height: float
-
-    @classmethod
-    def of(cls, camera: Camera) -> "Window":
-        top, bottom, left, right = camera.bbox
-        return cls(left, top, right - left, bottom - top)
-
-    def size(self, pixels: int) -> tuple[int, int]:
-        """Give the width and height of its picture, if that is `pixels` wide."""
-        return pixels, max(1, round(pixels * self.height / self.width))
-
-    def zoom(self, camera: Camera, size: tuple[int, int]) -> Camera:
-        """Make a camera whose whole frame, of this width and height, shows the window."""
-        width, height = size
-        x, y = width / self.width, height / self.height
-        lens = camera.fx * x, camera.fy * y, (camera.cx - self.left) * x, (camera.cy - self.top) * y
-        return Camera(*lens, camera.c2w, (height, width), (0, height, 0, width))
-
-
 class ViewPainter:
     """Draws an object's shapes through one window of one camera, on white."""
 
     def __init__(
-        self, viewer: "ObjectViewer", camera: Camera, window: Window, pixels: int, error_range: float = DISTANCE_RANGE
+        self,
+        viewer: "ObjectViewer",
+        camera: Camera,
+        window: Window,
+        pixels: int,
+        error_range: float = DISTANCE_RANGE,
+        supersampling: int = 2,
     ) -> None:
-        """`error_range` is the distance that gets the darkest colour, as a share of the GT's longest side."""
+        """`error_range` is the distance that gets the darkest colour, as a share of the GT's longest side.
+
+        Pictures are drawn `supersampling` times as large and then reduced, which smooths edges and textures.
+        """
         width, height = window.size(pixels)
-        self._viewer, self._error_range = viewer, error_range
-        self._camera = window.zoom(camera, (width * _SUPERSAMPLING, height * _SUPERSAMPLING))
-        self._drawn: dict[Shape, Maps] = {}
+        self._viewer, self._error_range, self._supersampling = viewer, error_range, supersampling
+        self._camera = window.zoom(camera, (width * supersampling, height * supersampling))
+        self._drawn: WeakKeyDictionary[Shape, Maps] = WeakKeyDictionary()
 
     def paint(self, shape: "Shape", style: Style) -> Image.Image | None:
         """Give None if the style needs a surface or a GT, and there is none."""
+        image = self._draw(shape, style)
+        return None if image is None else _on_white(image).reduce(self._supersampling)
+
+    def _draw(self, shape: "Shape", style: Style) -> "Tensor | None":
         gt = self._viewer.gt
         if style.shows_colour and shape.has_colour:
             image = shape.colour(self._camera)
             if style is Style.SHADED and shape.mesh:
                 image[:3] *= 0.32 + 0.8 * self._maps(shape).clay_image()[:3]
-            return _on_white(image)
+            return image
         if shape.mesh is None:
-            return None
+            return self._veil(shape, gt) if gt and style is Style.OVERLAY else None
         if style is Style.NORMALS:
-            return _on_white(self._maps(shape).normal_image())
+            return self._maps(shape).normal_image()
         # Unlit, a mesh with no colour would be a flat silhouette.
         if style.shows_colour or style is Style.CLAY or shape is gt:
-            return _on_white(self._maps(shape).clay_image())
+            return self._maps(shape).clay_image()
         if gt is None:
             return None
         if style is Style.OVERLAY:
-            return _on_white(self._overlay(shape, gt))
+            return self._overlay(shape, gt)
         shown, other = (shape, gt) if style is Style.ERROR else (gt, shape)
-        return _on_white(self._distances(shown, other, gt))
+        return self._distances(shown, other, gt)
 
     def _maps(self, shape: "Shape") -> "Maps":
         from forgebench.evaluator.render.maps import view_maps
@@ -111,22 +97,29 @@ class ViewPainter:
     def _overlay(self, shape: "Shape", gt: "Shape") -> "Tensor":
         """Show whichever surface is nearer, as if both stood in one scene."""
         ours, theirs = self._maps(shape), self._maps(gt)
-        front, back = ours.clay_image(), theirs.clay_image()
-        for image, tint in ((front, _PREDICTION_TINT), (back, _GT_TINT)):
-            image[:3] *= image.new_tensor(tint)[:, None, None]
+        front, back = _tinted(ours.clay_image(), _PREDICTION_TINT), _tinted(theirs.clay_image(), _GT_TINT)
         return front.where(ours.mask & (~theirs.mask | (ours.depth <= theirs.depth)), back)
+
+    def _veil(self, splats: "Shape", gt: "Shape") -> "Tensor":
+        """Splats have no depth to compare, so their outline is laid half clear over the GT."""
+        veil = _tinted(0.6 * splats.colour(self._camera)[3:].repeat(4, 1, 1), _PREDICTION_TINT)
+        return veil + (1 - veil[3]) * _tinted(self._maps(gt).clay_image(), _GT_TINT)
 
     def _distances(self, shown: "Shape", other: "Shape", gt: "Shape") -> "Tensor":
         assert gt.mesh
         maps = self._maps(shown)
         distances = shown.distances(other, maps, self._camera).nan_to_num().cpu().numpy()
-        colours = heat(distances / (self._error_range * gt.mesh.extent)).transpose(2, 0, 1) / 255
+        colours = heat(distances / (self._error_range * gt.mesh.extent)).transpose(2, 0, 1) / np.float32(255)
         image = maps.clay_image()
         # The light is weak, so that a colour can still be read off the bar, and a white part has an edge.
         image[:3] = image.new_tensor(colours) * (0.62 * image[3] + 0.38 * image[:3])
         return image
 
 
+def _tinted(image: "Tensor", tint: tuple[float, ...]) -> "Tensor":
+    return image * image.new_tensor([*tint, 1])[:, None, None]
+
+
 def _on_white(image: "Tensor") -> Image.Image:
     pixels = (image[:3] + 1 - image[3]).clamp_(0, 1).mul_(255).round_().byte().permute(1, 2, 0).cpu().numpy()
-    return Image.fromarray(np.ascontiguousarray(pixels)).reduce(_SUPERSAMPLING)
+    return Image.fromarray(np.ascontiguousarray(pixels))
