@@ -84,7 +84,7 @@ def _environment(
         tables=tables,
         downloads=partial(tables.downloads, redact=redact),
         obstacles=partial(obstacles, overrides=overrides),
-        doubts=doubts,
+        doubts=partial(doubts, overrides=overrides),
         command=lambda *words: command(*words, *set_options(overrides)),
     )
     return templates
