@@ -33,8 +33,8 @@ def export(
     \b
     Example: forge export --out results
     """
-    from forgebench.registry.catalog import counted
     from forgebench.registry.tags import with_tags
+    from forgebench.registry.wording import counted
     from forgebench.workflows.export import run
 
     if tags and not method:

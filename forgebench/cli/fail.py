@@ -29,10 +29,10 @@ def fail(
     \b
     Example: forge fail gso 1v ours mug --reason "out of memory"
     """
-    from forgebench.registry.catalog import counted
     from forgebench.registry.queue.failures import declare_failures, undo_failures
     from forgebench.registry.state.cells import cell_state
     from forgebench.registry.tags import with_tags
+    from forgebench.registry.wording import counted
     from forgebench.report.advice import next_steps
     from forgebench.report.output.text import plain
 

@@ -25,8 +25,8 @@ def retry(
     \b
     Example: forge retry fb150 4v cupid
     """
-    from forgebench.registry.catalog import counted
     from forgebench.registry.queue import commands as queue
+    from forgebench.registry.wording import counted
 
     with open_db(db, "write") as registry:
         count = queue.retry(registry, dataset, setting, method, objects or ())
@@ -52,8 +52,8 @@ def rescore(
     \b
     Example: forge rescore fb150 4v cupid --set antialias=off
     """
-    from forgebench.registry.catalog import counted
     from forgebench.registry.queue import commands as queue
+    from forgebench.registry.wording import counted
     from forgebench.report.output.text import command, set_options
 
     with open_db(db, "write") as registry:
@@ -81,8 +81,8 @@ def exclude(
     \b
     Example: forge exclude omni300 insole_001 --reason "GT is not in the cameras' frame"
     """
-    from forgebench.registry.catalog import counted
     from forgebench.registry.ingest import exclusions
+    from forgebench.registry.wording import counted
     from forgebench.report.output.text import plain
 
     if not objects and not file and (reason or undo):
@@ -148,9 +148,9 @@ def merge(
     \b
     Example: forge merge server2.db
     """
-    from forgebench.registry.catalog import counted
     from forgebench.registry.db.connection import open_registry
     from forgebench.registry.merge.run import merge_registry
+    from forgebench.registry.wording import counted
     from forgebench.report.output.text import plain
 
     if not other.expanduser().is_file():

@@ -1,6 +1,5 @@
 """Datasets, cells and runs, looked up by name."""
 
-import json
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,16 +9,16 @@ from typing import Any
 from sqlalchemy.orm import aliased
 from sqlmodel import col, func, select, text
 
-from forgebench.errors import InputError
 from forgebench.formats.dataset.patterns import lies_in
 from forgebench.metrics.user import UserMetric
 from forgebench.protocols.placements import in_words
 from forgebench.protocols.protocol import Protocol
 from forgebench.registry.db import orm
-from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, find_or_insert
+from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list
 from forgebench.registry.db.schema.catalogue import Run, StoredCell, StoredDataset, StoredMethod, StoredRun
 from forgebench.registry.tags import TaggedName, ambiguous, matching
 from forgebench.registry.user_metrics import read_user_metrics
+from forgebench.registry.wording import unknown
 
 # Every claim reads its cells, so these statements are built once.
 _DATASETS = select(StoredDataset).order_by(col(StoredDataset.id))
@@ -201,30 +200,6 @@ def stored_name(db: Db, method: str) -> str:
     return method if orm.find(db, StoredMethod, name=method) else str(TaggedName.parse(method))
 
 
-def unknown(what: str, name: str, known: Iterable[str], remedy: str, within: str | None = None) -> InputError:
-    import difflib
-
-    names = list(dict.fromkeys(known))
-    if len(names) > 12:
-        names = [*(difflib.get_close_matches(name, names, cutoff=0.4) or names[:3]), "..."]
-    place = f" in {within}" if within else ""
-    return InputError(f"no {what} {name!r}{place} (there is: {', '.join(names) or 'none'}); {remedy}")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def excluded_note(count: int) -> str:
-    """What follows a number of objects."""
-    return f" (+{count} excluded)" if count else ""
-
-
-def listing(names: Sequence[str], limit: int = 10) -> str:
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
-
-
 def object_ids(db: Db, dataset: Dataset, names: Sequence[str] | None = None) -> dict[str, int]:
     """Of the named objects, or of all."""
     query = "SELECT name, id FROM object WHERE dataset_id = ?"
@@ -293,36 +268,3 @@ def add_run(db: Db, cell_id: int, run: Run) -> None:
 
 def save_run(db: Db, run: Run) -> None:
     orm.change(db, StoredRun, run.id, **run.model_dump(exclude={"id"}))
-
-
-def protocol_id(db: Db, protocol: Protocol, standing: bool = True) -> int:
-    """Any worker takes the jobs of a standing protocol. Those of another wait for one that is given its overrides."""
-    described = {"definition": protocol.definition, "signature": protocol.signature}
-    key = find_or_insert(db, "protocol", _protocol_row(protocol), **described, standing=standing)
-    db.execute("UPDATE protocol SET standing = 1 WHERE id = ? AND standing < ?", (key, standing))
-    # A metric's revision changes the signature, while the protocol keeps its jobs and their failures.
-    query = "UPDATE protocol SET signature = :signature WHERE id = :id AND signature != :signature"
-    db.execute(query, {"id": key, "signature": protocol.signature})
-    return key
-
-
-def known_protocol_id(db: Db, protocol: Protocol) -> int | None:
-    query = "SELECT id FROM protocol WHERE name = :name AND settings = :settings AND revision = :revision"
-    row = db.execute(query, _protocol_row(protocol)).fetchone()
-    return row[0] if row else None
-
-
-def read_protocols(db: Db) -> dict[int, Protocol]:
-    """Those of this revision. One with an option that only a newer version knows is left to that version's workers."""
-    protocols, user_metrics = {}, read_user_metrics(db)
-    query = "SELECT id, name, settings, definition FROM protocol WHERE revision = ?"
-    for row_id, name, overrides, definition in db.execute(query, (Protocol().revision,)).fetchall():
-        try:
-            protocols[row_id] = Protocol.restore(name, json.loads(overrides), definition, user_metrics)
-        except InputError:
-            continue
-    return protocols
-
-
-def _protocol_row(protocol: Protocol) -> dict[str, Any]:
-    return {"name": protocol.name, "settings": json.dumps(protocol.overrides), "revision": protocol.revision}

@@ -11,10 +11,11 @@ from forgebench.errors import InputError
 from forgebench.formats.files import read_json
 from forgebench.formats.outputs import MARK
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import Dataset, counted
+from forgebench.registry.catalog import Dataset
 from forgebench.registry.db.connection import Db
 from forgebench.registry.ingest.views import stored_views
 from forgebench.registry.state.views import digest, select_views, summarise
+from forgebench.registry.wording import counted
 
 _MOST_DIFFERENCES = 100
 

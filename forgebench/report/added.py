@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from forgebench.registry.catalog import counted, excluded_note
+from forgebench.registry.wording import counted, excluded_note
 from forgebench.report.output.text import command, plain
 
 if TYPE_CHECKING:

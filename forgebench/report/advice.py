@@ -16,9 +16,9 @@ from forgebench.generators.command import require_defined
 from forgebench.generators.definitions import definition_of
 from forgebench.metrics.remarks import REMARKS
 from forgebench.protocols.placements import FITS
-from forgebench.registry.catalog import listing
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.gate import ObjectState
+from forgebench.registry.wording import listing
 from forgebench.report.holds import hold_reason, hold_remedies
 from forgebench.report.output.text import command, set_options
 

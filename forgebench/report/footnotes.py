@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from forgebench.metrics.declaration import Metric
 from forgebench.metrics.remarks import judges_colour, remark_of
-from forgebench.registry.catalog import counted
 from forgebench.registry.state.cells import CellState
+from forgebench.registry.wording import counted
 from forgebench.report.holds import hold_reason
 
 

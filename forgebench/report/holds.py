@@ -1,7 +1,8 @@
 """What to say of a held cell, and the commands that release it."""
 
-from forgebench.registry.catalog import Cell, counted, listing
+from forgebench.registry.catalog import Cell
 from forgebench.registry.state.holds import Hold, HoldCause
+from forgebench.registry.wording import counted, listing
 from forgebench.report.output.text import command
 
 _NAMES_SHOWN = 5

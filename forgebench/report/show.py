@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from forgebench.registry.catalog import unknown
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.history import object_record, object_views
 from forgebench.registry.state.records import ObjectRecord, PhotoRecord
 from forgebench.registry.state.results import ObjectJson, view_results
+from forgebench.registry.wording import unknown
 from forgebench.report.output.grids import print_grid, print_lines, text_grid
 from forgebench.report.table.build import signature_line
 from forgebench.report.table.columns import VIEW_PARTS, convention_label

@@ -8,10 +8,11 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from forgebench.registry.catalog import Dataset, counted, excluded_note
+from forgebench.registry.catalog import Dataset
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.failures import failed_note
 from forgebench.registry.state.statuses import ObjectStatus
+from forgebench.registry.wording import counted, excluded_note
 from forgebench.report.advice import RESCORE, doubts, next_steps, obstacles
 from forgebench.report.holds import hold_reason
 from forgebench.report.output.text import command, console, plain

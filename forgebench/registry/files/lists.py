@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import Dataset, listing
+from forgebench.registry.catalog import Dataset
 from forgebench.registry.db.connection import Db, Registry
 from forgebench.registry.files.refresh import absent_dataset_files
 from forgebench.registry.files.stamps import modified_at, stamp_of
 from forgebench.registry.ingest.lists import ListFile, named_lists, save_lists, stored_lists
+from forgebench.registry.wording import listing
 
 
 def notice_edited_lists(registry: Registry, dataset: Dataset) -> bool:

@@ -9,17 +9,7 @@ from forgebench.formats.dataset.layout import DatasetFiles, find_dataset, find_g
 from forgebench.formats.dataset.lists import read_exclusions
 from forgebench.formats.dataset.predictions import near_matches
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import (
-    Dataset,
-    counted,
-    known_protocol_id,
-    listing,
-    object_ids,
-    read_cells,
-    read_datasets,
-    read_protocols,
-    save_dataset,
-)
+from forgebench.registry.catalog import Dataset, object_ids, read_cells, read_datasets, save_dataset
 from forgebench.registry.db.connection import Db, Registry
 from forgebench.registry.db.home import as_given
 from forgebench.registry.files.stamps import FileRecord, examine, known_files, store_files
@@ -44,10 +34,12 @@ from forgebench.registry.ingest.views import (
     stored_views,
 )
 from forgebench.registry.lock_file import read_lock, require_same
+from forgebench.registry.protocol_rows import known_protocol_id, read_protocols
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.views import DatasetSummary, ObjectRow, lack_of_novel_views, select_views, summarise
 from forgebench.registry.user_metrics import read_user_metrics
+from forgebench.registry.wording import counted, listing
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from forgebench.formats.dataset.predictions import expected_path, match_predicti
 from forgebench.formats.dataset.rendered import match_rendered
 from forgebench.formats.files import naming
 from forgebench.protocols.preset import Preset
-from forgebench.registry.catalog import Dataset, Run, listing, object_ids
+from forgebench.registry.catalog import Dataset, Run, object_ids
 from forgebench.registry.db.connection import Db, Registry
 from forgebench.registry.files.stamps import stamp_of
+from forgebench.registry.wording import listing
 
 CAMERAS_SUFFIX = ".cams.json"
 

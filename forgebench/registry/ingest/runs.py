@@ -15,7 +15,6 @@ from forgebench.registry.catalog import (
     Dataset,
     Run,
     add_run,
-    counted,
     find_cell,
     get_dataset,
     object_ids,
@@ -46,6 +45,7 @@ from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.holds import HoldCause, set_hold, stored_hold
 from forgebench.registry.tags import TaggedName
+from forgebench.registry.wording import counted
 
 ALPHAS = ("straight", "premultiplied")
 

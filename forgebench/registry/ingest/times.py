@@ -6,10 +6,11 @@ from pathlib import Path
 from forgebench.errors import InputError
 from forgebench.formats.files import canonical
 from forgebench.formats.times import read_times
-from forgebench.registry.catalog import Cell, Dataset, counted, listing, object_ids
+from forgebench.registry.catalog import Cell, Dataset, object_ids
 from forgebench.registry.costs import Cost, store_costs
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.gate import read_artifacts
+from forgebench.registry.wording import counted, listing
 
 _GIVEN = "as given in a file"
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import Cell, Dataset, Run, listing, object_ids, read_cells, read_datasets, save_run
+from forgebench.registry.catalog import Cell, Dataset, Run, object_ids, read_cells, read_datasets, save_run
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list, put
 from forgebench.registry.files.reruns import follow_from, run_files
 from forgebench.registry.files.stamps import written_at
@@ -20,6 +20,7 @@ from forgebench.registry.state.holds import Fate
 from forgebench.registry.state.values import MetricKey
 from forgebench.registry.state.views import select_views, summarise
 from forgebench.registry.user_metrics import merge_user_metrics
+from forgebench.registry.wording import listing
 
 _OBJECTS_AT_ONCE = 500  # bounds the memory that their views take
 

@@ -5,16 +5,10 @@ from typing import NamedTuple
 
 from forgebench.errors import InputError
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import (
-    Cell,
-    get_dataset,
-    known_protocol_id,
-    list_cells,
-    object_ids,
-    read_protocols,
-)
+from forgebench.registry.catalog import Cell, get_dataset, list_cells, object_ids
 from forgebench.registry.db.connection import IN_LIST, Db, Registry, as_list
 from forgebench.registry.files.refresh import notice_side_files
+from forgebench.registry.protocol_rows import known_protocol_id, read_protocols
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.queue.selection import EVERY_JOB, JobSelection

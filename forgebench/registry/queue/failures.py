@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import listing, object_ids
+from forgebench.registry.catalog import object_ids
 from forgebench.registry.db.connection import IN_LIST, Registry, as_list, put
 from forgebench.registry.ingest.artifacts import artifact_hashes
 from forgebench.registry.queue.planning import plan
 from forgebench.registry.state.cells import CellState, cell_state
+from forgebench.registry.wording import listing
 
 
 def declare_failures(

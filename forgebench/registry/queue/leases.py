@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Self
 from forgebench.errors import ForgeError
 from forgebench.jobs import Failed, Provenance, ScoreJob, Scores
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import protocol_id, read_cells
+from forgebench.registry.catalog import read_cells
 from forgebench.registry.db.connection import Db, Registry, find_or_insert, insert, update
 from forgebench.registry.db.hosts import Process
 from forgebench.registry.files.refresh import reexamine
+from forgebench.registry.protocol_rows import protocol_id
 from forgebench.registry.queue import job_table, recovery
 from forgebench.registry.queue.job_data import lacking_job, place_job
 from forgebench.registry.queue.outcomes import (

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from forgebench.registry.catalog import Cell, protocol_id, read_protocols
+from forgebench.registry.catalog import Cell
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
+from forgebench.registry.protocol_rows import protocol_id, read_protocols
 from forgebench.registry.queue import job_table
 from forgebench.registry.queue.states import JobState
 from forgebench.registry.state.gate import Gate, ObjectState

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import Cell, known_protocol_id
+from forgebench.registry.catalog import Cell
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
+from forgebench.registry.protocol_rows import known_protocol_id
 from forgebench.registry.queue.states import JobState
 
 

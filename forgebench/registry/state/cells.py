@@ -10,7 +10,7 @@ from forgebench.metrics.applies import why_not
 from forgebench.metrics.declaration import Metric
 from forgebench.metrics.remarks import WHOLE_MESH, judges_colour
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import Cell, excluded_note, get_cell, list_cells, read_cells
+from forgebench.registry.catalog import Cell, get_cell, list_cells, read_cells
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.files.lists import notice_edited_lists
 from forgebench.registry.files.refresh import notice_changes, notice_edited_metrics
@@ -21,6 +21,7 @@ from forgebench.registry.state.holds import Hold, find_holds, withhold
 from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.registry.state.views import DatasetSummary, summarise
 from forgebench.registry.user_metrics import read_user_metrics
+from forgebench.registry.wording import excluded_note
 
 
 @dataclass(frozen=True, eq=False)

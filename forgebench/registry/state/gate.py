@@ -9,8 +9,9 @@ from forgebench.jobs import Source
 from forgebench.metrics.applies import CLOUDS, Kinds, why_not
 from forgebench.protocols.placements import FIT_REVISION, FITS
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import Cell, Run, known_protocol_id
+from forgebench.registry.catalog import Cell, Run
 from forgebench.registry.db.connection import IN_LIST, Db, as_list
+from forgebench.registry.protocol_rows import known_protocol_id
 from forgebench.registry.queue.states import JobState, Step
 from forgebench.registry.state.failures import EMPTY, read_failures, standing_failures
 from forgebench.registry.state.owed import Owed, owed_values

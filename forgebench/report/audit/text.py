@@ -3,7 +3,7 @@
 from forgebench.metrics.catalogue import find_metric
 from forgebench.metrics.declaration import Metric
 from forgebench.metrics.ssim import SSIM
-from forgebench.registry.catalog import counted
+from forgebench.registry.wording import counted
 from forgebench.report.audit.findings import Audit, Choices, Gap, difference
 from forgebench.report.audit.waterfall import waterfall_lines
 from forgebench.report.output.grids import print_grid, print_lines, text_grid

@@ -6,8 +6,8 @@ from itertools import combinations, islice
 from typing import Literal
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import read_protocols
 from forgebench.registry.db.connection import Registry
+from forgebench.registry.protocol_rows import read_protocols
 from forgebench.registry.state.cells import CellState, cell_state
 from forgebench.registry.state.means import means
 from forgebench.registry.state.results import object_means, view_results

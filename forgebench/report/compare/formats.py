@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from forgebench.registry.catalog import counted, excluded_note
 from forgebench.registry.state.failures import FAILED_MEANING, failed_note
+from forgebench.registry.wording import counted, excluded_note
 from forgebench.report.compare.build import Comparison
 from forgebench.report.compare.differences import Difference
 from forgebench.report.footnotes import footnotes

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from forgebench.registry.catalog import unknown
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.imported import load_imported
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.means import VIEW_PARTS, Means, PartMeans
 from forgebench.registry.state.results import object_means
 from forgebench.registry.tags import ambiguous, matching
+from forgebench.registry.wording import unknown
 from forgebench.report.table.build import judged_on
 from forgebench.report.table.columns import Column
 from forgebench.report.table.entries import Entry, entries_of

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from statistics import mode
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import listing, tagged_labels, unknown
+from forgebench.registry.catalog import tagged_labels
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.tags import TaggedName, value_order
+from forgebench.registry.wording import listing, unknown
 from forgebench.report.table.build import Table, TableOptions, interval_note, tables_of
 from forgebench.report.table.columns import Column
 from forgebench.report.table.layout import table_notes

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from forgebench.metrics.sets import sample_note
-from forgebench.registry.catalog import counted, tagged_labels
+from forgebench.registry.catalog import tagged_labels
 from forgebench.registry.costs import Costs
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.failures import FAILED_MEANING
 from forgebench.registry.state.means import Means
 from forgebench.registry.state.results import object_means
+from forgebench.registry.wording import counted
 from forgebench.report.footnotes import footnotes
 from forgebench.report.table.columns import (
     COST_PART,

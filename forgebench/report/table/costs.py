@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from forgebench.metrics.costs import COSTS
-from forgebench.registry.catalog import counted, listing
 from forgebench.registry.costs import Costs, read_costs
 from forgebench.registry.db.connection import IN_LIST, Registry, as_list
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.means import Means, PartMeans
+from forgebench.registry.wording import counted, listing
 from forgebench.report.table.columns import COST_PART, Column
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import unknown
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.means import Means, means, without_sets
 from forgebench.registry.tags import TaggedName, matching
+from forgebench.registry.wording import unknown
 from forgebench.report.table.columns import Column
 
 Shown = Mapping[str, Mapping[str, Means]]  # a cell's method → object → means

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from forgebench.registry.catalog import counted
+from forgebench.registry.wording import counted
 from forgebench.report.table.columns import Column
 from forgebench.report.table.entries import Entry
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from statistics import stdev
 from typing import Literal
 
-from forgebench.registry.catalog import excluded_note
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.failures import failed_note
 from forgebench.registry.state.means import means
+from forgebench.registry.wording import excluded_note
 from forgebench.report.table.columns import Column, column_values, mean
 from forgebench.report.table.entries import Entry, Shown
 

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import list_cells, list_datasets, unknown
+from forgebench.registry.catalog import list_cells, list_datasets
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
+from forgebench.registry.wording import unknown
 from forgebench.report.output.text import command
 
 EVERY = "all"

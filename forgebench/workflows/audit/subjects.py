@@ -9,13 +9,14 @@ from forgebench.formats.dataset.nerf import SPLITS, Scene, read_scene
 from forgebench.formats.mesh.splats import is_splat_ply
 from forgebench.jobs import Prediction, ScoreJob, Source, View
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import excluded_note, get_cell, listing
+from forgebench.registry.catalog import get_cell
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.folders import read_folder
 from forgebench.registry.ingest.runs import ALPHAS
 from forgebench.registry.queue.states import Step
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import score_jobs
+from forgebench.registry.wording import excluded_note, listing
 from forgebench.report.holds import hold_reason
 from forgebench.report.output.text import command, set_options
 from forgebench.workflows.audit.plan import Plan

@@ -13,10 +13,11 @@ from forgebench.evaluator.device import pick_device
 from forgebench.formats.dataset.lists import exclusion_line
 from forgebench.formats.files import read_text
 from forgebench.metrics.catalogue import find_metric
-from forgebench.registry.catalog import get_dataset, listing
+from forgebench.registry.catalog import get_dataset
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.state.inputs import dataset_inputs
 from forgebench.registry.state.views import lack_of_novel_views, select_views
+from forgebench.registry.wording import listing
 from forgebench.report.output.text import plain
 from forgebench.workflows.check.faults import CheckedObject, Finding, check_objects
 from forgebench.workflows.check.published import Ceiling, published_figures, published_metrics, score_ceiling

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from forgebench.errors import InputError
 from forgebench.formats.outputs import MARK, OutputFile, write_together
 from forgebench.jobs import ScoreJob
-from forgebench.registry.catalog import counted, get_dataset, list_datasets
+from forgebench.registry.catalog import get_dataset, list_datasets
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.files.refresh import notice_changes
 from forgebench.registry.lock_file import dataset_lock
 from forgebench.registry.state.cells import CellState, cell_state, cell_states
 from forgebench.registry.state.history import score_jobs
+from forgebench.registry.wording import counted
 from forgebench.report.export import cell_files
 from forgebench.report.output.markup import json_text
 from forgebench.workflows.export.manifest import MANIFEST, ExportFolder, file_name

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from forgebench.errors import InputError
 from forgebench.formats.mesh.read import MESH_SUFFIXES
-from forgebench.registry.catalog import listing
+from forgebench.registry.wording import listing
 from forgebench.workflows.prepare.frames import crop_frames
 from forgebench.workflows.prepare.gt import read_turns
 from forgebench.workflows.prepare.output import Output

@@ -9,7 +9,7 @@ from forgebench.evaluator.scoring import Evaluator
 from forgebench.metrics.remarks import remark_of
 from forgebench.protocols.options import spell
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import counted
+from forgebench.registry.wording import counted
 from forgebench.report.audit.findings import (
     Audit,
     AuditSide,
