@@ -54,7 +54,9 @@ def score(
     else:
         width = max([19, *map(len, [*values, *result.not_applicable])])
         for metric, value in values.items():
-            print(f"{metric:<{width}} {value:.{max(4, metrics[metric].digits)}f}")
+            is_count = not metrics[metric].is_ranked and float(value).is_integer()
+            digits = 0 if is_count else max(4, metrics[metric].digits)
+            print(f"{metric:<{width}} {value:.{digits}f}")
         for metric, reason in result.not_applicable.items():
             print(f"{metric:<{width}} n/a: {reason}")
         print(result.signature)

@@ -87,8 +87,9 @@ class PendingScores:
 
     def _check(self, place: str, row: dict[str, float]) -> None:
         for metric, value in row.items():
-            if not self.job.protocol.metric(metric).admits(value):
-                cause = f"{self.job.prediction.source.path}: {metric} of {place} is {value}; check its values"
+            if not (declared := self.job.protocol.metric(metric)).admits(value):
+                reason = declared.undefined_when or "check its values"
+                cause = f"{self.job.prediction.source.path}: {metric} of {place} is {value}; {reason}"
                 self.failures.setdefault(metric, cause)
 
     def _sound(self, row: dict[str, float]) -> dict[str, float]:

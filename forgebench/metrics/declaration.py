@@ -74,6 +74,7 @@ class Metric:
     digits: int = 4
     revision: int = 1  # raise it with any change that moves this metric's values
     may_be_infinite: bool = False
+    undefined_when: str | None = None  # why it gives NaN for sound files, if it can, and what to do then
     needs_photo: bool = False  # a view that is compared with the GT's render has no value
     needs_normals: bool = False  # which a point cloud may lack
     reads_gt: bool = True

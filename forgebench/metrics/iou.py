@@ -21,5 +21,7 @@ METRICS = [
     Metric(
         "iou", "Occupancy IoU", Input.MESHES, Better.HIGHER, (*MESH_OPTIONS, "iou_points", "inside_test"), iou,
         low=0, high=1, aliases=("volume_iou",),
+        undefined_when="no test point lies inside either mesh, as with two open or very thin ones; "
+        "exclude the object, or leave the metric out: --set metrics=-iou",
     )
 ]  # fmt: skip

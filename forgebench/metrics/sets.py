@@ -9,6 +9,7 @@ from forgebench.metrics.declaration import Metric
 Features: TypeAlias = bytes
 
 FEWEST_VIEWS = 2  # A sample covariance needs two.
+NO_OBJECT_VALUE = "a set metric has no value for one object"
 
 
 def pack_features(values: Sequence[float]) -> Features | None:

@@ -88,3 +88,22 @@ def test_a_score_of_geometry_says_nothing_of_colour_and_keeps_a_squares_digits(f
     files = shared / "field/backpack/pred.ply", shared / "field/backpack/gt.ply"
     result = forge("score", *files, "--protocol", "convonet", "--set", "metrics=chamfer_sq")
     assert "colour" not in result.err and result.out.split()[1].startswith("0.00122")
+
+
+def test_two_open_sheets_have_no_iou_and_the_message_says_why(forge):
+    trimesh.Trimesh([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2]]).export("sheet.ply")
+    result = forge("score", "sheet.ply", "sheet.ply", "--protocol", "eschernet", code=1)
+    assert "chamfer" in result.out and "no test point lies inside either mesh" in result.err
+
+
+def test_syncdreamer_takes_the_turned_gts_that_prepare_makes(forge, tmp_path):
+    save(tmp_path / "scans/box.ply", "box", 0.1, 0.3)
+    assert "forge prepare" in forge("add", "dataset", "d", "--gt", "scans", "--protocol", "syncdreamer", code=2).err
+    Path("turns.json").write_text('{"box": 90}')
+    forge("prepare", "scans", "--out", "gso", "--turns", "turns.json", "--res", "32", "--cpu")
+    Path("ours").mkdir()
+    trimesh.creation.box((0.6, 0.999, 0.3)).export("ours/box.ply")
+    forge("add", "dataset", "d", "--exp", "gso/exp", "--protocol", "syncdreamer", "--set", "metrics=iou")
+    forge("add", "meshes", "d", "1v", "ours", "ours", "--place", "none")
+    forge("claim", "--cpu")
+    assert json.loads(forge("table", "d", "1v", "--json").out)["rows"][0]["means"]["geometry"]["iou"] > 0.9

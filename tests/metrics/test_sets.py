@@ -1,16 +1,21 @@
 """FD and KD against their plain formulas, and set metrics under the gate."""
 
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import linalg
 
 from forgebench.metrics.fd_dinov2 import frechet_distance
 from forgebench.metrics.kd_dinov2 import kernel_distance
 from forgebench.registry.db.connection import open_registry
 from forgebench.registry.state import sets
+from tests.end_to_end.test_view_folders import write_views
+from tests.support.hub_weights import small_dinov2_fixture  # noqa: F401
 from tests.support.registry_kit import NAMES, drain, fake_outcome, fake_value, make_meshes, query, registry_fixture  # noqa: F401
 
 SETS = "metrics=fd_dinov2,kd_dinov2"
@@ -120,3 +125,33 @@ def test_a_large_sets_value_is_remembered_for_those_features_alone(forge, regist
         patch.setattr(sets, "set_value", None)
         assert row_of(forge)["means"] == first
     assert row_of(forge, "--set", "min_vis=0.6")["means"]["nv"] == expected(NAMES, ["cam00"])
+
+
+def test_compare_and_import_say_why_they_leave_a_set_metric_out(forge, registry, tmp_path):
+    forge("add", "meshes", "fb", "4v", "b", make_meshes(tmp_path / "b"))
+    drain(registry, [f"{SETS},psnr"], with_features)
+    compared = forge("compare", "fb", "4v", "a", "b", "--set", f"{SETS},psnr").out
+    assert "NV PSNR" in compared and "NV KD-DINOv2, since a set metric has no value" in compared
+
+    def imported(headings, *options, code=0):
+        (tmp_path / "theirs.csv").write_text("\n".join([f"object,{headings}", *(f"{name},1,2" for name in NAMES)]))
+        result = forge("import", "fb", "4v", "a", "theirs.csv", *options, code=code)
+        return result.out + result.err
+
+    assert "FD-DINOv2 cannot be imported, since a set metric" in imported("nv_psnr,FD-DINOv2")
+    assert "fd_dinov2, nv_kd_dinov2 cannot be imported" in imported("fd_dinov2,nv_kd_dinov2", code=2)
+    assert "a set metric has no value" in imported("nv_psnr,fd", "--map", "fd=nv_fd_dinov2", code=2)
+
+
+def test_a_declared_failure_joins_the_set_as_blank_views(forge, small_dinov2, tmp_path):
+    for seed, folder in enumerate(["gt/a", "gt/b", "ours/a"]):
+        write_views(tmp_path / folder, ["000"], seed)
+    shutil.copytree("ours", "white")
+    Path("white/b").mkdir()
+    Image.new("RGB", (32, 32), "white").save("white/b/000.png")
+    evaluate = ("eval", "--gt", "gt", "ours=ours", "white=white", "--name", "d", *SET, "--set", small_dinov2)
+    forge(*evaluate, "--cpu", code=1)
+    forge("fail", "d", "default", "ours", "b", "--reason", "out of memory")
+    failed, white = json.loads(forge(*evaluate, "--cpu", "--json").out)["rows"]
+    assert failed["means"]["nv"] == pytest.approx(white["means"]["nv"], rel=1e-4)
+    assert failed["sample_sizes"]["nv"]["fd_dinov2"] == 2

@@ -17,6 +17,7 @@ Role: TypeAlias = Literal["input", "saved", "heldout"]
 
 # This file lies in EXP while `forge prepare` is at work, and lists the source folders that it has not finished.
 UNFINISHED_MARK = ".unfinished"
+_OWN_GTS = "gt/{obj}/canon.glb"
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,10 @@ def find_dataset(
     """
     folder = _ViewFolder(exp.expanduser().absolute())
     input_tags, saved = protocol.preset.input_tags, protocol.preset.photos.saved
-    on_disk = folder.object_names(input_tags + saved)
-    names = _object_names(folder.root, on_disk, objects_file, (*input_tags, *saved, "<tag>")[0])
+    # A protocol of geometry names no photo, so only the GTs show which objects there are.
+    tags = input_tags + saved
+    on_disk = folder.object_names(tags) if tags else set(find_gts(folder.root / _OWN_GTS))
+    names = _object_names(folder.root, on_disk, objects_file, (*tags, "<tag>")[0])
     heldout = _ViewFolder(heldout_root.expanduser().absolute()) if heldout_root else folder
     index = read_heldout_index(heldout_index) if heldout_index else {}
     if heldout_root and not heldout_index:
@@ -175,7 +178,7 @@ def _object_names(exp: Path, on_disk: set[str], objects_file: Path | None, examp
 def _locate_gts(exp: Path, pattern: str | None, names: list[str]) -> Path:
     """Start a relative pattern or folder at the working folder, or at EXP if nothing lies there."""
     if pattern is None:
-        return exp / "gt/{obj}/canon.glb"
+        return exp / _OWN_GTS
     places = [start / Path(pattern).expanduser() for start in (Path.cwd(), exp)]
     usable = [place for place in places if is_pattern(place) or place.is_dir()]
     return next((place for place in usable if any(map(Path.exists, gt_paths(place, names).values()))), places[0])

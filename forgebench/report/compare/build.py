@@ -6,6 +6,7 @@ from itertools import combinations, islice
 from typing import Literal
 
 from forgebench.errors import InputError
+from forgebench.metrics.sets import NO_OBJECT_VALUE
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.protocol_rows import read_protocols
 from forgebench.registry.state.cells import CellState, cell_state
@@ -45,6 +46,7 @@ class Comparison:
     variants: dict[tuple[str, ...], dict[Column, float]] = field(default_factory=dict)
     other_views: list[str] = field(default_factory=list)
     shares_metrics: bool = True
+    unpaired: list[Column] = field(default_factory=list)  # the set metrics that were asked for
 
     def better(self, column: Column) -> str | None:
         """Name the side that the test shows to be better, if it shows one.
@@ -89,7 +91,7 @@ def compare_methods(
     states = table_states(registry, dataset, setting, overrides)
     chosen = choose_columns(cell_columns(states[0]), metrics or "all")
     if not (columns := [column for column in chosen if not column.declaration.over_set]):
-        raise InputError("a set metric has no value for one object, so it cannot be paired; see it in `forge table`")
+        raise InputError(f"{NO_OBJECT_VALUE}, so it cannot be paired; see it in `forge table`")
     averaged = read_over(over, states) or ("seed",)
     own = {name: entry_named(states, name, averaged) for name in (a, b)}
     imported = {name: imported_side(registry, states, name) for name in (a, b) if not own[name]}
@@ -98,6 +100,7 @@ def compare_methods(
     states = judged_on(states[:1], columns)
     first, second = (own_side(registry, entry, columns) if (entry := own[name]) else imported[name] for name in (a, b))
     result = _paired(first, second, states[0], columns, common)
+    result.unpaired = [column for column in chosen if column.declaration.over_set]
     if not result.shares_metrics:
         raise InputError(f"{a} and {b} share none of these metrics; see --metrics, or --map in `forge import`")
     if result.status == "pending":

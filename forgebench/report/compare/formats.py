@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from forgebench.metrics.sets import NO_OBJECT_VALUE
 from forgebench.registry.state.failures import FAILED_MEANING, failed_note
 from forgebench.registry.wording import counted, excluded_note
 from forgebench.report.compare.build import Comparison
@@ -133,6 +134,9 @@ def comparison_notes(result: Comparison) -> Iterator[str]:
     if failing := [f"{state.cell.method} has {state.count}" for state in own if state.failures]:
         yield from ("; ".join(failing) + ".", FAILED_MEANING)
     yield "p: paired permutation test over objects; Holm's correction is over the metrics shown."
+    if result.unpaired:
+        titles = ", ".join(column.title() for column in result.unpaired)
+        yield f"Left out: {titles}, since {NO_OBJECT_VALUE}; see `forge table`."
     for column, found in result.differences.items():
         if 0 < found.n_infinite < found.n:
             objects = counted(found.n_infinite, "object")

@@ -8,6 +8,7 @@ from itertools import product
 from forgebench.errors import InputError
 from forgebench.formats.csv_rows import bare
 from forgebench.metrics.catalogue import STANDARD, shipped_metrics
+from forgebench.metrics.sets import NO_OBJECT_VALUE
 from forgebench.protocols.protocol import Protocol
 from forgebench.report.table.columns import Column, columns_of
 
@@ -38,6 +39,13 @@ class Headings:
         metrics = dict.fromkeys(map(protocol.metric, [*shipped_metrics(), *own]))
         # Rows are of objects, and a set metric has no value for one.
         self.columns = {column.key: column for column in columns_of(metrics) if not column.declaration.over_set}
+        self._of_sets = {
+            spelling
+            for metric in metrics
+            if metric.over_set
+            for part in ("", *_PART_SPELLINGS["iv"], *_PART_SPELLINGS["nv"])
+            for spelling in (part + spelling_of(metric.name), spelling_of(metric.name) + part)
+        }
         self._own = {column.key for column in self.columns.values() if column.metric in own}
         self.mapping = dict(map(self._parse, pairs))  # their spelling → a column's key, OBJECT, or "" to leave it out
         ours = self.columns.values()
@@ -60,12 +68,17 @@ class Headings:
         exact = self.columns.get(heading) if heading in self._own or spelling not in self._spellings else None
         return exact or self._spellings.get(spelling) or self._spellings.get(_MEAN.sub("", spelling))
 
+    def is_of_a_set(self, heading: str) -> bool:
+        return spelling_of(heading) in self._of_sets
+
     def _parse(self, pair: str) -> tuple[str, str]:
         theirs, equals, ours = (word.strip() for word in pair.rpartition("="))
         if "@" in ours:
             with suppress(InputError):
                 (column,) = columns_of([self._protocol.metric(ours)])
                 ours, self.columns[column.key] = column.key, column
+        if self.is_of_a_set(ours):
+            raise InputError(f"--map {pair}: {NO_OBJECT_VALUE}, so it cannot be imported")
         if not equals or ours not in ("", OBJECT, *self.columns):
             raise InputError(f"--map {pair}: expected THEIRS=OURS with OURS from object, {', '.join(self.columns)}")
         return spelling_of(theirs), ours

@@ -12,6 +12,7 @@ from forgebench.errors import InputError
 from forgebench.formats.csv_rows import OBJECT_HEADINGS, bare, object_column, read_csv
 from forgebench.formats.files import canonical, read_json
 from forgebench.metrics.means import finite_mean
+from forgebench.metrics.sets import NO_OBJECT_VALUE
 from forgebench.report.imports.headings import OBJECT, Headings, spelling_of
 from forgebench.report.table.columns import Column
 
@@ -43,6 +44,7 @@ class ForeignResults:
     matched: dict[str, str]  # their heading → our column key
     ignored: list[str]
     strangers: list[str]
+    of_sets: list[str]  # their headings of set metrics
 
 
 def read_results(paths: Sequence[Path], known: Headings, objects: Collection[str]) -> ForeignResults:
@@ -58,6 +60,9 @@ def read_results(paths: Sequence[Path], known: Headings, objects: Collection[str
     if unused := {key for key in mapping if mapping[key] != OBJECT} - set(map(spelling_of, reader.headings)):
         raise InputError(f"--map: no column {', '.join(sorted(unused))}; there are {', '.join(reader.headings)}")
     wanted = {key for row in rows for key in row.means}
+    of_sets = [heading for heading in reader.headings if known.is_of_a_set(heading) and not known.column(heading)]
+    if of_sets and not wanted:
+        raise InputError(f"{paths[0]}: {set_metrics_note(of_sets)}; name any other with --map THEIRS=OURS")
     if not wanted:
         raise InputError(
             f"{paths[0]}: no metric found among {', '.join(reader.headings) or 'its rows'}; "
@@ -79,7 +84,12 @@ def read_results(paths: Sequence[Path], known: Headings, objects: Collection[str
         kept[row.name] = row
     matched = {heading: column.key for heading, column in reader.headings.items() if column}
     ignored = [name for name in reader.headings if name not in matched and bare(name) not in reader.object_headings]
-    return ForeignResults(kept, conflicts, incomplete, matched, ignored, list(dict.fromkeys(reader.strangers)))
+    ignored = [name for name in ignored if name not in of_sets]
+    return ForeignResults(kept, conflicts, incomplete, matched, ignored, list(dict.fromkeys(reader.strangers)), of_sets)
+
+
+def set_metrics_note(headings: Sequence[str]) -> str:
+    return f"{', '.join(headings)} cannot be imported, since {NO_OBJECT_VALUE}"
 
 
 class _Reader:

@@ -10,7 +10,7 @@ from forgebench.registry.db.connection import Registry
 from forgebench.registry.ingest.imported import load_imported, store_imported
 from forgebench.registry.ingest.runs import check_name, check_setting
 from forgebench.report.imports.headings import Headings
-from forgebench.report.imports.results import ForeignResults, ImportedRow, read_results
+from forgebench.report.imports.results import ForeignResults, ImportedRow, read_results, set_metrics_note
 from forgebench.report.output.text import command
 from forgebench.report.table.columns import Column, by_part
 
@@ -62,6 +62,8 @@ def _account(results: ForeignResults) -> Iterator[str]:
     )
     if results.ignored:
         yield f"not read (--map THEIRS=OURS reads one): {', '.join(results.ignored)}"
+    if results.of_sets:
+        yield set_metrics_note(results.of_sets)
     if results.strangers:
         yield f"not objects of this dataset: {', '.join(results.strangers)}"
     yield from (f"incomplete, skipped: {text}" for text in results.incomplete)
