@@ -266,13 +266,18 @@ def test_a_fit_is_told_in_words_with_its_flags(forge, tmp_path, page, open_objec
     assert "flagged poor_fit" in placement(page, "wrong") and "poor_fit" not in placement(page, "turned")
 
 
-def test_map_metrics_show_normals_and_a_gt_of_views_has_no_shape(forge, tmp_path, page, open_object):
+def test_pictures_follow_what_the_protocol_scores(forge, tmp_path, page, open_object):
     add_tiny_dataset(forge, tmp_path, {"a": ball()})
     add_shapes(forge, tmp_path, "big", {"a.glb": ball(0.6)})
     maps = ("--set", "metrics=normal_psnr")
     forge("claim", "--cpu", *maps)
     open_object("a", *maps)
     assert page.locator("img[alt^='big, normals, orbit']").count() == 2 and not page.locator("[alt*=render]").count()
+
+    forge("report", "--out", "site", "--cpu", "--set", "metrics=cd_l1")
+    page.goto(next((tmp_path / "site").glob("*/*/index.html")).as_uri())
+    page.click("#gallery img[alt='big, distance to the GT, from above']")
+    assert "mean CD-L1 0.1" in page.inner_text(".viewer .numbers")
 
     for folder, colour in (("photos", RED), ("made", BLUE)):
         (tmp_path / folder / "b").mkdir(parents=True)

@@ -11,7 +11,7 @@ from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.results import ObjectJson, f_curves, scored_objects, view_tuples
 from forgebench.registry.state.statuses import ObjectStatus
-from forgebench.report.site.pictures import ObjectPictures
+from forgebench.report.site.pictures import Look, ObjectPictures
 from forgebench.report.table.build import TableOptions, judged_on, shown_means, tables_of
 from forgebench.report.table.columns import VIEW_PARTS, Column, cell_columns, column_values, mean
 
@@ -121,6 +121,9 @@ class Section:
 
     def gallery(self) -> list[str]:
         return [name for name in self.objects if any(found.views for found in self.drawn(name))]
+
+    def shape_gallery(self) -> list[str]:
+        return [name for name in self.objects if any(found.sides(Look.ERROR) for found in self.drawn(name))]
 
     def worst_view(self, name: str) -> tuple[str, str]:
         views, column = self.views([name])[name], Column("nv", self.protocol.metric(self.protocol.view_metrics[0]))

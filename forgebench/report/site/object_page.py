@@ -16,7 +16,7 @@ from forgebench.registry.state.history import records_by_name
 from forgebench.report.holds import hold_reason
 from forgebench.report.show import object_facts
 from forgebench.report.site.data import ObjectViews, Section, view_tags
-from forgebench.report.site.pictures import SIDES, Look, Shot
+from forgebench.report.site.pictures import SIDES, Look
 from forgebench.report.site.placement import describe_placement
 from forgebench.report.table.columns import VIEW_PARTS, Column
 
@@ -58,7 +58,7 @@ def object_pages(registry: Registry, section: Section, templates: Environment) -
     """Yield each object's name and page."""
     template, names = templates.get_template("object.html"), section.pages
     columns = sorted(section.columns, key=lambda column: _PARTS.index(column.part))
-    constants = {"section": section, "columns": columns, "sides": SIDES, "Look": Look, "Shot": Shot}
+    constants = {"section": section, "columns": columns, "sides": SIDES, "Look": Look}
     for start in range(0, len(names), _PAGES_AT_ONCE):
         some = names[start : start + _PAGES_AT_ONCE]
         views = section.views(some)

@@ -83,9 +83,13 @@ class ObjectPictures:
     def files(self) -> set[str]:
         return {tile.file for pair in self.shots.values() for tile in pair}
 
+    def sides(self, look: str) -> list[Shot]:
+        """List the shots of the shape in one look."""
+        return [shot for side in SIDES if (shot := Shot(Look(look), side)) in self.shots]
+
     @property
     def has_shape(self) -> bool:
-        return Shot(Look.OVERLAY, SIDES[0]) in self.shots
+        return bool(self.sides(Look.OVERLAY))
 
     @cached_property
     def views(self) -> dict[str, list[Shot]]:
