@@ -37,7 +37,7 @@ def write_report(
     registry: Registry,
     out: Path,
     dataset: str | None = None,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
     *,
     partial: bool = False,
     show_paths: bool = False,
@@ -51,7 +51,7 @@ def write_report(
 
     `pictures` is how many of each table's worst objects to draw. By default that is all that time allows.
     """
-    sections = read_sections(registry, dataset, settings, partial)
+    sections = read_sections(registry, dataset, overrides, partial)
     claim_folder(out, force)
     deadline = time.monotonic() + DRAWING_SECONDS
 
@@ -59,7 +59,7 @@ def write_report(
         return rank < pictures if pictures is not None else rank < GALLERY_SIZE or time.monotonic() < deadline
 
     Illustrator(registry, out / PICTURES_FOLDER, lambda: make_evaluator(gpu, cpu, say), say).draw(sections, wanted)
-    write_site(registry, sections, out, settings, force, show_paths)
+    write_site(registry, sections, out, overrides, force, show_paths)
     for section in sections:
         if failures := [plan.failure for plans in section.pictures.values() for plan in plans.values() if plan.failure]:
             say(f"{section.dataset} {section.setting}: no pictures of {len(failures)} predictions, as {failures[0]}")
