@@ -274,6 +274,7 @@ def test_pictures_follow_what_the_protocol_scores(forge, tmp_path, page, open_ob
     open_object("a", *maps)
     assert page.locator("img[alt^='big, normals, orbit']").count() == 2 and not page.locator("[alt*=render]").count()
 
+    score_all(tmp_path)
     forge("report", "--out", "site", "--cpu", "--set", "metrics=cd_l1")
     page.goto(next((tmp_path / "site").glob("*/*/index.html")).as_uri())
     page.click("#gallery img[alt='big, distance to the GT, from above']")
@@ -284,7 +285,7 @@ def test_pictures_follow_what_the_protocol_scores(forge, tmp_path, page, open_ob
         Image.new("RGB", (48, 32), colour).save(tmp_path / folder / "b/000.png")
     forge("add", "dataset", "v", "--gt", "photos/{obj}", "--set", "metrics=psnr")
     forge("add", "meshes", "v", "1v", "made", "made")
-    forge("claim", "v", "--cpu")
+    score_all(tmp_path)
     open_object("b", "v")
     assert at(seen(page, "reference, 000"), 0.5) == pytest.approx(RED, abs=8) and not page.is_visible("#shape")
 
