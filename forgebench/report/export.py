@@ -11,7 +11,7 @@ from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.history import cell_conflicts, cell_provenance
 from forgebench.registry.state.means import Means, means
 from forgebench.registry.state.results import object_means, view_results
-from forgebench.report.output.markup import csv_text, json_text
+from forgebench.report.output.markup import csv_text, json_by_line, json_text
 from forgebench.report.own_exports import is_own_csv, is_own_results, is_own_summary
 from forgebench.report.table.columns import VIEW_PARTS, cell_columns
 
@@ -23,7 +23,7 @@ def cell_files(
     per_object = object_means(registry, state)
     summary = cell_summary(registry, state, per_object, partial=partial)
     return {
-        OutputFile(out / "results.json", force, is_own_results): json_text(view_results(registry, state)),
+        OutputFile(out / "results.json", force, is_own_results): json_by_line(view_results(registry, state)),
         OutputFile(out / "results.csv", force, is_own_csv): csv_text(object_records(state, per_object)),
         OutputFile(out / "summary.json", force, is_own_summary): json_text(summary),
     }

@@ -63,6 +63,12 @@ def json_text(data: Any) -> str:
     return json.dumps(_spell_infinity(data), indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
+def json_by_line(data: Mapping[str, Any]) -> str:
+    """Write a large mapping with an entry on each line. Python indents JSON several times more slowly."""
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+    return "{" + ",".join(f"\n{encode(key)}: {encode(_spell_infinity(data[key]))}" for key in data) + "\n}\n"
+
+
 def _spell_infinity(data: Any) -> Any:
     if isinstance(data, dict):
         return {key: _spell_infinity(value) for key, value in data.items()}
