@@ -1,5 +1,6 @@
 """`forge eval`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -59,5 +60,6 @@ def evaluate(
             path, dataset=dataset, setting=setting, gpu=gpu, cpu=cpu, on_progress=display.show, say=display.say
         )
     say(summary(done) if done.seconds else "nothing new to score")
-    say(f"for a paper: {command('table', dataset, setting, '--latex')}{db_suffix()}\n")
+    over = ["--over", "seed"] * any(re.match(r"[^=]+:([^/]*,)?seed=", each) for each in methods)
+    say(f"for a paper: {command('table', dataset, setting, *over, '--latex')}{db_suffix()}\n")
     table(dataset, setting, json=json, db=db)

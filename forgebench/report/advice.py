@@ -103,7 +103,10 @@ def doubts(state: CellState, overrides: Sequence[str]) -> Iterator[Advice]:
             if len(names) < len(state.expected):
                 details = [f"this turns all {len(state.expected)} over, so it is for a method whose frame is mirrored:"]
         elif code == "ambiguous_pose" and placement == "align" and state.protocol.align_tiebreak != "colour":
-            remedy = command("claim", *set_options([*overrides, "align_tiebreak=colour"]))
+            variant = set_options([*overrides, "align_tiebreak=colour"])
+            showing = command("table", *_cell_names(state)[:2], *variant)
+            remedy = command("claim", *variant)
+            details = [f"colour may settle it, in a variant that `{showing}` shows after:"]
         yield Advice(f"{len(names)} flagged {code}{meaning}: {listing(names, _NAMES_SHOWN)}", remedy, details)
 
 

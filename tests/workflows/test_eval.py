@@ -167,7 +167,9 @@ def test_a_list_of_seeds_makes_a_cell_for_each(forge, jobs, tmp_path):
     seeded = OURS.replace("/", "{seed}/", 1)
     assert "{seed}" in forge("eval", "--gt", GT, f"ours:seed=0,1={OURS}", code=2).err
     assert "twice" in forge("eval", "--gt", GT, f"ours:seed=0,1={seeded}", f"ours:seed=1={seeded}", code=2).err
-    rows = json.loads(forge("eval", "--gt", GT, f"ours:seed=0,1,k=v={seeded}", "--json", "--cpu").out)["rows"]
+    done = forge("eval", "--gt", GT, f"ours:seed=0,1,k=v={seeded}", "--json", "--cpu")
+    assert "forge table gso default --over seed --latex" in done.err
+    rows = json.loads(done.out)["rows"]
     assert [row["method"] for row in rows] == ["ours:k=v,seed=0", "ours:k=v,seed=1"]
 
 
