@@ -1,6 +1,7 @@
 """Choosing a device, and moving arrays to it without making the host wait."""
 
 import math
+import os
 import re
 import warnings
 from collections.abc import Callable
@@ -106,6 +107,11 @@ def _remedy(card: Card) -> str:
 
 def is_gpu(device: torch.device | str) -> bool:
     return torch.device(device).type == "cuda"
+
+
+def wants_plain_torch() -> bool:
+    """Say whether the user has turned off the Triton kernels and the CUDA graphs, as for a card that they crash."""
+    return os.environ.get("FORGE_PLAIN_TORCH", "0") not in ("", "0")
 
 
 def staging(shape: tuple[int, ...], dtype: DTypeLike, device: torch.device | str) -> Tensor:

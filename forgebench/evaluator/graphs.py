@@ -2,30 +2,44 @@
 
 import logging
 import threading
-from collections.abc import Callable, Hashable
-from functools import cache
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.device import is_gpu, wants_plain_torch
 
 Tensors: TypeAlias = tuple[Tensor, ...]
 Replay: TypeAlias = Callable[[], Tensors]
-Pool: TypeAlias = Callable[[], Any]  # gives torch's handle for the graphs' memory
 
 _MOST_GRAPHS = 24
 # A graph has one set of inputs and results, which evaluators in two threads must not share.
 _IN_USE = threading.Lock()
 
 
+class GraphMemory:
+    """Memory that graphs share, which is safe since they run in turn and their results are copied out."""
+
+    @cached_property
+    def pool(self) -> Any:
+        return torch.cuda.graph_pool_handle()
+
+    @cached_property
+    def stream(self) -> torch.cuda.Stream:
+        """torch reuses a block only on the stream that first took it, so every capture must be on this one."""
+        return torch.cuda.Stream()
+
+
 class Recordings:
-    """Graphs that end together. They share memory, which is safe since they run in turn and results are copied out."""
+    """Graphs that end together."""
 
     def __init__(self) -> None:
         self.graphs: dict[Hashable, _Graph] = {}
-        self.pool: Pool = cache(torch.cuda.graph_pool_handle)
+        self.memory = GraphMemory()
 
 
 def replayed(function: Callable[..., Tensors], *inputs: Tensor | None, kept_in: Recordings | None = None) -> Tensors:
@@ -35,18 +49,18 @@ def replayed(function: Callable[..., Tensors], *inputs: Tensor | None, kept_in: 
     results on other values than those it was recorded with. It lasts as long as `kept_in`, or else the process.
     """
     given = [each for each in inputs if each is not None]
-    if not is_gpu(device := given[0].device):
+    if not is_gpu(device := given[0].device) or wants_plain_torch():
         return function(*inputs)
     recordings = kept_in or _lasting(device)
     graphs = recordings.graphs
     key = (function, *(None if each is None else (each.shape, each.dtype) for each in inputs))
     # What is made in a caller's inference mode could not be written to by a later call outside it.
     with _IN_USE, torch.inference_mode(False), torch.no_grad():
-        if key in graphs:
-            return graphs[key](*inputs)
+        if (graph := graphs.get(key)) is not None:
+            return graph.run(inputs) if graph.is_checked else graph.check(inputs, recordings)
         results = function(*inputs)
         if len(graphs) < _MOST_GRAPHS:
-            graphs[key] = _Graph(function, inputs, recordings.pool)
+            graphs[key] = _Graph(function, inputs)
         return results
 
 
@@ -58,26 +72,30 @@ def _lasting(device: torch.device) -> Recordings:
 class _Graph:
     """Is recorded at the second call with its shapes, on the first call's inputs, and checked on the second's."""
 
-    def __init__(self, function: Callable[..., Tensors], inputs: tuple[Tensor | None, ...], pool: Pool) -> None:
-        self._function, self._pool = function, pool
+    def __init__(self, function: Callable[..., Tensors], inputs: tuple[Tensor | None, ...]) -> None:
+        self._function = function
         self._inputs = [None if each is None else each.clone(memory_format=torch.contiguous_format) for each in inputs]
         self._replay: Replay | None = None
-        self._checked = False
+        self.is_checked = False
 
-    def __call__(self, *inputs: Tensor | None) -> Tensors:
-        if self._checked:
-            return self._run(self._replay, inputs) if self._replay else self._function(*inputs)
+    def run(self, inputs: tuple[Tensor | None, ...]) -> Tensors:
+        return self._replayed(self._replay, inputs) if self._replay else self._function(*inputs)
+
+    def check(self, inputs: tuple[Tensor | None, ...], recordings: Recordings) -> Tensors:
+        """Give the plain call's results, and keep a recording if it gives the same."""
         plain = self._function(*inputs)
         try:
-            replay = record(lambda: self._function(*self._inputs), plain[0].device, self._pool)
-            require_same(self._run(replay, inputs), plain)
+            replay = record(lambda: self._function(*self._inputs), plain[0].device, recordings.memory)
+            require_same(self._replayed(replay, inputs), plain)
             self._replay = replay
-        except (RuntimeError, AssertionError) as error:
+        except Exception as error:  # The plain call has just worked, so the fault lies in the recording.
+            # torch refuses to record into a pool whose last graph is gone, or whose last capture never ended.
+            recordings.memory = GraphMemory()
             logging.getLogger(__name__).warning("Working without a CUDA graph, which is slower: %r", error)
-        self._checked = True
+        self.is_checked = True
         return plain
 
-    def _run(self, replay: Replay, inputs: tuple[Tensor | None, ...]) -> Tensors:
+    def _replayed(self, replay: Replay, inputs: tuple[Tensor | None, ...]) -> Tensors:
         for fixed, value in zip(self._inputs, inputs, strict=True):
             if fixed is not None and value is not None:
                 fixed.copy_(value)
@@ -85,14 +103,16 @@ class _Graph:
         return tuple(each.clone() for each in replay())
 
 
-def record(call: Replay, device: torch.device, pool: Pool) -> Replay:
+def record(call: Replay, device: torch.device, memory: GraphMemory) -> Replay:
     """Capture `call`, which has run before, so that its kernels are compiled and its tables are on the device."""
     graph = torch.cuda.CUDAGraph()
-    # The outer context restores the stream even if the capture fails. Decoding threads pin memory meanwhile, which
+    # The stream's own context restores it even if the capture fails. Decoding threads pin memory meanwhile, which
     # only the thread-local mode allows.
     with (
-        torch.cuda.stream(stream := torch.cuda.Stream(device)),
-        torch.cuda.graph(graph, pool=pool(), stream=stream, capture_error_mode="thread_local"),
+        torch.cuda.device(device),
+        torch.cuda.stream(memory.stream),
+        torch.cuda.graph(graph, pool=memory.pool, stream=memory.stream, capture_error_mode="thread_local"),
+        _waits_refused(),
     ):
         results = call()
 
@@ -101,6 +121,22 @@ def record(call: Replay, device: torch.device, pool: Pool) -> Replay:
         return results
 
     return replay
+
+
+@contextmanager
+def _waits_refused() -> Iterator[None]:
+    """Have torch refuse a wait before CUDA sees it.
+
+    CUDA would void the capture, after which some versions of torch can neither empty their cache nor draw random
+    numbers. Which operations wait depends on torch's version and on the caller's settings.
+    """
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # torch says that this mode is a prototype.
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
 
 
 def require_same(replayed: Tensors, plain: Tensors) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -12,7 +12,7 @@ from torch.profiler import record_function as stage
 from forgebench.errors import DeviceBroken, ForgeError, InputError, WorkerStopped
 from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
 from forgebench.evaluator.appearance.reference import Reference
-from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.device import is_gpu, wants_plain_torch
 from forgebench.evaluator.engines import engine_for
 from forgebench.evaluator.faults import machine_faults_only
 from forgebench.evaluator.inputs.loading import Decoders, ObjectInputs
@@ -23,6 +23,7 @@ from forgebench.evaluator.pending_scores import ForCache, Pending, read_back
 from forgebench.evaluator.pictures import Pictures, object_pictures
 from forgebench.evaluator.placement.checks import PlacementChecks, with_verdicts
 from forgebench.evaluator.placement.run import start_placing
+from forgebench.evaluator.precision import full_precision
 from forgebench.evaluator.provenance import provenance
 from forgebench.evaluator.render.atlas import atlas_height, pack
 from forgebench.evaluator.render.drawing import Drawn, ObjectScene
@@ -94,7 +95,10 @@ class Evaluator:
         except torch.cuda.OutOfMemoryError as error:
             raise WorkerStopped(f"{self.device} is full ({error}); free it, or choose another GPU") from error
         except Exception as error:
-            raise DeviceBroken(f"{self.device} has stopped working: {error}") from error
+            # A faulty kernel or graph ends the whole CUDA context, so no check in this process can fall back from it.
+            may_help = is_gpu(self.device) and not wants_plain_torch()
+            advice = " (if the card is sound, set FORGE_PLAIN_TORCH=1)" if may_help else ""
+            raise DeviceBroken(f"{self.device} has stopped working{advice}: {error}") from error
 
     def renders(self, jobs: Sequence[ScoreJob]) -> Iterator[Drawn]:
         """The jobs' atlases as they are before scoring. Raises InputError for a bad input."""
@@ -126,12 +130,8 @@ class Evaluator:
         with ExitStack() as stack:
             if is_gpu(self.device):
                 stack.enter_context(torch.cuda.device(self.device))
-            stack.enter_context(torch.autocast(self.device.type, enabled=False))
+            stack.enter_context(full_precision(self.device))
             stack.enter_context(torch.no_grad())
-            with suppress(RuntimeError):  # torch refuses to say once its per-backend switches have been used
-                if (precision := torch.get_float32_matmul_precision()) != "highest":
-                    stack.callback(torch.set_float32_matmul_precision, precision)
-                    torch.set_float32_matmul_precision("highest")
             yield
 
     def _next(self, drawings: Iterator[Drawn]) -> Drawn | None:

@@ -69,7 +69,7 @@ def test_lpips_equals_the_package_s(shared, height, input_range):
 
 
 @pytest.mark.parametrize("net", ["alex", "vgg"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_lpips_and_ssim_are_exact_when_only_the_objects_boxes_are_computed(monkeypatch, net, seed):
     model = untrained_lpips(net)
     trunk = {"features." + name.split(".", 1)[1]: value for name, value in model.net.state_dict().items()}
@@ -79,6 +79,8 @@ def test_lpips_and_ssim_are_exact_when_only_the_objects_boxes_are_computed(monke
     # One side is long enough to hold a background that feels neither an object nor the border.
     size = tuple(rng.permutation([rng.integers(250, 340), rng.integers(32, 40 if net == "vgg" else 300)]).tolist())
     images = torch.full((2, 3, *size), float(seed % 3 > 0))
+    if seed >= 6:  # The prediction's background is not the reference's.
+        images[0] = 1 - images[0]
     for image in images[: 1 if seed == 5 else 2]:
         top, left = (rng.choice([0, side - 1, *rng.integers(0, side, 2)]) for side in size)
         box = image[:, top : top + rng.integers(1, 60), left : left + rng.integers(1, 60)]

@@ -108,6 +108,25 @@ def test_a_training_loop_s_autocast_changes_nothing(evaluator, job):
         assert evaluator.evaluate([job]) == [expected]
 
 
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+def test_a_training_loop_s_backend_precision_is_set_aside_and_restored(evaluator):
+    backends = torch.backends
+    switches = backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv
+
+    def precisions():
+        return [switch.fp32_precision for switch in switches]
+
+    before = precisions()
+    try:
+        backends.fp32_precision, backends.mkldnn.matmul.fp32_precision = "tf32", "bf16"
+        with evaluator.computing():
+            assert precisions() == ["ieee"] * 3
+        assert precisions() == ["tf32", "bf16", "tf32"]
+    finally:
+        backends.fp32_precision = backends.mkldnn.matmul.fp32_precision = "none"
+    assert precisions() == before
+
+
 @pytest.mark.parametrize("mode", [nullcontext, torch.inference_mode])
 def test_several_cores_give_the_numbers_of_one_and_the_same_each_time(shared, job, torch_cores, mode, caplog):
     whole = replace(job, protocol=Protocol.named("fb150"), geometry=True)

@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.device import is_gpu, wants_plain_torch
 
 
 def usable(device: torch.device | str) -> bool:
@@ -20,6 +20,8 @@ def usable(device: torch.device | str) -> bool:
 @cache
 def fault(device: str) -> str | None:
     """Check the kernels on `device`, which is the current one, and return why they cannot be used, if they cannot."""
+    if wants_plain_torch():
+        return "FORGE_PLAIN_TORCH is set"
     try:
         from forgebench.evaluator.kernels.self_check import CHECKS
 

@@ -92,7 +92,7 @@ class FakeGpu(ExitStack):
             if not self._has_recorded:
                 return result
 
-    def _record(self, call, device, pool):
+    def _record(self, call, device, memory):
         """Stand in for the capture of a CUDA graph, which allows neither a wait nor an upload."""
         self._has_recorded = True
         waits, uploads = len(self.watcher.waits), self.watcher.uploads
