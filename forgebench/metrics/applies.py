@@ -22,10 +22,10 @@ def why_not(metric: Metric, kinds: Kinds, by_gt_render: bool = False, *, points:
     """
     if metric.on is Input.IMAGES:
         if kinds.prediction in CLOUDS:
-            return "a point cloud cannot be drawn"
+            return "a point cloud has no surface to render"
         if metric.needs_photo and kinds.prediction == "images" and kinds.gt:
             return "generated views have no silhouette"
-        return "a GT that is a point cloud cannot be drawn" if by_gt_render and kinds.gt in CLOUDS else None
+        return "the GT is a point cloud, with no surface to render" if by_gt_render and kinds.gt in CLOUDS else None
     if kinds.prediction in ("splats", "images"):
         return f"{kinds.prediction} have no geometry"
     if kinds.gt is None:

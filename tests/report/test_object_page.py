@@ -210,7 +210,7 @@ def test_each_kind_of_prediction_has_its_means_and_pictures(forge, tmp_path, pag
     assert float(found["big"][1]) == pytest.approx(0.1, abs=0.01)
     assert [found[method].count("n/a") for method in ("big", "bare", "cloud", "views", "splats")] == [0, 1, 2, 2, 2]
     assert found["broke"][0] == "failed"
-    for words in ("its meshes have no colour", "a point cloud cannot be drawn", "failure: <b>out of memory"):
+    for words in ("its meshes have no colour", "no surface to render", "failure: <b>out of memory"):
         assert words in page.inner_text("main")
     assert "No pictures" not in page.inner_text("main")
 

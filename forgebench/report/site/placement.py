@@ -19,7 +19,7 @@ _PLACED_BY = {
     "cammap-recenter": "Placed by the front camera, turned to face the object",
 }
 _FIT_SCORES = {
-    "overlap": "overlap {:.2f}, where a copy gets about 0.95",
+    "overlap": "overlap {:.2f} (a copy gets about 0.95)",
     "chamfer": "Chamfer distance about {:.3g}",
     "silhouette_iou": "silhouette IoU {:.2f}",
     "colour_correlation": "colour correlation {:.2f}",
@@ -48,7 +48,7 @@ def describe_placement(
     else:
         yield f"{_PLACED_BY.get(run.placement, run.placement)}: {describe_transform(transform)}."
         if scores := [words.format(fit[key]) for key, words in _FIT_SCORES.items() if key in fit]:
-            yield f"The fit has {'; '.join(scores)}."
+            yield f"Fit: {', '.join(scores)}."
     if protocol.frame == "own_box" or protocol.points_frame != "same" or protocol.points_alignment != "none":
         yield "The protocol then lines the two shapes up by its own rule."
 
