@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
@@ -16,13 +16,16 @@ from forgebench.generators.definitions import method_label
 from forgebench.protocols.loading import DEFAULT
 from forgebench.protocols.placements import PLACEMENTS
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import Dataset, list_cells, list_datasets
+from forgebench.registry.catalog import Cell, Dataset, list_cells, list_datasets, object_ids
 from forgebench.registry.db.connection import Registry, open_registry
-from forgebench.registry.files.stamps import examine
+from forgebench.registry.db.home import as_given
+from forgebench.registry.files.stamps import examine, is_due, known_files, stamp_of
 from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
 from forgebench.registry.ingest.folders import FolderContents, ViewNames, read_folder
-from forgebench.registry.ingest.runs import AddedMeshes, add_meshes, check_name
+from forgebench.registry.ingest.runs import AddedMeshes, add_meshes, check_name, count_supplied
 from forgebench.registry.ingest.views import folder_records
+from forgebench.registry.state.gate import read_artifacts
+from forgebench.registry.state.holds import HoldCause, stored_hold
 from forgebench.registry.state.views import select_views
 from forgebench.registry.tags import TaggedName, read_tag_options
 from forgebench.report import added
@@ -107,8 +110,11 @@ def register(
     listing = Path(objects).expanduser().resolve() if objects else None
     layout = find_gt_dataset(str(gt), listing)
     sources = _filled_sources(methods)
+    if not sources:
+        raise InputError("name a method and its meshes, such as ours='out/{obj}/mesh.obj'")
+    unchanged = _unchanged_cells(db, layout, listing, protocol, name, sources, place)
     # A mistyped pattern must leave nothing half registered.
-    contents = _check_request(protocol, layout, sources, place)
+    contents = _check_request(protocol, layout, {key: sources[key] for key in sources if key not in unchanged}, place)
     if layout.of_views or any(each.has_only_images for each in contents):
         protocol = protocol.for_view_folders().with_overrides(overrides)
     with open_registry(db, "create") as registry:
@@ -126,7 +132,9 @@ def register(
             own_metrics=own,
         )
         cells = [
-            add_meshes(
+            count_supplied(registry, unchanged[method])
+            if method in unchanged and unchanged[method].dataset.name == name
+            else add_meshes(
                 registry,
                 name,
                 SETTING,
@@ -160,6 +168,41 @@ def _filled_sources(methods: Mapping[str, PathLike]) -> dict[str, Path]:
     return sources
 
 
+def _unchanged_cells(
+    db: Path,
+    layout: DatasetFiles,
+    listing: Path | None,
+    protocol: Protocol,
+    name: str | None,
+    sources: Mapping[str, Path],
+    place: str | None,
+) -> dict[str, Cell]:
+    """Find the methods that an earlier run registered just so, since reading their folders again is slow."""
+    if not db.exists():
+        return {}
+    names, found = {each.name for each in layout.objects}, {}
+    with open_registry(db, "create") as registry:
+        name = _dataset_name(registry, layout, listing, protocol, name)
+        for cell in list_cells(registry):
+            if not cell.run or (cell.dataset.name, cell.setting) != (name, SETTING) or cell.method not in sources:
+                continue
+            is_alike = cell.run.folders == (as_given(sources[cell.method], registry.path.parent),)
+            if is_alike and place is None and _has_every_mesh_unchanged(registry, cell, names):
+                found[cell.method] = cell
+    return found
+
+
+def _has_every_mesh_unchanged(registry: Registry, cell: Cell, names: Set[str]) -> bool:
+    assert cell.run
+    with registry.reading() as db:
+        ids, artifacts = object_ids(db, cell.dataset), read_artifacts(db, cell.run)
+        paths = [artifacts[key].path if key in artifacts else None for key in ids.values()]
+        if ids.keys() != names or not all(paths) or stored_hold(db, cell.run.id, HoldCause.UNCLEAR_FILES):
+            return False
+        known = known_files(db, cell.dataset.id, set(filter(None, paths)))
+    return all(file.sha256 and stamp_of(file.path) and not is_due(file) for file in known.values())
+
+
 def _own_metrics(registry: Registry, name: str) -> list[str]:
     """List the user's metrics that a study file has given the dataset. They outlast a run's other flags."""
     protocols = [each.protocol for each in list_datasets(registry) if each.name == name]
@@ -182,8 +225,6 @@ def _check_request(
         )
     if place is not None and place not in PLACEMENTS:
         raise InputError(f"--place {place}: choose from {', '.join(PLACEMENTS)}")
-    if not sources:
-        raise InputError("name a method and its meshes, such as ours='out/{obj}/mesh.obj'")
     gts = {each.gt: each.name for each in layout.objects}
     names, tags, found = list(gts.values()), protocol.preset.rig.tags, []
     if layout.of_views:

@@ -173,6 +173,17 @@ def test_a_list_of_seeds_makes_a_cell_for_each(forge, jobs, tmp_path):
     assert [row["method"] for row in rows] == ["ours:k=v,seed=0", "ours:k=v,seed=1"]
 
 
+def test_a_second_run_skips_no_change_to_the_folders(forge, jobs, tmp_path):
+    evaluating = "eval", "--gt", GT, f"ours={OURS}", "--cpu"
+    for _ in range(2):
+        forge(*evaluating)
+    forge("remove", "gso", "default", "ours")
+    assert "ours" in forge(*evaluating).out
+    for path in tmp_path.glob(OURS.replace("{obj}", "*")):
+        path.unlink()
+    assert "matches none" in forge(*evaluating, code=2).err
+
+
 def test_python_gives_the_same_rows(forge, jobs):
     done = forgebench.evaluate(GT, {"ours": OURS}, cpu=True)
     assert (done.dataset, done.setting, done.final, done.progress.scored) == ("gso", "default", True, 3)

@@ -131,7 +131,7 @@ def known_files(db: Db, dataset_id: int, paths: Iterable[str]) -> dict[str, File
 def examine(kinds: Mapping[str, str], known: Mapping[str, FileRecord]) -> dict[str, FileRecord]:
     """A record for each path, of kind `mesh` or `plain`. Only new and changed files are read."""
     records = {path: known.get(path) or FileRecord(path, kind) for path, kind in kinds.items()}
-    due = [record for record in records.values() if _is_due(record)]
+    due = [record for record in records.values() if is_due(record)]
     return records | {record.path: record for record in in_threads(_read, due)}
 
 
@@ -155,7 +155,7 @@ def gained_side_files(record: FileRecord) -> bool:
     return not set(map(str, mesh_files(record.path)[1:])) <= set(json.loads(record.side_files or "[]"))
 
 
-def _is_due(record: FileRecord) -> bool:
+def is_due(record: FileRecord) -> bool:
     return looks_changed(record.path, record.stamp, record.side_files) or gained_side_files(record)
 
 
