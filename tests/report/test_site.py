@@ -28,7 +28,7 @@ def test_tables_sort_and_objects_come_worst_first(forge, tmp_path, page):
     assert column(page, "#objects", 4) == ["14.00", "17.00", "20.00"]
     page.fill("#filter", "<B>")
     assert column(page, "#objects") == [names[1], names[0]]
-    page.click("#objects a >> nth=1")
+    page.click("#objects a >> nth=0")
     assert page.title().startswith(names[1])
     assert page.evaluate("window.ran") is None
 

@@ -17,6 +17,7 @@ TEST_NOTE = (
     f"A lead is clear if a paired permutation test over objects gives p < {LEVEL}, "
     "after Holm's correction over all metrics."
 )
+_VIEW_WORDS = "IV: input views. NV: novel views."
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def mean_charts(standings: Standings, colours: Mapping[str, int]) -> Iterator[Ch
         ]
         notes = [interval_note((row.n for row in rows), "Bars")] * any(len(own) > 1 for own in numbers)
         notes += [TEST_NOTE] * bool(lead)
+        notes += ["Green marks a clear lead. Grey marks the best and those that cannot be told from it."] * bool(lead)
         remark = str(lead or _why_untested(column))
         yield _chart("means", table, column, notes, remark, labelled(ticks), series)
 
@@ -90,6 +92,7 @@ def distribution_charts(standings: Standings, colours: Mapping[str, int]) -> Ite
             for method, spread in found.spreads.items()
         ]
         notes = ["Over objects: the median, the quartiles, whiskers to 1.5 times the box, and outliers."]
+        notes.append("The number at the right is the median.")
         remark = f"Infinite values left out: {found.infinite:,}." * bool(found.infinite)
         yield _chart("distribution", table, column, notes, remark, found.ticks, series)
 
@@ -120,7 +123,7 @@ def wins_chart(result: Comparison, standings: Standings, table: ShownTable, side
             series.append(Series(column.headed(standings.table.convention), 0, shares, counts, winner))
     title = f"{standings.table.title}: {sides[0].label} against {sides[1].label}"
     remark = "The objects on which A is better, tied and worse. A bar is solid where that method's lead is clear."
-    notes = [TEST_NOTE, *table.notes]
+    notes = [TEST_NOTE, *table.notes, _VIEW_WORDS]
     return Chart("wins", title, f"{table.name}-wins", notes, remark, series=series, sides=sides) if series else None
 
 
@@ -143,7 +146,7 @@ def scatter_charts(
             "scatter",
             f"{standings.table.title}: {column.headed(standings.table.convention)}, object by object",
             saved_name(table.name, column.key),
-            table.notes,
+            ["Each dot is an object.", *table.notes, _VIEW_WORDS],
             remark,
             labelled(round_ticks(min(ends), max(ends))),
             sides=sides,
@@ -171,7 +174,7 @@ def _table_notes(table: Table) -> list[str]:
     notes = [f"Objects: {table.rows[0].count if alike else counts}."]
     notes += ["† partial: over the objects scored so far; not final."] * any(r.status == "partial" for r in table.rows)
     notes += [f"Each method is averaged over its {' and '.join(table.over)}s."] * bool(table.over)
-    return notes + table.notes_on_numbers
+    return [*notes, *table.notes_on_numbers, _VIEW_WORDS]
 
 
 def _why_untested(column: Column) -> str:

@@ -15,10 +15,14 @@ from forgebench.registry.whereabouts import read_whereabouts
 
 # The name of such a file says which object is meant. A folder's name may say whose it is.
 _KEPT_NAMES = (*SHAPE_SUFFIXES, *UNREAD_3D_SUFFIXES, *PHOTO_SUFFIXES, ".npz", ".mtl")
-_PATH_START = r"""(?<![^\s'"`(\[{<=,;])(?:[\w.@-]+:/*|~[\w.-]*)?(?=/[^\s/])|\b[A-Za-z]:(?=\\)"""
+_PATH_START = r"""(?x:
+    (?<![\w./)\]}%*†-]) (?!(?<=<)/\w+>) (?:[\w.@-]+:/*|~[\w.-]*)? (?=/[^\s/])   # /data, ~/data, host:/data, s3://data
+    | \b[A-Za-z]: (?=\\)                                                        # C:\data
+    | (?<![\w./-]) (?=[\w.-]+/[\w./-]+\.(?!html|webp)[A-Za-z]\w+)               # runs/best.pt, but not our own links
+)"""
 # A path goes on past a space if the next word is a further part of it.
 _PATH_REST = r"""\S*(?:(?<![,;:]) [^\W\d][\w.-]*[/\\]\S*)*"""
-_TRAILING = "'\"`.,:;)]>?"
+_TRAILING = "”’'\"`.,:;)]>?"
 _REMEMBERED = 2**16
 
 
@@ -26,15 +30,20 @@ class Redactor:
     """Replaces each path in a text by PATH, and each known host by HOST."""
 
     def __init__(self, hosts: Iterable[str] = (), paths: Iterable[str] = (), names: Iterable[str] = ()) -> None:
-        """`paths` tell where a path with spaces ends. A host that is a word of the study's `names` needs a context."""
+        """`paths` tell where a path with spaces ends. `names` are the study's own, and must stay readable."""
+        names = [*names, "forge", "forgebench"]
         known = {name.casefold() for host in hosts for name in (host, host.partition(".")[0]) if name}
-        words = {word for name in names for word in (name.casefold(), *re.findall(r"\w+", name.casefold()))}
+        words = {word for name in names for word in re.findall(r"[\w-]+", name.casefold())}
+        # A host that shares a name, or is very short, is known only by the word before it.
         unclear = {host for host in known if host in words or len(host) < 3 or host.isdigit()}
-        anywhere, after_a_cue = _any_of(known - unclear), _any_of(unclear)
-        self._hosts = re.compile(
-            rf"(?:(?<![\w-]){anywhere}|(?:(?<=\bon )|(?<=\bhost )){after_a_cue})(?![\w-])", re.IGNORECASE
+        anywhere, after_a_cue = (
+            rf"(?<![\w-]){_any_of(known - unclear)}",
+            rf"(?:(?<=\bon )|(?<=\bhost )){_any_of(unclear)}",
         )
-        self._paths = re.compile(rf"(?:{_PATH_START})(?:{_any_of(_with_spaces(paths))})?{_PATH_REST}")
+        self._hosts = re.compile(rf"(?:{anywhere}|{after_a_cue})(?![\w-])(?:\.[a-z][\w-]*)*", re.IGNORECASE)
+        kept = _any_of(name for name in names if "/" in name and not name.startswith(("/", "~")))
+        path = f"{_PATH_START}{_any_of(_with_spaces(paths))}?{_PATH_REST}"
+        self._paths = re.compile(rf"(?P<name>{kept}(?![\w/]))|{path}")
         self.text = lru_cache(_REMEMBERED)(self._redact)
 
     def __call__(self, value: Any) -> Any:
@@ -57,6 +66,8 @@ def redactor_of(registry: Registry) -> Redactor:
 
 
 def _placeholder(match: re.Match[str]) -> str:
+    if match["name"]:
+        return match[0]
     path = match[0].rstrip(_TRAILING)
     name = re.split(r"[/\\]", path)[-1]
     return "PATH" + f"/{name}" * name.lower().endswith(_KEPT_NAMES) + match[0][len(path) :]

@@ -37,28 +37,25 @@ function xAxis(ticks, x, top, bottom, inks) {
   });
 }
 
-// Lay out a row for each series: its name, its marks and its number. A long name gets a line of its own.
+// Lay out a row for each series: its name, its marks and its number. A long name takes several lines.
 function rowChart(chart, width, inks, marksOf, top = 0) {
-  const widest = (key) => Math.max(...chart.series.map((series) => textWidth(series[key], 12, true)));
-  const isBeside = widest("label") < 0.34 * width;
-  const overhang = textWidth(chart.ticks[0]?.[0] ?? "", 11) / 2;
-  const [left, right] = [isBeside ? widest("label") + 14 : Math.max(6, overhang), width - widest("text") - 16];
+  const widest = (texts) => Math.max(...texts.map((text) => textWidth(text, 12, true)));
+  const names = chart.series.map(({ label }) => wrapped(label, 0.32 * width));
+  const [left, right] = [widest(names.flat()) + 8, width - widest(chart.series.map(({ text }) => text)) - 14];
   const x = (at) => left + (at / 100) * (right - left);
   let y = top;
-  const rows = chart.series.map((series) => {
-    const names = isBeside ? [series.label] : wrapped(series.label, width);
-    const above = isBeside ? 0 : LINE_HEIGHT * names.length - 4;
+  const rows = chart.series.map((series, row) => {
+    const height = 7 + LINE_HEIGHT * Math.max(1, names[row].length);
     const hasWon = series.standing === "won";
     const isMarked = hasWon || series.standing === "level";
-    const row = svg(
-      "g", { class: `series ${series.standing}`, transform: `translate(0 ${y + above + 11})` },
-      isMarked && svg("rect", { x: -4, y: -above - 10, width: width + 8, height: above + 20, rx: 4, fill: hasWon ? inks.good : inks.soft, opacity: 0.13 }),
-      names.map((name, index) => svg("text", { y: isBeside ? 4 : LINE_HEIGHT * index - above + 2, fill: inks.ink }, name)),
+    y += height;
+    return svg(
+      "g", { class: `series ${series.standing}`, transform: `translate(0 ${y - height / 2})` },
+      isMarked && svg("rect", { x: -4, y: 1 - height / 2, width: width + 8, height: height - 2, rx: 4, fill: hasWon ? inks.good : inks.soft, opacity: 0.13 }),
+      names[row].map((name, line) => svg("text", { y: LINE_HEIGHT * (line + 1) - height / 2, fill: inks.ink }, name)),
       marksOf(series, x, COLOURS[series.colour]),
       svg("text", { x: width, y: 4, fill: isMarked ? inks.ink : inks.soft, "text-anchor": "end", "font-weight": hasWon && 700 }, series.text),
     );
-    y += above + 22;
-    return row;
   });
   return { nodes: [xAxis(chart.ticks, x, top, y, inks), rows], height: y + (chart.ticks.length ? 18 : 2) };
 }

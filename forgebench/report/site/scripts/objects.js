@@ -75,6 +75,9 @@ onReady(() => {
   filter.addEventListener("input", () => choose({ q: filter.value }));
   for (const button of document.querySelectorAll("[data-save]")) button.addEventListener("click", () => saveList(button.dataset.save));
   document.addEventListener("choice", show);
+  // The headings can stay in sight only while the card need not scroll sideways.
+  const fits = new ResizeObserver(() => table.parentNode.classList.toggle("fits", table.offsetWidth <= table.parentNode.offsetWidth));
+  for (const each of [table, table.parentNode]) fits.observe(each);
   show();
   // The scatter chart waits for the pair and the metric.
   document.dispatchEvent(new Event("listed"));

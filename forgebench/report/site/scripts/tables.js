@@ -41,7 +41,7 @@ onReady(() => {
   document.addEventListener("click", (event) => unfold(event.target.closest("a[href^='#']")?.hash ?? ""));
   let folded = [];
   addEventListener("beforeprint", () => {
-    folded = [...document.querySelectorAll("details:is(.further, .todo, .names, .terms):not([open])")];
+    folded = [...document.querySelectorAll("details:is(.further, .todo, .names):not([open])")];
     for (const details of folded) details.open = true;
   });
   addEventListener("afterprint", () => {
