@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forgebench.evaluator.appearance.embedding_queue import EmbeddingQueue
-from forgebench.evaluator.task_pool import TaskPool
+from forgebench.evaluator.task_pool import TaskPool, shared_cores
 
 CPU = torch.device("cpu")
 
@@ -45,3 +45,8 @@ def test_each_pair_gets_its_own_cosine_however_the_passes_fall(counts, batch, si
         queue.take(atlas, pool)
     queue.flush(pool)
     torch.testing.assert_close(cosines, expected)
+
+
+def test_a_task_knows_the_cores_of_its_whole_pool(torch_cores):
+    torch_cores(2)
+    assert TaskPool(torch.device("cpu")).run([shared_cores] * 2) == [2, 2] and shared_cores() == 2

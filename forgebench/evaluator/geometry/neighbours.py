@@ -12,6 +12,7 @@ from torch import Tensor
 
 from forgebench.evaluator import kernels
 from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.task_pool import shared_cores
 
 if TYPE_CHECKING:
     from forgebench.evaluator.kernels.nearest import Blocks
@@ -66,7 +67,9 @@ def nearest_by_all_pairs(queries: Tensor, targets: Tensor) -> Tensor:
 
 def _search(queries: NDArray[np.float64], tree: KDTree) -> NDArray[np.intp]:
     near = np.inf if tree.n <= _SMALL_CLOUD else _NEAR * np.max(tree.maxes - tree.mins)
-    found = tree.query(queries, distance_upper_bound=near, workers=torch.get_num_threads())[1]
+    # With no views to draw, a large search outlasts the pool's other tasks, and their cores would stand idle.
+    cores = shared_cores() if len(queries) > _SMALL_CLOUD else torch.get_num_threads()
+    found = tree.query(queries, distance_upper_bound=near, workers=cores)[1]
     if (far := found == tree.n).any():
         found[far] = _search_in_groups(queries[far], tree.data)
     return found
