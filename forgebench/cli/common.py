@@ -1,5 +1,6 @@
 """The Typer app, and the options and output that commands share."""
 
+import gc
 import os
 import shlex
 import sys
@@ -73,6 +74,11 @@ def open_db(db: Path | None, mode: "Mode" = "read") -> "Registry":
     from forgebench.registry.db.connection import open_registry
 
     return open_registry(registry_path(db), mode)
+
+
+def put_off_collection() -> None:
+    """Spare a brief command the garbage collector, which would search every row that it reads, and free none."""
+    gc.set_threshold(5_000_000)
 
 
 def print_json(data: object) -> None:

@@ -1,7 +1,7 @@
 """`forge status`."""
 
 from forgebench.cli.cells import AnyDataset
-from forgebench.cli.common import Db, Json, Overrides, app, db_suffix, open_db, print_json
+from forgebench.cli.common import Db, Json, Overrides, app, db_suffix, open_db, print_json, put_off_collection
 
 
 @app.command()
@@ -16,6 +16,7 @@ def status(
     \b
     Example: forge status fb150
     """
+    put_off_collection()
     from forgebench.registry.catalog import list_datasets
     from forgebench.registry.state.cells import cell_states
     from forgebench.report.status import print_status, status_json

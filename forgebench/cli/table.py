@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from forgebench.cli.cells import Dataset, Setting, fail_if_unfinished
-from forgebench.cli.common import Db, Json, Methods, Metrics, Overrides, Partial, app, open_db, say
+from forgebench.cli.common import Db, Json, Methods, Metrics, Overrides, Partial, app, open_db, put_off_collection, say
 from forgebench.errors import InputError
 
 
@@ -53,6 +53,7 @@ def table(
     \b
     Example: forge table fb150 4v --latex --ci
     """
+    put_off_collection()
     from forgebench.report.output.grids import print_grid, print_lines
     from forgebench.report.table.blocks import style_of, update_block
     from forgebench.report.table.build import TableOptions, build_tables

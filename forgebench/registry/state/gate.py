@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import NamedTuple
 
 from forgebench.jobs import Source
@@ -14,7 +15,7 @@ from forgebench.registry.db.connection import IN_LIST, Db, as_list
 from forgebench.registry.protocol_rows import known_protocol_id
 from forgebench.registry.queue.states import JobState, Step
 from forgebench.registry.state.failures import EMPTY, read_failures, standing_failures
-from forgebench.registry.state.owed import Owed, owed_values
+from forgebench.registry.state.owed import Owed, extents_of, owed_values
 from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.registry.state.stored import (
     Contents,
@@ -36,7 +37,8 @@ from forgebench.registry.state.views import (
 )
 
 
-class ArtifactRow(NamedTuple):
+@dataclass(slots=True)
+class ArtifactRow:
     id: int
     kind: str  # mesh, splats, images, points, oriented_points or empty
     path: str
@@ -117,6 +119,7 @@ class Gate:
                 cell.dataset, protocol, select_views(db, cell.dataset, protocol).values()
             )
         # Every method has the same views, and nearly always the same values stored.
+        self._extents = cache(partial(extents_of, self.keys.metrics.values(), protocol=protocol))
         self._wanted: dict[tuple[int, str], Wanted] = {}
         self._owed: dict[tuple[int, str, str, int], Owed] = {}
         self._standings: dict[tuple[int, str, str, int, tuple[Contents, ...]], Standing] = {}
@@ -148,6 +151,8 @@ class Gate:
         return states
 
     def show_jobs(self, cell: Cell, states: dict[int, ObjectState], live_workers: Collection[int]) -> None:
+        if not any(state.step for state in states.values()):
+            return
         rows = self.db.execute(
             """SELECT object_id, inputs, state, cause, worker_id FROM job
                WHERE cell_id = ? AND protocol_id = ? AND +state IN (?, ?)""",
@@ -175,16 +180,17 @@ class Gate:
     ) -> None:
         row, artifact = state.row, state.artifact
         assert artifact
-        state.views, problem, _ = self.wanted_views(row, cell.setting)
-        inputs = row.settings.get(cell.setting, ())
+        setting = cell.setting
+        state.views, problem, input_digests = self.wanted_views(row, setting)
+        inputs = row.settings.get(setting, ())
         if artifact.kind == "images" and state.views and dict(artifact.images).keys().isdisjoint(inputs):
             # A method that generates views need not repeat those that it was shown.
             state.views = row.novel
-        if (owed := self._owed.get(key := (row.id, cell.setting, artifact.kind, len(state.views)))) is None:
-            owed = self._owed[key] = owed_values(self.keys.metrics.values(), state.views, state.kinds, self.protocol)
+        if (owed := self._owed.get(key := (row.id, setting, artifact.kind, len(state.views)))) is None:
+            owed = self._owed[key] = owed_values(self._extents(state.kinds), state.views)
         state.owed = owed
         if placements is not None and not self._scores_views:
-            problem = problem or next((view.problem for view in row.input_views(cell.setting) if view.problem), None)
+            problem = problem or next((view.problem for view in row.input_views(setting) if view.problem), None)
         if artifact.sha256 is None:
             problem = problem or f"{artifact.path}: cannot be read"
         elif not owed:
@@ -194,8 +200,8 @@ class Gate:
             if absent := [view.tag for view in state.views if view.tag not in supplied]:
                 state.detail = f"no image for {len(absent)} of {len(state.views)} views, such as {absent[0]}"
                 return
-        if placements is None or self._find_placement(cell, state, placements):
-            self._find_values(cell, state, scores)
+        if placements is None or self._find_placement(cell, state, input_digests, placements):
+            self._find_values(setting, state, scores)
         if problem:
             state.state, state.detail, state.step = ObjectStatus.FAILED, problem, None
             # A fault in the views leaves any stored geometry good for a table of its own.
@@ -210,10 +216,12 @@ class Gate:
         listed = "; ".join(dict.fromkeys(reason or "this protocol selects no view of it" for reason in reasons))
         return f"none of the chosen metrics applies: {listed}"
 
-    def _find_placement(self, cell: Cell, state: ObjectState, placements: dict[tuple[int, str], _PlacementRow]) -> bool:
+    def _find_placement(
+        self, cell: Cell, state: ObjectState, views: str, placements: dict[tuple[int, str], _PlacementRow]
+    ) -> bool:
         row, artifact = state.row, state.artifact
         assert artifact and cell.run
-        name, views = cell.run.placement, self.wanted_views(row, cell.setting).input_digests
+        name = cell.run.placement
         if name in FITS:
             state.placement_key = digest(
                 name, FIT_REVISION, artifact.sha256, row.gt_sha256, views, self.protocol.materials
@@ -234,7 +242,7 @@ class Gate:
             state.flags |= json.loads(placed.flags)
         return True
 
-    def _find_values(self, cell: Cell, state: ObjectState, scores: list[ScoreRow]) -> None:
+    def _find_values(self, setting: str, state: ObjectState, scores: list[ScoreRow]) -> None:
         row, artifact = state.row, state.artifact
         assert artifact
         content, results = (artifact.sha256, row.gt_sha256 or "", state.transform), []
@@ -243,7 +251,7 @@ class Gate:
                 state.score_id, results = score.id, [result for result in score.results if not result.retired]
         contents = tuple([(result.metric_ids, result.view_ids) for result in results])
         if (
-            standing := self._standings.get(key := (row.id, cell.setting, artifact.kind, len(state.views), contents))
+            standing := self._standings.get(key := (row.id, setting, artifact.kind, len(state.views), contents))
         ) is None:
             standing = self._standings[key] = standing_of(self.keys, state.owed, contents)
         state.lacking = standing.lacking
@@ -309,7 +317,10 @@ def read_artifacts(db: Db, run: Run, scope: str = "", values: tuple[str, ...] = 
             WHERE run_id = ? {scope}""",
         (run.id, *values),
     )
-    return {row[0]: ArtifactRow(*row[1:]) if row[2] else _image_artifact(db, run, row[1]) for row in rows}
+    return {
+        object_id: ArtifactRow(key, kind, path, sha256, cams, cams_sha256) if kind else _image_artifact(db, run, key)
+        for object_id, key, kind, path, sha256, cams, cams_sha256 in rows
+    }
 
 
 def _image_artifact(db: Db, run: Run, artifact_id: int) -> ArtifactRow:

@@ -1,6 +1,7 @@
 """Which values an object must have to count as scored."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum, auto
 from typing import TypeAlias
 
 from forgebench.metrics.applies import Kinds, why_not
@@ -13,17 +14,32 @@ NO_VIEW = 0  # This stands for a view's id where a value belongs to the whole ob
 Owed: TypeAlias = Mapping[str, frozenset[int]]  # metric → the ids of its views; never an empty set
 
 
-def owed_values(metrics: Iterable[Metric], views: Sequence[ViewRow], kinds: Kinds, protocol: Protocol) -> Owed:
-    """List the values that an object with files of these kinds owes. A metric that does not apply is left out."""
-    every_view = frozenset([view.id for view in views])
-    photos = frozenset([view.id for view in views if view.has_photo])
-    against_photos = frozenset() if protocol.ref == "gtrender" else photos
-    owed = {}
+class Extent(IntEnum):
+    """Where a metric has values."""
+
+    OBJECT = auto()
+    PHOTOS = auto()
+    VIEWS = auto()
+
+
+def extents_of(metrics: Iterable[Metric], kinds: Kinds, protocol: Protocol) -> dict[str, Extent]:
+    """Say where each metric has values, for files of these kinds. A metric that does not apply is left out."""
+    extents = {}
     for metric in (metric for metric in metrics if not why_not(metric, kinds, points=protocol.points)):
         if not metric.per_view:
-            owed[metric.name] = frozenset([NO_VIEW])
-        elif why_not(metric, kinds, by_gt_render=True):
-            owed[metric.name] = against_photos
-        else:
-            owed[metric.name] = photos if metric.needs_photo else every_view
-    return {name: view_ids for name, view_ids in owed.items() if view_ids}
+            extents[metric.name] = Extent.OBJECT
+        elif not why_not(metric, kinds, by_gt_render=True):
+            extents[metric.name] = Extent.PHOTOS if metric.needs_photo else Extent.VIEWS
+        elif protocol.ref != "gtrender":
+            extents[metric.name] = Extent.PHOTOS
+    return extents
+
+
+def owed_values(extents: Mapping[str, Extent], views: Sequence[ViewRow]) -> Owed:
+    """List the values that an object with these views owes."""
+    view_ids = {
+        Extent.OBJECT: frozenset([NO_VIEW]),
+        Extent.PHOTOS: frozenset([view.id for view in views if view.has_photo]),
+        Extent.VIEWS: frozenset([view.id for view in views]),
+    }
+    return {name: ids for name, extent in extents.items() if (ids := view_ids[extent])}
