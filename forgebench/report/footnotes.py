@@ -24,6 +24,8 @@ def _run_notes(states: Iterable[CellState]) -> Iterator[str]:
         if run and run.replaced:
             replaced = f"{len(run.replaced):,} of {counted(len(state.objects), 'prediction')} replaced"
             yield f"{label} mixes runs, as accepted with --top-up: {replaced}."
+        if run and run.accepted_recipe:
+            yield f"{label} keeps meshes of an earlier seed, checkpoint or command, as accepted with --top-up."
         unseen += [label] * bool(state.cell.absent_folders)
     if unseen:
         yield f"Folder gone or empty, so the scores stand as stored, unchecked against the files: {', '.join(unseen)}."

@@ -48,6 +48,14 @@ def test_an_open_base_is_closed(copies):
     assert iou([(CUBE.vertices, walls), (CUBE.vertices, walls[:, ::-1])][:copies], [(CUBE.vertices, CUBE.faces)]) == 1
 
 
+@pytest.mark.parametrize("height", [0.05, 0.15, 0.3])
+def test_a_base_that_is_cut_off_costs_only_the_volume_below_the_cut(height):
+    up = np.array([0.0, 0, 1])
+    kept = trimesh.intersections.slice_faces_plane(BALL.vertices, BALL.faces, up, (height - 0.5) * up)[:2]
+    spherical_cap = height**2 * (3 - 2 * height)  # as a share of a ball of diameter 1
+    assert iou([kept], [(BALL.vertices, BALL.faces)]) == pytest.approx(1 - spherical_cap, abs=0.01)
+
+
 @pytest.mark.parametrize("inner_size", [0.5, 0.95])
 def test_a_hole_through_an_inner_shell_too(inner_size):
     holed = BALL.faces[BALL.triangles_center[:, 2] < 0.45]

@@ -516,3 +516,4 @@ def test_a_complete_cell_does_not_take_the_label_of_another_seed_or_checkpoint(f
     forge("generate", *CELL, "--all" if change == "seed" else "--top-up")
     assert "0 generated, 0 missing" in forge("generate", *CELL).out and holds() == []
     assert len(lab.calls()) == (2 if change == "seed" else 1)
+    assert ("of an earlier seed" in forge("table", *CELL[:2], code=1).out) == (change != "seed")
