@@ -90,12 +90,12 @@ def _differs(now: str, stamp: str, side_files: str | None) -> bool:
     return not stamp or any(new not in (None, old) for new, old in zip(stamps, stamp.split("|"), strict=True))
 
 
-class Look(NamedTuple):
+class FileChanges(NamedTuple):
     changed: set[str]
     absent: set[str]
 
 
-def look_at(files: Sequence[tuple[str, str, str | None]]) -> Look:
+def look_at(files: Sequence[tuple[str, str, str | None]]) -> FileChanges:
     """Find the files that were written to and those that are absent, given the path, stamp and side files of each."""
 
     def among(some: Sequence[tuple[str, str, str | None]]) -> list[tuple[str, str | None]]:
@@ -107,7 +107,7 @@ def look_at(files: Sequence[tuple[str, str, str | None]]) -> Look:
 
     chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]
     found = [each for chunk in in_threads(among, chunks, _CHUNK * _STAT_PACE) for each in chunk]
-    return Look({path for path, now in found if now}, {path for path, now in found if not now})
+    return FileChanges({path for path, now in found if now}, {path for path, now in found if not now})
 
 
 def has_only_grown(old: FileRecord) -> bool:

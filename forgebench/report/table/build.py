@@ -170,9 +170,8 @@ def interval_note(counts: Iterable[int], mark: str = "Brackets") -> str:
 
 def build_table(registry: Registry, dataset: str, setting: str, overrides: Sequence[str] = (), **options: Any) -> Table:
     """Build the table of one dataset and setting. `options` are the fields of `TableOptions`."""
-    return tables_of(
-        registry, [table_states(registry, dataset, setting, overrides)], overrides, TableOptions(**options)
-    )[0]
+    states = table_states(registry, dataset, setting, overrides)
+    return tables_of(registry, [states], overrides, TableOptions(**options))[0]
 
 
 def build_tables(

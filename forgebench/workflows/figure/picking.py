@@ -7,8 +7,8 @@ from enum import StrEnum
 from statistics import fmean
 
 from forgebench.errors import InputError
-from forgebench.registry.catalog import unknown
 from forgebench.registry.state.cells import CellState
+from forgebench.registry.wording import unknown
 from forgebench.report.table.columns import Column
 
 DEFAULT_COUNT = 4

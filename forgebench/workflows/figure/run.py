@@ -10,12 +10,13 @@ import numpy as np
 from forgebench.errors import InputError
 from forgebench.formats.outputs import OutputFile
 from forgebench.jobs import ScoreJob, View
-from forgebench.registry.catalog import unknown
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import object_jobs
 from forgebench.registry.state.results import object_means
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.registry.state.views import job_views
+from forgebench.registry.wording import unknown
 from forgebench.report.figure import ColourBar, GridRow, Panel, PanelGrid, figure_bytes, panel_pixels
 from forgebench.report.footnotes import footnotes
 from forgebench.report.output.pages import figure_format
@@ -74,7 +75,7 @@ def write_figure(
     methods: Sequence[str],
     out: Path,
     options: FigureOptions,
-    settings: Sequence[str] = (),
+    overrides: Sequence[str] = (),
     *,
     gpu: int | None = None,
     cpu: bool = False,
@@ -85,8 +86,8 @@ def write_figure(
     kind, file, styles = figure_format(out), OutputFile(out, force), _styles(options)
     _check(options)
     file.check()
-    states = _cells(registry, dataset, setting, methods, settings)
-    shown = headline_columns(states[0], settings)
+    states = _cells(registry, dataset, setting, methods, overrides)
+    shown = headline_columns(states[0], overrides)
     column = _column(states[0], shown, styles, options)
     states = judged_on(states, [column] if column else shown)
     values = {state: column_values(means := object_means(registry, state), means, column) for state in states if column}
@@ -110,7 +111,7 @@ def write_figure(
     grid = PanelGrid(headings, rows, caption, bar)
     file.write(figure_bytes(grid, kind, options.width, options.dpi, options.caption))
     needed = picked.names if options.objects else states[0].expected
-    gaps = [state for state in states if any(state.objects[name].state != "scored" for name in needed)]
+    gaps = [state for state in states if any(state.objects[name].state is not ObjectStatus.SCORED for name in needed)]
     return WrittenFigure(caption, gaps)
 
 
@@ -139,12 +140,12 @@ def _check(options: FigureOptions) -> None:
 
 
 def _cells(
-    registry: Registry, dataset: str, setting: str, methods: Sequence[str], settings: Sequence[str]
+    registry: Registry, dataset: str, setting: str, methods: Sequence[str], overrides: Sequence[str]
 ) -> list[CellState]:
     if not methods:
-        states = table_states(registry, dataset, setting, settings)
+        states = table_states(registry, dataset, setting, overrides)
         return [state for state in states if not state.cell.is_ceiling] or states
-    named = [state for method in methods for state in cell_states(registry, dataset, setting, method, settings)]
+    named = [state for method in methods for state in cell_states(registry, dataset, setting, method, overrides)]
     return list({state.cell.id: state for state in named}.values())
 
 
@@ -205,7 +206,7 @@ def _draw(
     painter = RowPainter(styles, pixels, _error_range(options), up)
     evaluator, rows, seen_from = make_evaluator(gpu, cpu, say), [], []
     for name in names:
-        scored = [state for state in states if state.objects[name].state == "scored"]
+        scored = [state for state in states if state.objects[name].state is ObjectStatus.SCORED]
         if not scored:
             raise InputError(f"{name} is not scored, so there is nothing to draw; `forge status` says why")
         jobs = dict(zip(scored, object_jobs(registry, scored, name), strict=True))

@@ -14,11 +14,12 @@ from PIL.PngImagePlugin import PngInfo
 from forgebench.errors import InputError
 from forgebench.formats.outputs import OutputFile
 from forgebench.jobs import Failed
-from forgebench.registry.catalog import unknown
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.history import object_jobs
 from forgebench.registry.state.results import view_results
+from forgebench.registry.state.statuses import ObjectStatus
+from forgebench.registry.wording import unknown
 from forgebench.report.site.build import PICTURES_FOLDER, claim_folder, read_sections, write_site
 from forgebench.report.site.data import GALLERY_SIZE
 from forgebench.report.table.build import signature_line
@@ -83,7 +84,7 @@ def write_strip(
     """Draw one view of one object under each method that has it scored; by default its first novel view."""
     file = OutputFile(path, force, _is_strip)
     file.check()
-    states = [state for state in states if state.objects[name].state == "scored"]
+    states = [state for state in states if state.objects[name].state is ObjectStatus.SCORED]
     if not states:
         raise InputError(f"{name} is not scored, so there is nothing to draw; `forge status` says why")
     jobs = object_jobs(registry, states, name)
