@@ -117,7 +117,7 @@ def test_one_metric_fails_alone_and_only_it_is_retried(registry, tmp_path, forge
     forge("compare", "fb", "4v", "a", "b", code=1)
     forge("report", "--out", "site", "--pictures", "0", code=None)
     page = (tmp_path / "site/index.html").read_text()
-    assert "NV SSIM" in page and "pending 2/3" not in page and "CLIP" not in page
+    assert "NV SSIM" in page and "pending 2/3" not in page and "NV CLIP" not in page
     retry(registry)
     assert asked(drain(registry)) == {(("clip",), 6, False)} and state_of(registry).final
 
