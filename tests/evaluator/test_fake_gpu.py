@@ -86,6 +86,15 @@ def test_predicted_images_do_not_wait(gpu, tmp_path):
     gpu.run([replace(job, prediction=images, geometry=False)])
 
 
+def test_without_triton_the_plain_code_neither_waits_nor_breaks_a_graph(gpu, tmp_path, monkeypatch):
+    """A container with no C compiler takes this path. Drawing and voxels, whose sizes depend on values, do wait."""
+    monkeypatch.setattr(kernels, "fault", lambda device: "no C compiler")
+    job = mesh_job(tmp_path, overrides=["metrics=-vol_iou", "samples=64"], photos=2)
+    images = Prediction(job.gt, "images", images=tuple((view.tag, view.photo) for view in job.views))
+    launches = gpu.run([replace(job, views=()), replace(job, prediction=images, geometry=False)]).launches["ball"]
+    assert launches["CUDA graph"] == 2 and not any(name.startswith("triton") for name in launches)
+
+
 def test_an_fb_object_takes_few_launches(gpu, tmp_path):
     launches = gpu.run([mesh_job(tmp_path, photos=23)]).launches["ball"]
     assert launches["CUDA graph"] == 2 and launches.total() <= SCORING_LAUNCHES
