@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from forgebench.evaluator.device import is_gpu
+from forgebench.evaluator.device import is_gpu, wants_plain_torch
 from forgebench.evaluator.inputs.cache import Cache
 from forgebench.evaluator.provenance import code_version
 from forgebench.metrics.declaration import Pretrained
@@ -24,14 +24,19 @@ class Networks:
         self.device = torch.device(device)
         self._loaded: dict[tuple[Pretrained, str], Network] = {}
         # A GPU's precision is not a CPU's, so neither is given the other's embeddings.
-        version = f"{code_version()} {torch.cuda.get_device_name(self.device) if is_gpu(device) else 'cpu'}"
-        self.embedding_cache = Cache.named("embeddings", 1 / 16, version)
+        hardware = (torch.cuda.get_device_name(self.device), wants_plain_torch()) if is_gpu(device) else "cpu"
+        self.embedding_cache = Cache.named("embeddings", 1 / 16, f"{code_version()} {hardware}")
 
     def of(self, declared: Pretrained, protocol: Protocol) -> Any:
         variant = getattr(protocol, declared.option)
         if (declared, variant) not in self._loaded:
             self._loaded[declared, variant] = resolve_name(declared.build)(variant, self.device)
         return self._loaded[declared, variant]
+
+    def has_large(self, protocol: Protocol) -> bool:
+        """Say whether the protocol names a large network among those that are loaded."""
+        loaded = self._loaded.items()
+        return any(net.large and getattr(protocol, declared.option) == variant for (declared, variant), net in loaded)
 
     def digests(self, protocol: Protocol) -> dict[str, str]:
         """Load the networks of the protocol's metrics, and name their weights."""

@@ -39,7 +39,7 @@ def provenance(protocol: Protocol, weights: dict[str, str], device: torch.device
 @cache
 def code_version() -> str:
     """Name all the code that a cached value may have passed through."""
-    return " ".join([source_sha256(), *map(_version, _PACKAGES)])
+    return " ".join([source_sha256(), *map(_version, (*_PACKAGES, "triton", "nvdiffrast"))])
 
 
 @cache

@@ -68,7 +68,8 @@ class Evaluator:
 
     def prefetch(self, jobs: Sequence[Job]) -> Batch:
         """Start decoding the jobs' files, and return at once."""
-        return replace(self._prefetch(jobs, atlas_height(self.device)), checks=self._checks.start(jobs))
+        height = atlas_height(self.device, any(self.networks.has_large(job.protocol) for job in jobs))
+        return replace(self._prefetch(jobs, height), checks=self._checks.start(jobs))
 
     def run(self, batch: Batch) -> list[Outcome]:
         """An outcome for each job, in order. After an error, the jobs run again alone and a view at a time."""

@@ -12,6 +12,7 @@ from forgebench.evaluator import kernels
 from forgebench.evaluator.appearance import pixel_metrics
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import Prediction
+from forgebench.metrics.lpips import NETWORK
 from tests.conftest import unavailable
 
 pytest.importorskip("triton")
@@ -93,6 +94,14 @@ def test_without_triton_the_plain_code_neither_waits_nor_breaks_a_graph(gpu, tmp
     images = Prediction(job.gt, "images", images=tuple((view.tag, view.photo) for view in job.views))
     launches = gpu.run([replace(job, views=()), replace(job, prediction=images, geometry=False)]).launches["ball"]
     assert launches["CUDA graph"] == 2 and not any(name.startswith("triton") for name in launches)
+
+
+def test_a_large_network_is_given_small_atlases(gpu, tmp_path, monkeypatch):
+    monkeypatch.setitem(gpu.evaluator.networks._loaded, (NETWORK, "vgg"), SimpleNamespace(large=True))
+    for net, heights in (("vgg", [1056] * 3), ("alex", [3168])):
+        job = mesh_job(tmp_path, "toys300", [f"lpips_net={net}"], photos=0, orbit=24)
+        (inputs,) = gpu.evaluator.prefetch([job]).objects
+        assert [layout.atlas.height for layout in inputs.atlases()] == heights
 
 
 def test_an_fb_object_takes_few_launches(gpu, tmp_path):

@@ -94,7 +94,9 @@ def test_mip_mode(draw):
     assert_follows_the_rules(draw(scene, TILTED, comment="SplatRenderMode: mip"), scene, TILTED, mip=True)
 
 
-def test_long_thin_splats_keep_their_precision(draw):
+@pytest.mark.parametrize("pairs_a_slab", [1, 1 << 20])
+def test_long_thin_splats_keep_their_precision(draw, monkeypatch, pairs_a_slab):
+    monkeypatch.setitem(render._PAIRS_A_SLAB, DEVICE, pairs_a_slab)
     scene = random_scene(5, seed=3)
     scene["scales"][:] = (6, -9, -9)
     assert_follows_the_rules(draw(scene, TILTED), scene, TILTED)

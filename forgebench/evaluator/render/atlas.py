@@ -90,9 +90,12 @@ class Regions:
         return upload(np.hstack([rows, columns], dtype=np.float32), self._device).split(self._shape, dim=1)
 
 
-def atlas_height(device: torch.device | str) -> int:
+def atlas_height(device: torch.device | str, for_large_network: bool = False) -> int:
     """A CPU gains nothing from sharing an atlas, and would pay for the gaps."""
-    return GPU_ATLAS_HEIGHT if is_gpu(device) else 0
+    if not is_gpu(device):
+        return 0
+    # VGG's features take 1 kB a pixel, which on a full atlas is 7 GB.
+    return 2 * _HEIGHT_STEP if for_large_network else GPU_ATLAS_HEIGHT
 
 
 def pack(sizes: Sequence[tuple[int, int]], max_height: int) -> list[Atlas]:

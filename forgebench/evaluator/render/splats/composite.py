@@ -14,7 +14,7 @@ STOP = 1e-4  # a splat that would bring a pixel's transmittance down to this is 
 
 _LOG2_E = math.log2(math.e)
 _SPLATS_A_STEP = 32
-_TILES_A_STEP = {"cpu": 128, "cuda": 8192}  # a CPU's share stays in its cache
+_TILES_A_STEP = {"cpu": 256, "cuda": 8192}  # a CPU's share stays in its cache
 
 
 def composite(table: Tensor, queue: Tensor, bounds: Tensor, columns: int, rgba: Tensor, transmittance: Tensor) -> None:

@@ -1,5 +1,6 @@
 """Draw splats: project them, then queue them by tile and blend them, one slab of depth at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import TypeAlias
@@ -11,7 +12,7 @@ from torch import Tensor
 from forgebench.evaluator import kernels
 from forgebench.evaluator.device import is_gpu
 from forgebench.evaluator.render.splats.composite import TILE, composite
-from forgebench.evaluator.render.splats.project import DeviceSplats, Ellipses, project
+from forgebench.evaluator.render.splats.project import MIN_ALPHA, DeviceSplats, Ellipses, project
 from forgebench.formats.mesh.splats import Splats
 from forgebench.jobs import Camera, Matrix
 
@@ -57,7 +58,7 @@ def draw(ellipses: Ellipses, size: tuple[int, int], compositor: Compositor) -> T
                 break
             splats = splats[_touches(boxes[slab], open_tiles)]
         if len(splats):
-            queue, bounds = _queue_by_tile(splats, boxes[splats], rows, columns, open_tiles)
+            queue, bounds = _queue_by_tile(ellipses.table, splats, boxes[splats], rows, columns, open_tiles)
             compositor(ellipses.table, queue, bounds, columns, rgba, transmittance)
     image = rgba.view(rows, columns, TILE, TILE, 4).transpose(1, 2).reshape(rows * TILE, columns * TILE, 4)
     return image[: size[0], : size[1]].contiguous()
@@ -80,8 +81,18 @@ def _touches(boxes: Tensor, tiles: Tensor) -> Tensor:
     return sums[bottom, right] - sums[bottom, left] - sums[top, right] + sums[top, left] > 0
 
 
+def _may_reach(table: Tensor, owner: Tensor, tiles: Tensor, columns: int) -> Tensor:
+    """Say of each (splat, tile) pair whether a bound on its alpha passes MIN_ALPHA, with room for rounding."""
+    x, y, p, q, r, log_opacity = (column.index_select(0, owner) for column in table[:, :6].T.contiguous())
+    row = tiles // columns
+    dx, dy = (tiles - row * columns + 0.5) * TILE - x, (row + 0.5) * TILE - y
+    across = ((p * dx).addcmul_(q, dy).abs_() - (p + q.abs()) * (TILE / 2)).clamp_(min=0)
+    down = (dy.abs_() - TILE / 2).clamp_(min=0).mul_(r)
+    return ~(log_opacity - across.square_() - down.square_() < math.log(MIN_ALPHA) - 0.01)
+
+
 def _queue_by_tile(
-    splats: Tensor, boxes: Tensor, rows: int, columns: int, open_tiles: Tensor | None
+    table: Tensor, splats: Tensor, boxes: Tensor, rows: int, columns: int, open_tiles: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Each tile's splats in the order given, joined end to end, and the (tiles + 1,) places where they start."""
     areas = _areas(boxes)
@@ -94,6 +105,9 @@ def _queue_by_tile(
     # A tile whose pixels have all stopped needs no more splats. A GPU would sooner sort them than wait for their count.
     if open_tiles is not None and not is_gpu(tiles.device):
         wanted = open_tiles.flatten().index_select(0, tiles).nonzero()[:, 0]
+        tiles, owner = tiles.index_select(0, wanted), owner.index_select(0, wanted)
+        # The tiles that stay open lie at the rim of the cloud, where most boxes have only an empty corner.
+        wanted = _may_reach(table.index_select(0, splats), owner, tiles, columns).nonzero()[:, 0]
         tiles, owner = tiles.index_select(0, wanted), owner.index_select(0, wanted)
     tiles, order = tiles.sort(stable=True)
     every_tile = torch.arange(rows * columns + 1, dtype=torch.int32, device=boxes.device)
