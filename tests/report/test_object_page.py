@@ -278,7 +278,7 @@ def test_pictures_follow_what_the_protocol_scores(forge, tmp_path, page, open_ob
     forge("report", "--out", "site", "--cpu", "--set", "metrics=cd_l1")
     page.goto(next((tmp_path / "site").glob("*/*/index.html")).as_uri())
     page.click("#gallery img[alt='big, distance to the GT, from above']")
-    assert "mean CD-L1 0.1" in page.inner_text(".viewer .numbers")
+    assert float(page.inner_text(".viewer .numbers b")) == pytest.approx(0.1, abs=0.01)
 
     for folder, colour in (("photos", RED), ("made", BLUE)):
         (tmp_path / folder / "b").mkdir(parents=True)
