@@ -247,7 +247,7 @@ def test_an_object_without_numbers_says_why(forge, tmp_path, page, open_object):
     assert page.locator("#means td.number").count() == 3
     assert set(page.locator("figure:has(.picture[data-reference]) figcaption").all_inner_texts()) == {"fine"}
     open_object("b")
-    assert means(page)["half"].startswith("scored not shown while the method is pending 1/2")
+    assert means(page)["half"].startswith("scored but not shown while the method is pending 1/2")
     open_object("x", "--partial")
     assert "a bad scan" in page.inner_text("main")
     assert float(means(page)["fine"].split()[-2]) == pytest.approx(0.15 / 0.6, abs=0.02)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from html import escape
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jinja2 import Environment
 
@@ -13,6 +13,8 @@ from forgebench.metrics.declaration import Metric
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
 from forgebench.registry.state.history import records_by_name
+from forgebench.registry.state.records import ObjectRecord
+from forgebench.registry.state.statuses import ObjectStatus
 from forgebench.report.holds import hold_reason
 from forgebench.report.show import object_facts
 from forgebench.report.site.data import ObjectViews, Section, view_tags
@@ -90,17 +92,17 @@ def _means(section: Section, name: str, columns: Sequence[Column]) -> dict[str, 
 
 
 def _entry(
-    section: Section, state: CellState, name: str, record: Mapping[str, Any], means: Mapping[str, list[Mean]]
+    section: Section, state: CellState, name: str, record: ObjectRecord, means: Mapping[str, list[Mean]]
 ) -> MethodEntry:
-    each, method, placement = state.objects[name], state.cell.method, record["placement"] or {}
-    word, detail = each.state, each.detail or ""
-    if each.state == "held":
+    each, method = state.objects[name], state.cell.method
+    word, detail = each.state.value, each.detail or ""
+    if each.state is ObjectStatus.HELD:
         detail = "; ".join(hold_reason(hold) for hold in state.holds if hold.covers(name))
-    elif each.state == "scored" and method not in means:
-        detail = f"not shown while the method is {state.count}"
-    elif each.state == "scored" and each.failure:
+    elif each.state is ObjectStatus.SCORED and method not in means:
+        detail = f"but not shown while the method is {state.count}"
+    elif each.state is ObjectStatus.SCORED and each.failure:
         word, detail = "declared failure", f"{each.failure}; scored as an empty prediction"
-    sentences = describe_placement(state, name, placement.get("transform"), placement.get("fit") or {})
+    sentences = describe_placement(state, name, record["placement"])
     label, facts = section.labels.get(method, state.cell.label), list(object_facts(state, record))
     return MethodEntry(method, label, word, detail, means.get(method, []), each.flags, list(sentences), facts)
 

@@ -93,7 +93,7 @@ def _environment(
 def _colours(standings: Sequence[Standings]) -> dict[str, int]:
     """Give each method one colour on every page. Its seeds share it."""
     methods: dict[str, int] = {}
-    colours = {}
+    colours: dict[str, int] = {}
     for entry in (entry for own in standings for entry in own.table.entries):
         colour = methods.setdefault(str(entry.states[0].cell.name.without([SEED])), len(methods) % _COLOURS)
         colours |= dict.fromkeys([entry.method, *(state.cell.method for state in entry.states)], colour)

@@ -1,11 +1,12 @@
 """How a prediction came to stand where it was scored, in words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from forgebench.registry.state.cells import CellState
+from forgebench.registry.state.records import PlacementRecord
 
 _AXES = "XYZ"
 _NEAR_AN_AXIS = np.cos(np.radians(5))
@@ -26,10 +27,8 @@ _FIT_SCORES = {
 }
 
 
-def describe_placement(
-    state: CellState, name: str, transform: ArrayLike | None, fit: Mapping[str, float]
-) -> Iterator[str]:
-    """Yield sentences. `transform` takes the prediction's file to the GT's, and is None until it has been found."""
+def describe_placement(state: CellState, name: str, found: PlacementRecord | None) -> Iterator[str]:
+    """Yield sentences. `found` is None until a placement has been worked out."""
     each, run, protocol = state.objects[name], state.cell.run, state.protocol
     if run is None or each.artifact is None or each.failure:
         yield "There is no prediction to place."
@@ -42,12 +41,12 @@ def describe_placement(
     elif run.placement == "none":
         how = f"Placed beforehand by {run.placed_by}" if run.placed_by else "Placement: none"
         yield f"{how}. It is used as it lies in its file, and not turned, scaled or moved."
-    elif transform is None:
+    elif found is None:
         yield f"Not placed yet; its placement is {run.placement}."
         return
     else:
-        yield f"{_PLACED_BY.get(run.placement, run.placement)}: {describe_transform(transform)}."
-        if scores := [words.format(fit[key]) for key, words in _FIT_SCORES.items() if key in fit]:
+        yield f"{_PLACED_BY.get(run.placement, run.placement)}: {describe_transform(found['transform'])}."
+        if scores := [words.format(found["fit"][key]) for key, words in _FIT_SCORES.items() if key in found["fit"]]:
             yield f"Fit: {', '.join(scores)}."
     if protocol.frame == "own_box" or protocol.points_frame != "same" or protocol.points_alignment != "none":
         yield "The protocol then lines the two shapes up by its own rule."

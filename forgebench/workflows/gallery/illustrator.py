@@ -80,7 +80,8 @@ class Illustrator:
             self._say(f"drawing object {place}")
         from forgebench.workflows.gallery.drawing import ObjectDrawer
 
-        drawer, drawings = ObjectDrawer(self._evaluator(), dict(present.values())), {}
+        drawer = ObjectDrawer(self._evaluator(), dict(present.values()))
+        drawings: Drawings = {}
         for method, (job, plan) in present.items():
             try:
                 drawings |= drawer.draw(job, plan.files - self._saved)
