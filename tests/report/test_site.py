@@ -24,6 +24,7 @@ def test_tables_sort_and_objects_come_worst_first(forge, tmp_path, page):
     page.click("nav >> text=d 4v")
     assert (page.locator(".distribution svg").count(), page.locator(".curve .series").count()) == (9, 3)
     assert (column(page, "#objects"), column(page, "#objects", 2)) == (names[::-1], ["0.2800", "0.2500", "0.2200"])
+    assert "With so few objects" in page.inner_text(".means >> nth=0")
     page.select_option("#metric", label="IV PSNR ↑")
     assert column(page, "#objects", 4) == ["14.00", "17.00", "20.00"]
     page.fill("#filter", "<B>")

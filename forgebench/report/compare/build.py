@@ -1,8 +1,9 @@
 """Two methods, or one method under two evaluators, compared object by object."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations, islice
+from functools import cache, partial
+from itertools import chain, islice
 from typing import Literal
 
 from forgebench.errors import InputError
@@ -21,7 +22,7 @@ from forgebench.report.compare.differences import (
 )
 from forgebench.report.compare.sides import Side, entry_named, imported_side, own_side
 from forgebench.report.table.build import judged_on
-from forgebench.report.table.columns import Column, cell_columns, choose_columns, column_values
+from forgebench.report.table.columns import Column, cell_columns, choose_columns
 from forgebench.report.table.entries import read_over
 from forgebench.report.table.scope import table_states
 
@@ -59,6 +60,11 @@ class Comparison:
             return None
         return self.a.name if (found.difference < 0) == column.lower_is_better else self.b.name
 
+    @property
+    def has_too_few_objects(self) -> bool:
+        """Tell whether even a win on every object would fall short of the level, once Holm's correction is made."""
+        return len(self.differences) * 2.0 ** (1 - self.n) >= LEVEL
+
     def swapped(self) -> "Comparison":
         """Give the same comparison as B against A."""
         return replace(
@@ -71,7 +77,8 @@ class Comparison:
 
     def infinite_values(self, side: Side) -> dict[Column, int]:
         """Count the infinite values that each of a side's means leaves out."""
-        parts = {column: means(side.per_object, objects).part(column.part) for column, objects in self.pairs.items()}
+        over = cache(partial(means, side.per_object))  # Most columns are over the same objects.
+        parts = {column: over(tuple(objects)).part(column.part) for column, objects in self.pairs.items()}
         return {column: n for column, part in parts.items() if (n := part.n_left_out(column.metric))}
 
 
@@ -96,7 +103,7 @@ def compare_methods(
     own = {name: entry_named(states, name, averaged) for name in (a, b)}
     imported = {name: imported_side(registry, states, name) for name in (a, b) if not own[name]}
     for side in imported.values():
-        columns = [column for column in columns if column_values(side.per_object, side.per_object, column)] or columns
+        columns = [column for column in columns if side.values(column)] or columns
     states = judged_on(states[:1], columns)
     first, second = (own_side(registry, entry, columns) if (entry := own[name]) else imported[name] for name in (a, b))
     result = _paired(first, second, states[0], columns, common)
@@ -114,11 +121,11 @@ def compare_methods(
     return result
 
 
-def compare_every_pair(
-    sides: Sequence[Side], context: CellState, columns: Sequence[Column], common: bool = False
+def compare_many(
+    sides: Iterable[tuple[Side, Side]], context: CellState, columns: Sequence[Column], common: bool = False
 ) -> Iterator[Comparison]:
-    """Compare each side with each later one. The figures are those that `compare_methods` gives one pair at a time."""
-    waiting = (_paired(a, b, context, columns, common) for a, b in combinations(sides, 2))
+    """Compare each pair of sides. The figures are those that `compare_methods` gives one pair at a time."""
+    waiting = (_paired(a, b, context, columns, common) for a, b in sides)
     while results := list(islice(waiting, _TESTED_TOGETHER)):
         for result, differences in zip(results, differences_of_many([each.pairs for each in results]), strict=True):
             yield replace(result, differences=differences)
@@ -141,8 +148,8 @@ def _shared_objects(a: Side, b: Side, context: CellState) -> list[str]:
 
 
 def _pairs(a: Side, b: Side, names: Sequence[str], column: Column) -> Pairs:
-    first, second = (column_values(side.per_object, names, column) for side in (a, b))
-    return {name: (value, second[name]) for name, value in first.items() if name in second}
+    first, second = a.values(column), b.values(column)
+    return {name: (first[name], second[name]) for name in names if name in first and name in second}
 
 
 def _gaps(a: Side, b: Side, expected: Sequence[str], names: Sequence[str], pairs: Mapping[Column, Pairs]) -> list[str]:
@@ -150,13 +157,8 @@ def _gaps(a: Side, b: Side, expected: Sequence[str], names: Sequence[str], pairs
     for side, other in ((a, b), (b, a)):
         if (count := sum(name in side.per_object for name in expected)) < len(expected):
             gaps.append(f"{side.name} has {count}/{len(expected)} objects")
-        lacking = {
-            name
-            for column in pairs
-            for name in column_values(other.per_object, names, column)
-            if name not in pairs[column]
-        }
-        if lacking:
+        unpaired = [other.values(column).keys() - paired.keys() for column, paired in pairs.items()]
+        if lacking := set(names).intersection(chain.from_iterable(unpaired)):
             gaps.append(f"{side.name} lacks metrics that {other.name} has for {len(lacking)}, such as {min(lacking)}")
     return gaps
 

@@ -13,7 +13,7 @@ from forgebench.registry.state.results import object_means
 from forgebench.registry.tags import ambiguous, matching
 from forgebench.registry.wording import unknown
 from forgebench.report.table.build import judged_on
-from forgebench.report.table.columns import Column
+from forgebench.report.table.columns import Column, column_values
 from forgebench.report.table.entries import Entry, entries_of
 
 
@@ -23,7 +23,9 @@ class Side:
     per_object: Mapping[str, Means]
     entry: Entry | None  # None for imported rows
     tags: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)  # imported: object → part → views
-    _exempt: dict[Column, set[str]] = field(default_factory=dict, init=False, repr=False)  # kept for the next pairing
+    # What has been looked up is kept for the next pairing.
+    _exempt: dict[Column, set[str]] = field(default_factory=dict, init=False, repr=False)
+    _values: dict[Column, dict[str, float]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def states(self) -> Sequence[CellState]:
@@ -32,6 +34,11 @@ class Side:
     @property
     def failures(self) -> list[str]:
         return self.entry.failures if self.entry else []
+
+    def values(self, column: Column) -> dict[str, float]:
+        if column not in self._values:
+            self._values[column] = column_values(self.per_object, self.per_object, column)
+        return self._values[column]
 
     def applies(self, column: Column, names: Sequence[str]) -> bool:
         """Tell whether the column applies to all of these objects."""

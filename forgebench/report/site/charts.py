@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from forgebench.jobs import F_CURVE_THRESHOLDS
+from forgebench.registry.wording import counted
 from forgebench.report.compare.build import LEVEL, Comparison
 from forgebench.report.site.axes import distribution, labelled, position, round_ticks, threshold_position
 from forgebench.report.site.data import saved_name
-from forgebench.report.site.standings import Standings
+from forgebench.report.site.standings import TOO_FEW, Standings
 from forgebench.report.site.tables import ShownTable
 from forgebench.report.table.build import Table, interval_note
 from forgebench.report.table.columns import Column, column_values, mean
@@ -41,7 +42,7 @@ class Chart:
     remark: str = ""  # printed under it on the page too
     ticks: Sequence[tuple[str, float]] = ()
     series: Sequence[Series] = ()
-    sides: Sequence[Series] = field(default_factory=list)  # the two methods of a comparison
+    sides: Sequence[Series] = ()  # the two methods of a comparison
 
 
 def mean_charts(standings: Standings, colours: Mapping[str, int]) -> Iterator[Chart]:
@@ -109,7 +110,8 @@ def f_curve_chart(standings: Standings, colours: Mapping[str, int]) -> Chart | N
         return None
     ticks = [(f"{threshold:g}", threshold_position(threshold)) for threshold in F_CURVE_THRESHOLDS]
     title, name = f"{table.title}: F-score against threshold ↑", saved_name(table.title, "f-score")
-    return Chart("curve", title, name, ["Means over objects.", *_table_notes(table)], "", ticks, series)
+    notes = ["Means over objects, at each rule. The markers only tell the lines apart.", *_table_notes(table)]
+    return Chart("curve", title, name, notes, "", ticks, series)
 
 
 def wins_chart(result: Comparison, standings: Standings, table: ShownTable, sides: Sequence[Series]) -> Chart | None:
@@ -131,7 +133,7 @@ def scatter_charts(
     result: Comparison, standings: Standings, table: ShownTable, sides: Sequence[Series]
 ) -> dict[str, Chart]:
     """Frame a chart of A against B for each column's key. Its points come from the section's scores."""
-    charts = {}
+    charts, tested = {}, f"The chart is from a comparison that shows {counted(len(result.pairs), 'metric')}."
     for column, pairs in result.pairs.items():
         found, ends = result.differences[column], [value for both in pairs.values() for value in both]
         ends = list(filter(math.isfinite, ends)) or [0.0]
@@ -140,13 +142,13 @@ def scatter_charts(
         if winner := result.better(column):
             remark += f"{standings.labels[winner]} is better."
         elif column.declaration.is_ranked and result.status == "final":
-            remark += "The two cannot be told apart."
+            remark += TOO_FEW if result.has_too_few_objects else "The two cannot be told apart."
         remark += f" Infinite values keep {found.n_infinite:,} of the objects off the chart." * bool(found.n_infinite)
         charts[column.key] = Chart(
             "scatter",
             f"{standings.table.title}: {column.headed(standings.table.convention)}, object by object",
             saved_name(table.name, column.key),
-            ["Each dot is an object.", *table.notes, _VIEW_WORDS],
+            [f"Each dot is one of {found.n:,} objects. {tested}", *table.notes, _VIEW_WORDS],
             remark,
             labelled(round_ticks(min(ends), max(ends))),
             sides=sides,

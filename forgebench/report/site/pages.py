@@ -19,7 +19,7 @@ from forgebench.report.site.object_page import object_pages
 from forgebench.report.site.pictures import DISTANCE_RANGE, ERROR_RANGE
 from forgebench.report.site.privacy import redactor_of
 from forgebench.report.site.scores import scores_script, search_script
-from forgebench.report.site.standings import SEED, Standings, comparison_page
+from forgebench.report.site.standings import SEED, TOO_FEW, Standings, comparison_page
 
 # All but index.html goes in this folder.
 SITE_FOLDER = "forge-report"
@@ -41,7 +41,8 @@ def site_files(
         folder = f"{SITE_FOLDER}/{section.folder}"
         yield f"{folder}/scores.js", scores_script(own, redact)
         yield f"{folder}/index.html", templates.get_template("section.html").render(section=section, standings=own)
-        for (a, b), result in own.comparisons.items():
+        for result in own.comparisons() if own.has_pairs else ():
+            a, b = result.a.name, result.b.name
             sides = [charts.Series(own.labels[method], colours[method], ()) for method in (a, b)]
             page = templates.get_template("compare.html").render(
                 section=section, standings=own, result=result, sides=sides
@@ -80,6 +81,7 @@ def _environment(
         distance_range=DISTANCE_RANGE,
         file_name=file_name,
         comparison_page=comparison_page,
+        too_few=TOO_FEW,
         charts=charts,
         tables=tables,
         downloads=partial(tables.downloads, redact=redact),

@@ -37,6 +37,7 @@ def scores_script(standings: Standings, redact: Callable[[Any], Any]) -> str:
         for column in section.columns
     ]
     signature = redact(signature_line(section.shown[0] if section.shown else section.states[0]))
+    signature += "; † partial, not final" * any(not state.final for state in section.shown)
     texts = [*names, *labels.values(), *(column["title"] for column in columns), signature, "A − B"]
     return _script(
         "scores",

@@ -1,12 +1,13 @@
 """A section's tables, each pair of its methods compared, and which leads the tests bear out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState
-from forgebench.report.compare.build import Comparison, Side, compare_every_pair
+from forgebench.report.compare.build import Comparison, Side, compare_many
 from forgebench.report.site.data import Section, file_name
 from forgebench.report.table.build import Table, TableOptions, tables_of
 from forgebench.report.table.columns import Column, cell_columns
@@ -14,6 +15,7 @@ from forgebench.report.table.costs import cost_columns
 from forgebench.report.table.rows import Row
 
 SEED = "seed"
+TOO_FEW = "With so few objects, not even a win on each of them would be a clear lead."
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Lead:
 
     best: Row
     rivals: list[tuple[Row, float]]  # each with its corrected p
+    has_too_few_objects: bool
 
     def standing(self, row: Row) -> str:
         """Give `won` for a clear lead, `level` for the best and its rivals, and nothing for the others."""
@@ -32,6 +35,8 @@ class Lead:
     def __str__(self) -> str:
         if not self.rivals:
             return f"{self.best.entry.label} is ahead of every other finished method."
+        if self.has_too_few_objects:
+            return f"{self.best.entry.label} has the best mean. {TOO_FEW}"
         rivals = ", ".join(f"{row.entry.label} (corrected p = {p:.3f})" for row, p in self.rivals)
         return f"{self.best.entry.label} has the best mean, but cannot be told from {rivals}."
 
@@ -46,6 +51,7 @@ class Standings:
         shown = {state.cell.method: state for state in section.shown}
         self.sides: dict[str, Side] = {}
         self.labels: dict[str, str] = {}
+        self._challenges: dict[str, dict[str, Comparison]] = {}  # a leading method → each other method → the two
         for row in self.table.rows:
             if row.status != "pending":
                 entry = replace(row.entry, states=tuple(shown[state.cell.method] for state in row.entry.states))
@@ -62,14 +68,14 @@ class Standings:
         keys = [each.key for each in (*scored, *cost_columns(self._registry, states)) if each not in self.table.columns]
         return self._tabulate(states, ",".join(keys)) if states and keys else None
 
-    @cached_property
-    def comparisons(self) -> dict[tuple[str, str], Comparison]:
-        """Compare each pair of methods, both ways round."""
-        if len(self.sides) < 2:
-            return {}
-        section = self.section
-        found = compare_every_pair(list(self.sides.values()), section.shown[0], self.columns, section.partial)
-        return {(each.a.name, each.b.name): each for result in found for each in (result, result.swapped())}
+    @property
+    def has_pairs(self) -> bool:
+        return len(self.sides) > 1 and bool(self.columns)
+
+    def comparisons(self) -> Iterator[Comparison]:
+        """Compare each pair of methods, both ways round. None is kept, since a sweep has thousands."""
+        for result in self._compare(combinations(self.sides.values(), 2)):
+            yield from (result, result.swapped())
 
     def lead(self, table: Table, column: Column) -> Lead | None:
         """A column has no lead if it is not ranked, or has no value for each object to test."""
@@ -78,14 +84,15 @@ class Standings:
         if len(rows) < 2 or not column.declaration.is_ranked:
             return None
         best = (min if column.lower_is_better else max)(rows, key=lambda row: row.values[column.key])
-        rivals = []
+        rivals, too_few = [], True
         for row in (row for row in rows if row is not best):
-            result = self.comparisons[best.entry.method, row.entry.method]
+            result = self._against(best.entry.method)[row.entry.method]
             if result.status != "final" or column not in result.differences:
                 return None
             if result.better(column) != best.entry.method:
                 rivals.append((row, result.differences[column].p_holm))
-        return Lead(best, rivals)
+            too_few &= result.has_too_few_objects
+        return Lead(best, rivals, too_few)
 
     def verdicts(self, result: Comparison) -> dict[str | None, list[str]]:
         """List the titles of the metrics that each side wins, and under None those that neither does."""
@@ -109,6 +116,15 @@ class Standings:
         if section.all_columns != cell_columns(section.all_states[0]):
             words += ["--metrics", ",".join(column.key for column in self.columns)]
         return words + ["--common"] * (result.status == "partial")
+
+    def _against(self, method: str) -> dict[str, Comparison]:
+        if method not in self._challenges:
+            pairs = ((self.sides[method], other) for other in self.sides.values() if other.name != method)
+            self._challenges[method] = {result.b.name: result for result in self._compare(pairs)}
+        return self._challenges[method]
+
+    def _compare(self, pairs: Iterable[tuple[Side, Side]]) -> Iterator[Comparison]:
+        return compare_many(pairs, self.section.shown[0], self.columns, self.section.partial)
 
     def _tabulate(self, states: list[CellState], metrics: str | None = None) -> Table:
         over = SEED if _has_seeds(states) else None

@@ -162,7 +162,7 @@ function curveChart(chart, width, inks) {
   return { nodes: [nodes, lines, dashes, markers, key.nodes], height: key.bottom };
 }
 
-// Each object is a dot, in the colour of the method that is better on it. The filter fades those that it leaves out.
+// Each object is a dot, in the colour of the method that is better on it. On the page, the filter fades the rest.
 function scatterChart(chart, width, inks) {
   const [column, [difference, a, b], listed] = [chosenColumn(), listColumns(), new Set(orderedObjects())];
   const titles = [`B: ${b.label}`, `A: ${a.label}`];
@@ -173,7 +173,7 @@ function scatterChart(chart, width, inks) {
   const dots = scores.objects.map(([name, page], index) => {
     const [first, second] = [a.values[index], b.values[index]];
     if (!Number.isFinite(first) || !Number.isFinite(second)) return null;
-    const look = { cx: x(at(second)), cy: y(at(first)), r: 3.5, fill: colours[winnerOf(difference.values[index]) ?? 2], opacity: !listed.has(index) && 0.12 };
+    const look = { cx: x(at(second)), cy: y(at(first)), r: 3.5, fill: colours[winnerOf(difference.values[index]) ?? 2], opacity: inks === PAGE_INKS && !listed.has(index) && 0.12 };
     return dot(page, look, `${name}\nA ${spell(first, column.digits)}, B ${spell(second, column.digits)}`);
   });
   const [above, below] = { lower: ["B is better", "A is better"], higher: ["A is better", "B is better"] }[column.better] ?? ["A is higher", "B is higher"];
