@@ -26,7 +26,7 @@ _PAGES_AT_ONCE = 50
 _PARTS = (*VIEW_PARTS, "geometry")
 
 
-class Mean(NamedTuple):
+class ShownMean(NamedTuple):
     text: str
     is_best: bool = False
     why_not: str | None = None  # the reason for n/a
@@ -40,7 +40,7 @@ class MethodEntry:
     label: str
     state: str  # the object's state in the cell, or "declared failure"
     detail: str
-    means: list[Mean]  # by column; empty where the object has no numbers to show
+    means: list[ShownMean]  # by column; empty where the object has no numbers to show
     flags: Mapping[str, str]  # code → sentence
     placement: list[str]  # sentences
     facts: list[tuple[str, str]]
@@ -50,7 +50,7 @@ class MethodEntry:
         return list(dict.fromkeys(mean.why_not for mean in self.means if mean.why_not))
 
 
-class ViewRow(NamedTuple):
+class ShownView(NamedTuple):
     part: str
     tag: str
     numbers: list[str]  # as HTML, for each method of `Section.labels`
@@ -71,11 +71,11 @@ def object_pages(registry: Registry, section: Section, templates: Environment) -
             yield name, template.render(constants, name=name, entries=entries, rows=_view_rows(section, views[name]))
 
 
-def _means(section: Section, name: str, columns: Sequence[Column]) -> dict[str, list[Mean]]:
+def _means(section: Section, name: str, columns: Sequence[Column]) -> dict[str, list[ShownMean]]:
     """Give each method that has the object scored its mean in each column. Those that print the same tie."""
     states = section.scored_in(name)
     rivals = [state for state in states if not state.cell.is_ceiling]
-    means: dict[str, list[Mean]] = {state.cell.method: [] for state in states}
+    means: dict[str, list[ShownMean]] = {state.cell.method: [] for state in states}
     for column in columns:
         values = {state: column.of(section.means[state.cell.method][name]) for state in states}
         ranked = [value for state in rivals if (value := values[state]) is not None]
@@ -84,15 +84,15 @@ def _means(section: Section, name: str, columns: Sequence[Column]) -> dict[str, 
         for state, value in values.items():
             if value is None:
                 reason = state.why_not(name, column.declaration, column.part) or "there is no view to score it on"
-                means[state.cell.method].append(Mean("n/a", why_not=reason))
+                means[state.cell.method].append(ShownMean("n/a", why_not=reason))
             else:
                 text = column.spell(value)
-                means[state.cell.method].append(Mean(text, text == best and not state.cell.is_ceiling))
+                means[state.cell.method].append(ShownMean(text, text == best and not state.cell.is_ceiling))
     return means
 
 
 def _entry(
-    section: Section, state: CellState, name: str, record: ObjectRecord, means: Mapping[str, list[Mean]]
+    section: Section, state: CellState, name: str, record: ObjectRecord, means: Mapping[str, list[ShownMean]]
 ) -> MethodEntry:
     each, method = state.objects[name], state.cell.method
     word, detail = each.state.value, each.detail or ""
@@ -117,7 +117,7 @@ def _figures_format(metrics: Sequence[Metric], *types: type) -> str:
     return f'<p class="figures">{" ".join(spans) or "n/a"}</p>'
 
 
-def _view_rows(section: Section, views: ObjectViews) -> list[ViewRow]:
+def _view_rows(section: Section, views: ObjectViews) -> list[ShownView]:
     by_method, protocol = [views.get(method) for method in section.labels], section.protocol
     format_for = cache(partial(_figures_format, [protocol.metric(name) for name in protocol.view_metrics]))
 
@@ -125,6 +125,6 @@ def _view_rows(section: Section, views: ObjectViews) -> list[ViewRow]:
         return format_for(*map(type, values)).format(*values)
 
     return [
-        ViewRow(part, tag, [figures(results[part][tag]) if results else "" for results in by_method])
+        ShownView(part, tag, [figures(results[part][tag]) if results else "" for results in by_method])
         for part, tag in view_tags(views)
     ]

@@ -38,7 +38,7 @@ _WORDS = {
 }
 
 
-class Side(NamedTuple):
+class Viewpoint(NamedTuple):
     """One of the two opposite directions that shapes are seen from, in degrees as in a protocol's rig."""
 
     name: str
@@ -46,12 +46,12 @@ class Side(NamedTuple):
     azimuth: float
 
 
-SIDES = (Side("from above", 25, 315), Side("from below", -25, 135))
+SIDES = (Viewpoint("from above", 25, 315), Viewpoint("from below", -25, 135))
 
 
 class Shot(NamedTuple):
     look: Look
-    view: str | Side  # a scored view's tag, or a side
+    view: str | Viewpoint  # a scored view's tag, or a side
 
 
 class Thumbnail(NamedTuple):

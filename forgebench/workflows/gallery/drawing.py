@@ -13,7 +13,7 @@ from forgebench.evaluator.pictures import ScoredImages
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.evaluator.viewer import ObjectViewer, Shape
 from forgebench.jobs import Camera, Failed, ScoreJob
-from forgebench.report.site.pictures import Look, ObjectPictures, Side, Thumbnail
+from forgebench.report.site.pictures import Look, ObjectPictures, Thumbnail, Viewpoint
 from forgebench.workflows.gallery.framing import Angles, Window
 from forgebench.workflows.gallery.images import error_map
 from forgebench.workflows.gallery.plan import ERROR_MAP_SIDE, PICTURE_SIDE, reference_look
@@ -33,7 +33,7 @@ class ObjectDrawer:
         (self._inputs,) = evaluator.prefetch(list(rendered.values())).objects
         found = evaluator.pictures(self._inputs)
         self._scored = {job: found[rendered[job]] for job in plans}
-        self._painters: dict[Side, ViewPainter] = {}
+        self._painters: dict[Viewpoint, ViewPainter] = {}
 
     def draw(self, job: ScoreJob, files: Collection[str]) -> Drawings:
         """Draw all that the job's plan has in `files`. A bad input raises InputError."""
@@ -63,7 +63,7 @@ class ObjectDrawer:
         prediction, gt = cache(partial(self._viewer.prediction, job)), self._viewer.gt
         left = {tile for pair in shots.values() for tile in pair if tile.file in files}
         for (look, view), (picture, reference) in shots.items():
-            shape = prediction(as_measured=isinstance(view, Side))
+            shape = prediction(as_measured=isinstance(view, Viewpoint))
             assert shape and gt
             painter = self._painter(job, view, shape if look is Look.OVERLAY else None)
             for tile, shown, style in ((picture, shape, look), (reference, gt, reference_look(look))):
@@ -73,7 +73,7 @@ class ObjectDrawer:
                     assert image
                     yield tile, image
 
-    def _painter(self, job: ScoreJob, view: str | Side, to_hold: Shape | None) -> ViewPainter:
+    def _painter(self, job: ScoreJob, view: str | Viewpoint, to_hold: Shape | None) -> ViewPainter:
         """Frame a scored view as it was scored. From a side, frame the GT, so that every method is seen alike."""
         viewer = self._viewer
         if isinstance(view, str):
