@@ -37,8 +37,7 @@ from forgebench.registry.state.views import (
 )
 
 
-@dataclass(slots=True)
-class ArtifactRow:
+class ArtifactRow(NamedTuple):
     id: int
     kind: str  # mesh, splats, images, points, oriented_points or empty
     path: str
