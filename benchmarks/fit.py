@@ -20,6 +20,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.placement import bent, moved
 from forgebench.evaluator.device import pick_device
+from forgebench.evaluator.graphs import allow_graphs
 from forgebench.evaluator.inputs.placing import PlacingInputs
 from forgebench.evaluator.placement.run import place
 from forgebench.formats.mesh.model import Mesh, Part
@@ -108,6 +109,7 @@ def main() -> None:
     parser.add_argument("--deformation", type=float, default=0.006, help="the most, as in placement.py")
     parser.add_argument("--device", default=pick_device())
     args = parser.parse_args()
+    allow_graphs()
     objects = [(path.stem, None, read_mesh(path)) for path in sorted(args.scans.glob("*.glb"))]
     folders = sorted(path.parent for path in args.pairs.glob("*/pred.ply")) if args.pairs else []
     objects += [(folder.name, *real_pair(folder)) for folder in folders]

@@ -19,6 +19,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from forgebench.evaluator.device import is_gpu, pick_device
+from forgebench.evaluator.graphs import allow_graphs
 from forgebench.evaluator.inputs.placing import PlacingInputs
 from forgebench.evaluator.placement.run import place
 from forgebench.evaluator.render.mesh import render_views
@@ -137,6 +138,7 @@ def main() -> None:
     parser.add_argument("--deformation", type=float, default=0.006, help="root mean square along each axis")
     parser.add_argument("--device", default=pick_device())
     args = parser.parse_args()
+    allow_graphs()
     scans = sorted(args.scans.glob("*.glb"))
     if not scans:
         parser.error(f"no .glb files in {args.scans}")

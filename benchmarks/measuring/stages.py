@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch.autograd import DeviceType
 
+from forgebench.evaluator.graphs import allow_graphs
 from forgebench.evaluator.scoring import Evaluator
 from forgebench.jobs import ScoreJob
 from forgebench.registry.db.connection import open_registry
@@ -16,6 +17,7 @@ from forgebench.registry.state.history import score_jobs
 
 def stage_milliseconds(jobs: list[ScoreJob], device: str) -> dict[str, float]:
     """Measure, for each scoring, the device's time in each stage."""
+    allow_graphs()
     evaluator = Evaluator(device)
     evaluator._pool.size = 1  # The profiler sees only this thread.
     for warm_up in [jobs[:1]] if device == "cpu" else [jobs, jobs]:  # The second pass records the CUDA graphs.

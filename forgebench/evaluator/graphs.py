@@ -1,7 +1,6 @@
 """Replaying a function's thousands of small GPU operations as one CUDA graph, which the host launches once."""
 
 import logging
-import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -17,8 +16,16 @@ Tensors: TypeAlias = tuple[Tensor, ...]
 Replay: TypeAlias = Callable[[], Tensors]
 
 _MOST_GRAPHS = 24
-# A graph has one set of inputs and results, which evaluators in two threads must not share.
-_IN_USE = threading.Lock()
+_allowed = False
+
+
+def allow_graphs(allowed: bool = True) -> None:
+    """Let this process use graphs. Only one of its threads may compute on a GPU.
+
+    During a capture, another thread's random numbers and waits would raise errors. So a user's program gets no graphs.
+    """
+    global _allowed
+    _allowed = allowed and not wants_plain_torch()
 
 
 class GraphMemory:
@@ -45,23 +52,21 @@ class Recordings:
 def replayed(function: Callable[..., Tensors], *inputs: Tensor | None, kept_in: Recordings | None = None) -> Tensors:
     """Call `function`, which must make tensors of fixed shapes from `inputs` alone, and never wait for the device.
 
-    On a GPU, a graph is recorded for each set of input shapes. It is used only once it has given the plain call's very
-    results on other values than those it was recorded with. It lasts as long as `kept_in`, or else the process.
+    On a GPU, after `allow_graphs`, a graph is recorded for each set of input shapes. It is used only once it has given
+    the plain call's results on other values than it was recorded with. It lasts as long as `kept_in`, or the process.
     """
     given = [each for each in inputs if each is not None]
-    if not is_gpu(device := given[0].device) or wants_plain_torch():
+    if not is_gpu(device := given[0].device) or not _allowed:
         return function(*inputs)
     recordings = kept_in or _lasting(device)
     graphs = recordings.graphs
     key = (function, *(None if each is None else (each.shape, each.dtype) for each in inputs))
-    # What is made in a caller's inference mode could not be written to by a later call outside it.
-    with _IN_USE, torch.inference_mode(False), torch.no_grad():
-        if (graph := graphs.get(key)) is not None:
-            return graph.run(inputs) if graph.is_checked else graph.check(inputs, recordings)
-        results = function(*inputs)
-        if len(graphs) < _MOST_GRAPHS:
-            graphs[key] = _Graph(function, inputs)
-        return results
+    if (graph := graphs.get(key)) is not None:
+        return graph.run(inputs) if graph.is_checked else graph.check(inputs, recordings)
+    results = function(*inputs)
+    if len(graphs) < _MOST_GRAPHS:
+        graphs[key] = _Graph(function, inputs)
+    return results
 
 
 @cache
@@ -128,7 +133,7 @@ def _waits_refused() -> Iterator[None]:
     """Have torch refuse a wait before CUDA sees it.
 
     CUDA would void the capture, after which some versions of torch can neither empty their cache nor draw random
-    numbers. Which operations wait depends on torch's version and on the caller's settings.
+    numbers. Which operations wait depends on torch's version.
     """
     mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # torch says that this mode is a prototype.

@@ -55,8 +55,8 @@ class Worker:
     `device` is a GPU's number, "cpu" or "auto".
     """
 
-    def __init__(self, device: int | str, make_evaluator: MakeEvaluator | None) -> None:
-        self._device = device
+    def __init__(self, device: int | str, make_evaluator: MakeEvaluator | None, owns_process: bool = True) -> None:
+        self._device, self._owns_process = device, owns_process
         self._make_evaluator = make_evaluator
         self._batches: deque[Any] = deque()
 
@@ -66,10 +66,12 @@ class Worker:
         if self._make_evaluator is None:
             import torch
 
+            from forgebench.evaluator.graphs import allow_graphs
             from forgebench.evaluator.scoring import Evaluator
 
             # torch counts the machine's cores, of which a container may be allowed only a few.
             torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+            allow_graphs(self._owns_process)
             self._make_evaluator = Evaluator
         self._evaluator = self._make_evaluator(device.name)
         return device
@@ -120,7 +122,7 @@ class ThreadLink:
     """A worker inside this process, for callers that have torch loaded already or want to profile it."""
 
     def __init__(self, device: int | str, make_evaluator: MakeEvaluator | None) -> None:
-        self._worker = Worker(device, make_evaluator)
+        self._worker = Worker(device, make_evaluator, owns_process=False)
         self._thread = ThreadPoolExecutor(1)
 
     def call(self, method: str, *args: Any) -> Future[Any]:

@@ -1,12 +1,20 @@
 """When a CUDA graph is trusted. The stand-in for a recording runs on the CPU, and overwrites its results too."""
 
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from unittest.mock import Mock
 
 import pytest
 import torch
 
 from forgebench.evaluator import graphs, kernels
+from forgebench.workers.worker import ThreadLink, Worker
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_worker():
+    graphs.allow_graphs()
+    yield
+    graphs.allow_graphs(False)
 
 
 def doubled(values):
@@ -85,8 +93,20 @@ def test_a_wait_ends_a_capture_cleanly(cuda, caplog):
     assert "synchronizing" in caplog.text and cuda.mode == 0
 
 
+def test_only_a_worker_that_has_its_process_to_itself_records(cuda):
+    graphs.allow_graphs(False)
+    with closing(ThreadLink("cpu", None)) as link:
+        assert link.call("start").result().name == "cpu"
+    call_twice(zeros, 1, graphs.Recordings())
+    assert not cuda.captures
+    Worker("cpu", None).start()
+    call_twice(zeros, 1, graphs.Recordings())
+    assert len(cuda.captures) == 1
+
+
 def test_the_user_can_turn_off_graphs_and_kernels(cuda, monkeypatch):
     monkeypatch.setenv("FORGE_PLAIN_TORCH", "1")
+    graphs.allow_graphs()
     call_twice(zeros, 1, graphs.Recordings())
     assert not cuda.captures and "FORGE_PLAIN_TORCH" in kernels.fault.__wrapped__("cuda:0")
 

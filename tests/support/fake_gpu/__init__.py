@@ -61,6 +61,8 @@ class FakeGpu(ExitStack):
         ]
         for replacement in replacements:
             self.enter_context(patch.object(*replacement))
+        graphs.allow_graphs()
+        self.callback(graphs.allow_graphs, False)
         # Embeddings have no values here, so they must never reach a real cache.
         folder = self.enter_context(TemporaryDirectory())
         _forget_cached_tensors()
