@@ -77,7 +77,7 @@ def open_db(db: Path | None, mode: "Mode" = "read") -> "Registry":
 
 
 def put_off_collection() -> None:
-    """Spare a brief command the garbage collector, which would search every row that it reads, and free none."""
+    """Turn the garbage collector off for a brief command. It would search every row read, and free none."""
     gc.set_threshold(5_000_000)
 
 

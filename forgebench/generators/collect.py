@@ -14,7 +14,7 @@ from forgebench.formats.mesh.side_files import SideFiles
 
 
 def collect(pattern: str, scratch: Path, names: Iterable[str], out: Path, store: Path) -> dict[str, str]:
-    """Move what `pattern` matches in `scratch` to `out`. Return why, for each object with no one mesh to take.
+    """Move what `pattern` matches in `scratch` to `out`. Return a cause for each object without exactly one mesh.
 
     Without `{obj}`, the pattern names folders whose files are called after the objects already.
     """

@@ -51,7 +51,7 @@ class Definition:
     label: str
     dataset_name: str
     placement: str = "none"
-    states_placement: bool = False  # `none` may be the definition's own word, or merely the default
+    states_placement: bool = False  # tells a `none` that the definition gives from the default
     interpreter: str | None = None
     workdir: str | None = None
     driver: str | None = None

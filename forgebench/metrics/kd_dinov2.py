@@ -8,7 +8,7 @@ from forgebench.metrics.dinov2 import NETWORK, OPTIONS, features
 if TYPE_CHECKING:
     from numpy import ndarray
 
-_ROWS = 512  # of the kernel's matrix that are held at once
+_ROWS = 512  # This many rows of the kernel's matrix are held at once.
 
 
 def kernel_distance(first: "ndarray", second: "ndarray") -> float:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from forgebench.metrics.declaration import Input, Metric
 
-# The text of `no_colour` begins so where no part of the mesh has any. Stored remarks depend on these words.
+# How `no_colour`'s text begins if the whole mesh lacks colour. Stored remarks are matched against these words.
 WHOLE_MESH = "the mesh has"
 
 

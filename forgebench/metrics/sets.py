@@ -13,7 +13,7 @@ NO_OBJECT_VALUE = "a set metric has no value for one object"
 
 
 def pack_features(values: Sequence[float]) -> Features | None:
-    """Give None if a value is not finite."""
+    """Pack one view's features, or give None if one of them is not finite."""
     import numpy as np
 
     array = np.array(values, "<f4")

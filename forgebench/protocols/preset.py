@@ -23,7 +23,7 @@ class Photos(TomlTable):
 class ViewFolders(TomlTable):
     """How folders of views are scored, as predictions or as the GT."""
 
-    metrics: tuple[str, ...] = ()  # for a protocol whose own are of geometry alone, so that meshes are not drawn
+    metrics: tuple[str, ...] = ()  # added for such folders, if the protocol itself scores only geometry
     numbers: tuple[Count, Count] | None = None  # the first and the last of the GT's numbered images that count
     from_rig: bool = True  # whether image k shows the rig's camera k. Otherwise no mesh can be compared with one.
 

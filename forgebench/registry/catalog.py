@@ -78,7 +78,7 @@ class Cell:
     stored_method: StoredMethod
     run: Run | None
     base_method: StoredMethod | None = None  # of a tagged cell: the method without its tags
-    absent_folders: tuple[str, ...] = ()  # the run's that are gone or empty, once `current_cells` has looked
+    absent_folders: tuple[str, ...] = ()  # the run's folders that `current_cells` found gone or empty
 
     @property
     def id(self) -> int:

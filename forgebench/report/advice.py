@@ -28,7 +28,7 @@ _NAMES_SHOWN, _DETAILS_SHOWN = 5, 5
 # A command names at most this many objects. More suggest an unfinished run or a wrong folder, not single failures.
 _NAMES_IN_A_COMMAND = 20
 _ROUTINE_FLAGS = ("grey_factor_ignored",)  # most exporters cause it, so it is left to --json
-# A death, an unforeseen exception or an error of the file system says nothing about the file's bytes.
+# A dead worker, an unforeseen exception or an error of the file system does not show that the file is bad.
 _PASSING_CAUSE = re.compile(r"\wError\b|(?i:its worker|no such file|input.output|stale file|out of memory)")
 _FITTING_PLACEMENT = re.compile(r"with --place ([\w-]+)$")
 

@@ -19,7 +19,7 @@ from forgebench.report.table.columns import VIEW_PARTS, cell_columns
 def cell_files(
     registry: Registry, state: CellState, out: Path, *, partial: bool = False, force: bool = False
 ) -> dict[OutputFile, str]:
-    """Give each object's own scores always, and the means over objects only if the gate allows."""
+    """Give each object's own scores always, and the means over objects only if they may be shown."""
     per_object = object_means(registry, state)
     summary = cell_summary(registry, state, per_object, partial=partial)
     return {

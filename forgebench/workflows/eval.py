@@ -34,11 +34,11 @@ from forgebench.report.records import Record, Results
 from forgebench.workers.scheduler import Progress
 from forgebench.workflows.claim import claim
 
-# A dataset of GT meshes alone has no input views to choose, so its one setting needs no telling name.
+# A dataset of GT meshes alone has no input views to choose, so it has one setting, with this name.
 SETTING = "default"
 
 _METHOD_AND_SOURCE = re.compile(r"([^=]+:\w+=[^=,]+(?:,(?:[A-Za-z_]\w*=)?[^=,/]+)*|[^=]+)=(.+)")
-_SAYS_NOTHING = {"gt", "gts", "mesh", "meshes", "model", "models"}
+_GENERIC_FOLDERS = {"gt", "gts", "mesh", "meshes", "model", "models"}
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ def _unchanged_cells(
     sources: Mapping[str, Path],
     place: str | None,
 ) -> dict[str, Cell]:
-    """Find the methods that an earlier run registered just so, since reading their folders again is slow."""
+    """Find the methods that an earlier run registered with the same files, to save reading their folders."""
     if not db.exists():
         return {}
     names, found = {each.name for each in layout.objects}, {}
@@ -267,17 +267,17 @@ def _dataset_name(
         is_ours = name in evaluated and dataset.protocol.preset.name == protocol.preset.name
         if (is_ours or dataset.protocol == protocol) and _has_these_gts(registry, dataset, layout, listing):
             return name
-    base = _telling_name(layout.gt)
+    base = _folder_name(layout.gt)
     taken = datasets.get(base)
     variant = [protocol.preset.name] if taken and taken.protocol.preset.name != protocol.preset.name else []
     longer = "-".join([base, *([listing.stem] if listing else []), *variant])
     return next(name for name in chain([base, longer], (f"{longer}-{n}" for n in count(2))) if name not in datasets)
 
 
-def _telling_name(gt: Path) -> str:
+def _folder_name(gt: Path) -> str:
     """Name a dataset after its folder. `abo/meshes/{obj}.glb` gives `abo`, unless that is the working folder."""
     folder = Path(os.path.normpath(root_of(gt)))
-    while folder.name.lower() in _SAYS_NOTHING and folder.parent != Path.cwd():
+    while folder.name.lower() in _GENERIC_FOLDERS and folder.parent != Path.cwd():
         folder = folder.parent
     return folder.name.lstrip("- ") or "gt"
 

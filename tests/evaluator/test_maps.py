@@ -56,7 +56,7 @@ def test_a_shared_atlas_gives_the_same_maps(monkeypatch, most_projected):
 
 def test_pictures_of_a_face_that_looks_at_the_camera():
     (drawn,) = draw(trimesh.creation.box((1, 1, 1)), [camera((3, 0, 0), (41, 41))])
-    pictures = torch.stack([drawn.normal_image(), drawn.clay_image(), drawn.depth_image(2, 4)]).cpu()
-    expected = [[0.5, 0.5, 1, 1], [0.73, 0.73, 0.73, 1], [0.75, 0.75, 0.75, 1]]
+    pictures = torch.stack([drawn.normal_image(), drawn.clay_image()]).cpu()
+    expected = [[0.5, 0.5, 1, 1], [0.73, 0.73, 0.73, 1]]
     torch.testing.assert_close(pictures[..., 20, 20], torch.tensor(expected))
     assert not pictures[..., 0, 0].any()

@@ -21,7 +21,7 @@ RED, BLUE = (200, 0, 0), (0, 0, 200)
 
 
 def masked_over_white(path, photo):
-    """protocol.md's masked rule, in plain NumPy."""
+    """Mask the images as the FORGE3D protocols do, in plain NumPy."""
     rgba, mask = np.asarray(Image.open(path)) / 255, np.asarray(Image.open(photo))[..., 3:] > 127
     alpha = mask * (1 if path == photo else rgba[..., 3:])
     return Image.fromarray(((rgba[..., :3] * alpha + 1 - alpha) * 255).round().astype(np.uint8))

@@ -48,10 +48,6 @@ class Maps:
         lit = (x * _LIGHT[0] + y * _LIGHT[1] + z * _LIGHT[2]).clamp_(min=0)
         return self._rgba(_AMBIENT + _DIFFUSE * lit)
 
-    def depth_image(self, near: float, far: float) -> Tensor:
-        """Fade from white at `near` to black at `far`, as (4, H, W) premultiplied RGBA."""
-        return self._rgba((far - self.depth) / (far - near))
-
     def _rgba(self, colour: Tensor) -> Tensor:
         alpha = self.mask[None].float()
         return torch.cat([colour.clamp(0, 1).expand(3, -1, -1) * alpha, alpha])

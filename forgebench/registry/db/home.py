@@ -50,9 +50,11 @@ class Move:
         return self.carried(text) if self.roots.get(root) else text
 
     def carried(self, text: str) -> str:
+        """Move a path from below `old` to below `new`, whether or not its folder has come along."""
         return str(self.new / Path(text).relative_to(self.old)) if Path(text).is_relative_to(self.old) else text
 
     def data(self, value: Any) -> Any:
+        """Move every path within a JSON value."""
         if isinstance(value, dict):
             return {key: self.data(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -93,6 +95,7 @@ def _renamed_folders(old: Path, new: Path) -> tuple[Path, Path]:
 
 
 def follow(db: sqlite3.Connection, move: Move) -> None:
+    """Rewrite the stored paths, and record the registry's new folder."""
     for table, column, row_id, value in list(_json_values(db)):
         if (moved := move.data(value)) != value:
             db.execute(f"UPDATE {table} SET {column} = ? WHERE id = ?", (json.dumps(moved), row_id))

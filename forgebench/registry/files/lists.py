@@ -34,7 +34,7 @@ def notice_edited_lists(registry: Registry, dataset: Dataset) -> bool:
         problem = "; ".join(add_dataset(registry, dataset.name, exclude=exclude).unlisted)
     except InputError as error:
         problem = str(error)
-    # Elsewhere an absent file keeps its scores. Here those would be of the folder that the link has left.
+    # An absent file usually keeps its scores, but these would belong to the link's earlier target.
     if not problem and edited[0].is_folder and (absent := absent_dataset_files(registry, dataset)):
         problem = f"it lacks {listing([os.path.relpath(path, edited[0].path) for path in absent])}"
     if problem:

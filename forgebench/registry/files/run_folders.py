@@ -1,4 +1,4 @@
-"""Where a run's folder is present and holds predictions, it is the truth. Otherwise the scores stand."""
+"""Keeping each run in step with the files in its folder. If the folder is gone or empty, the scores stand."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -34,7 +34,7 @@ def notice_folders(
 
 
 def _may_differ(db: Db, cell: Cell, names: Collection[str], absent_files: Collection[str]) -> bool:
-    """Take a quick look, which costs one listing of a folder and none of a pattern that has every object."""
+    """Check cheaply: a folder is listed once, and a pattern that has every object is not listed at all."""
     run = cell.run
     assert run
     query = """SELECT file.path, cams.path FROM artifact LEFT JOIN file ON file.id = file_id

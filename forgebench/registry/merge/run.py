@@ -233,7 +233,7 @@ def _take_run(link: RegistryPair, cell: Cell, run: Run) -> None:
         slot._replace(object_id=objects[slot.object_id]): file for slot, file in run_files(link.source, run).items()
     }
     if any(file.path != theirs[slot].path for slot, file in files.items()):
-        # Its folder's path means another folder here, which must not be taken for the truth about this run.
+        # The same path names another folder on this machine, whose files must not replace this run's.
         save_run(link.db, taken.run.but(folders=tuple(f"{link.name}@:{folder}" for folder in run.folders)))
     else:
         follow_from(link.db, taken, theirs)

@@ -304,7 +304,7 @@ class Gate:
 
 
 def _clouds(state: ObjectState) -> list[str | None]:
-    """List the kinds of cloud among its files. As part of a job's inputs, they undo a failure to read one as a mesh."""
+    """List the kinds of cloud among its files. They count as inputs, so a cloud that failed as a mesh is retried."""
     return [kind for kind in state.kinds if kind in CLOUDS]
 
 

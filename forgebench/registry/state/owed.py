@@ -36,7 +36,7 @@ def extents_of(metrics: Iterable[Metric], kinds: Kinds, protocol: Protocol) -> d
 
 
 def owed_values(extents: Mapping[str, Extent], views: Sequence[ViewRow]) -> Owed:
-    """List the values that an object with these views owes."""
+    """List the values that an object with these views needs before it counts as scored."""
     view_ids = {
         Extent.OBJECT: frozenset([NO_VIEW]),
         Extent.PHOTOS: frozenset([view.id for view in views if view.has_photo]),

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class ObjectStatus(StrEnum):
-    SCORED = "scored"  # Every value that it owes is there.
+    SCORED = "scored"  # It has every value that the protocol asks for.
     MISSING = "missing"  # The run has no prediction for it.
     PENDING = "pending"  # It waits to be placed or scored.
     RUNNING = "running"  # A live worker holds its job.

@@ -121,7 +121,7 @@ def read_results(db: Db, result_ids: Collection[int]) -> dict[int, Result]:
     query = f"SELECT result_id, metric_id, view_id, value FROM result_value WHERE result_id {IN_LIST}"
     for result_id, metric_id, view_id, value in db.execute(query, ids):
         results[result_id].values[metric_id][view_id] = value
-    # The metrics that a result lists, and has no number for, are those that its features serve.
+    # A metric that a result lists without a number is a set metric, whose value comes from the features.
     query = f"""SELECT result.id, listed.value, view_id, features
                 FROM result JOIN result_features ON result_id = result.id, json_each(metric_ids) AS listed
                 WHERE result.id {IN_LIST}"""

@@ -132,7 +132,7 @@ def compare_many(
 
 
 def _paired(a: Side, b: Side, context: CellState, columns: Sequence[Column], common: bool) -> Comparison:
-    """Pair the values that the gate lets through, and leave them untested."""
+    """Pair the values that may be shown. They are tested later, with those of the other comparisons."""
     names = _shared_objects(a, b, context)
     # As in the table, a metric that does not apply to one of a cell's predictions does not apply to the cell.
     columns = [column for column in columns if a.applies(column, names) and b.applies(column, names)]

@@ -1,4 +1,4 @@
-"""The curves of a plot. Each point is a table's row, so the gate and the numbers are the table's own."""
+"""The curves of a plot. Each point is a table's row, so it is final when that row is, and has its numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -15,7 +15,7 @@ from forgebench.formats.mesh.model import Mesh, Part
 from forgebench.formats.mesh.read import mesh_files
 from forgebench.jobs import ScoreJob
 
-_FAR = 10  # times its own size. Float32 vertices would blur a mesh that is much further from the origin.
+_FAR = 10  # Float32 vertices would blur a mesh that lies much further from the origin than this many of its sizes.
 _SAME_PLACE = 1e-5  # as a share of the longest side
 _NO_COLOURS = "written without colours, to keep the very vertices that the protocol measures between"
 _OTHER_VERTICES = "has other vertices than the protocol measured between, so its geometry's scores would differ"
@@ -29,7 +29,7 @@ class PlacedFile(NamedTuple):
 
 
 def placed_file(job: ScoreJob) -> PlacedFile | None:
-    """Give None for what has no such file: images, a declared failure, and splats that were moved."""
+    """Make the placed file. Images, a declared failure and splats that were moved have none."""
     prediction, path = job.prediction, Path(job.prediction.source.path)
     if prediction.kind not in ("mesh", "splats"):
         return None

@@ -26,7 +26,7 @@ class CanonicalGt:
 
 
 def canonical_gt(path: Path, extent: float, up: str = "z", turn: float = 0.0) -> CanonicalGt:
-    """Centred, +Z up and with this largest extent, then turned about Z. A .glb that is so already keeps its bytes."""
+    """Centre the mesh, make +Z up, scale it and turn it about Z. A .glb that needs none of that keeps its bytes."""
     mesh = read_mesh(path, "authored")
     vertices = mesh.geometry()[0].astype(np.float64)
     centre, scale = (vertices.min(0) + vertices.max(0)) / 2, extent / np.ptp(vertices, axis=0).max()

@@ -18,7 +18,7 @@ _FLOAT, _UNSIGNED_INT = 5126, 5125
 
 
 def encode_glb(mesh: Mesh, shift: Sequence[float] = ()) -> bytes:
-    """Encode parts that `read_mesh` gives back to be drawn the same, whether as stored or as authored.
+    """Encode the parts so that `read_mesh` reads the same mesh back, under either `materials` option.
 
     `shift` moves the whole mesh. It keeps double precision, which glTF's vertices cannot.
     """

@@ -22,7 +22,7 @@ class StoredDataset(SQLModel, table=True):
     sources: dict[str, str] = Field(sa_type=JsonText)  # the folders and files it was added from
     # The path and hash of each list that it was read from. NULL until a dataset of `0001` has been read again.
     lists: list[list[Any]] | None = Field(default=None, sa_type=JsonText)
-    list_problem: str | None = None  # an edit to one that could not be followed
+    list_problem: str | None = None  # why an edit to one of those lists could not be applied
 
 
 class StoredMethod(SQLModel, table=True):
@@ -60,7 +60,7 @@ class Run(SQLModel):
     driver: str | None = None  # what generated it
     created: float
     placement_stated: bool = True  # False where `none` is merely the default
-    replaced: tuple[str, ...] = Field(default=(), sa_type=JsonText)  # objects of a part of a rerun that was accepted
+    replaced: tuple[str, ...] = Field(default=(), sa_type=JsonText)  # objects that an accepted partial rerun overwrote
     accepted_recipe: str | None = None  # JSON: another recipe than `driver`, under which the meshes may stand
 
     def but(self, **changes: Any) -> Self:

@@ -1,4 +1,4 @@
-"""Scoring predictions under many protocols with the evaluator itself. Equal questions are asked once."""
+"""Scoring predictions under many protocols with the evaluator itself. A value that several share is computed once."""
 
 import time
 from collections import defaultdict
@@ -17,7 +17,7 @@ from forgebench.workflows.audit.subjects import Subject
 
 @dataclass
 class GeometryAnswers:
-    """One subject's results, by question. A question that fails for any object has no mean."""
+    """One subject's results, keyed by `question`. A metric that fails for any object has no mean."""
 
     values: dict[Hashable, list[float]] = field(default_factory=lambda: defaultdict(list))
     causes: dict[Hashable, str] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class GeometryAnswers:
 
 
 def question(protocol: Protocol, metric: str) -> Hashable:
-    """Give all that decides a value, or that it is refused. Unlike a name, a heading is the same in every protocol."""
+    """Give a key that is equal for equal values. It has the metric's heading, since names differ by protocol."""
     # A refusal names its protocol, so one that can refuse a GT shares no answer with another.
     refuser = protocol.name if expected_extent(protocol) else None
     return protocol.metric(metric).heading, protocol.value_options(metric), refuser
