@@ -3,11 +3,23 @@
 const SAVED_WIDTH = 640;
 const SAVED_MARGIN = 20;
 const PNG_SCALE = 3;
-const PAGE_INKS = { ink: "var(--ink)", soft: "var(--soft)", rule: "var(--rule)", card: "var(--card)", good: "var(--good)" };
+const PAGE_INKS = {
+  ink: "var(--ink)",
+  soft: "var(--soft)",
+  rule: "var(--rule)",
+  card: "var(--card)",
+  good: "var(--good)",
+};
 const PAPER_INKS = { ink: "#1b2330", soft: "#5d6879", rule: "#e2e6ec", card: "#fff", good: "#14713d" };
 
 function chartImage(chart, width, height, nodes) {
-  const attributes = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": chart.title, "font-family": CHART_FONT, "font-size": 12 };
+  const attributes = {
+    viewBox: `0 0 ${width} ${height}`,
+    role: "img",
+    "aria-label": chart.title,
+    "font-family": CHART_FONT,
+    "font-size": 12,
+  };
   return svg("svg", attributes, nodes);
 }
 
@@ -18,7 +30,9 @@ function savedImage(chart) {
   const write = (text, size, fill, bold = false) => {
     for (const line of wrapped(text, inner, size, bold)) {
       page.y += 1.35 * size;
-      page.nodes.push(svg("text", { x: SAVED_MARGIN, y: page.y, fill, "font-size": size, "font-weight": bold && 700 }, line));
+      page.nodes.push(
+        svg("text", { x: SAVED_MARGIN, y: page.y, fill, "font-size": size, "font-weight": bold && 700 }, line),
+      );
     }
   };
   write(chart.title, 15, PAPER_INKS.ink, true);
@@ -30,7 +44,11 @@ function savedImage(chart) {
   page.y += 4;
   for (const note of chart.notes) write(note, 10, PAPER_INKS.soft);
   const size = { width: SAVED_WIDTH, height: Math.ceil(page.y + SAVED_MARGIN) };
-  const image = chartImage(chart, size.width, size.height, [svg("rect", { ...size, fill: PAPER_INKS.card }), plot, page.nodes]);
+  const image = chartImage(chart, size.width, size.height, [
+    svg("rect", { ...size, fill: PAPER_INKS.card }),
+    plot,
+    page.nodes,
+  ]);
   // XML cannot hold control characters, which a name may.
   const text = new XMLSerializer().serializeToString(filled(image, size, [])).replace(/[\0-\x08\v\f\x0e-\x1f]/g, " ");
   return { text, ...size };
@@ -72,6 +90,12 @@ onReady(() => {
   for (const figure of document.querySelectorAll("figure.chart")) {
     const data = JSON.parse(figure.querySelector("script").textContent);
     if (!figure.classList.contains("scatter")) showChart(figure, () => data);
-    else document.addEventListener("listed", () => document.addEventListener("choice", showChart(figure, () => data[chosenColumn().key])));
+    else
+      document.addEventListener("listed", () =>
+        document.addEventListener(
+          "choice",
+          showChart(figure, () => data[chosenColumn().key]),
+        ),
+      );
   }
 });

@@ -29,12 +29,16 @@ function withChoices(page, hash = "") {
 onReady(() => {
   // Links are completed as they are used, since a page has thousands.
   for (const kind of ["pointerdown", "focusin", "click"]) {
-    document.addEventListener(kind, (event) => {
-      const link = event.target.closest?.("a[href]");
-      if (!link) return;
-      if (kind === "click") recordChoices();
-      const [, page, hash] = link.getAttribute("href").match(/^([\w-]+\.html)(?:\?[^#]*)?(#.*)?$/) ?? [];
-      if (page && window.scores) link.setAttribute("href", withChoices(page, hash));
-    }, true);
+    document.addEventListener(
+      kind,
+      (event) => {
+        const link = event.target.closest?.("a[href]");
+        if (!link) return;
+        if (kind === "click") recordChoices();
+        const [, page, hash] = link.getAttribute("href").match(/^([\w-]+\.html)(?:\?[^#]*)?(#.*)?$/) ?? [];
+        if (page && window.scores) link.setAttribute("href", withChoices(page, hash));
+      },
+      true,
+    );
   }
 });

@@ -1,68 +1,19 @@
-// The marks of each kind of chart, as SVG nodes. One unit is one pixel, so text has the same size at any width.
+// The marks of each kind of chart, as SVG nodes.
 
-const CHART_FONT = "Helvetica, Arial, sans-serif";
 // Okabe and Ito's colours, which colour-blind readers can tell apart. base.css gives the swatches the same.
 const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#808890", "#b5a800"];
-const MARKERS = ["M-4-4h8v8h-8z", "M0-5l5 9h-10z", "M0-5.5l5.5 5.5-5.5 5.5-5.5-5.5z", "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0", "M0 5l5-9h-10z"];
-const LINE_HEIGHT = 15;
-const ruler = document.createElement("canvas").getContext("2d");
-
-function textWidth(text, size = 12, bold = false) {
-  ruler.font = `${bold ? "bold " : ""}${size}px ${CHART_FONT}`;
-  return ruler.measureText(text).width;
-}
-
-// Break a text into lines, at spaces where it can.
-function wrapped(text, width, size = 12, bold = false) {
-  const fits = (line) => textWidth(line.trimEnd(), size, bold) <= width;
-  const lines = [];
-  for (const piece of (text.match(/\S+\s*/g) ?? []).flatMap((word) => (fits(word) ? [word] : [...word]))) {
-    if (lines.length && fits(lines.at(-1) + piece)) lines[lines.length - 1] += piece;
-    else lines.push(piece);
-  }
-  return lines;
-}
-
-// Every tick has a rule, and a label if there is room for one.
-function xAxis(ticks, x, top, bottom, inks) {
-  let edge = -Infinity;
-  return ticks.map(([text, at]) => {
-    const half = textWidth(text, 11) / 2;
-    const hasRoom = x(at) - half > edge + 6;
-    if (hasRoom) edge = x(at) + half;
-    return [
-      svg("line", { x1: x(at), x2: x(at), y1: top, y2: bottom, stroke: inks.rule }),
-      hasRoom && svg("text", { x: x(at), y: bottom + 14, fill: inks.soft, "font-size": 11, "text-anchor": "middle" }, text),
-    ];
-  });
-}
-
-// Lay out a row for each series: its name, its marks and its number. A long name takes several lines.
-function rowChart(chart, width, inks, marksOf, top = 0) {
-  const widest = (texts) => Math.max(...texts.map((text) => textWidth(text, 12, true)));
-  const names = chart.series.map(({ label }) => wrapped(label, 0.32 * width));
-  const [left, right] = [widest(names.flat()) + 8, width - widest(chart.series.map(({ text }) => text)) - 14];
-  const x = (at) => left + (at / 100) * (right - left);
-  let y = top;
-  const rows = chart.series.map((series, row) => {
-    const height = 7 + LINE_HEIGHT * Math.max(1, names[row].length);
-    const hasWon = series.standing === "won";
-    const isMarked = hasWon || series.standing === "level";
-    y += height;
-    return svg(
-      "g", { class: `series ${series.standing}`, transform: `translate(0 ${y - height / 2})` },
-      isMarked && svg("rect", { x: -4, y: 1 - height / 2, width: width + 8, height: height - 2, rx: 4, fill: hasWon ? inks.good : inks.soft, opacity: 0.13 }),
-      names[row].map((name, line) => svg("text", { y: LINE_HEIGHT * (line + 1) - height / 2, fill: inks.ink }, name)),
-      marksOf(series, x, COLOURS[series.colour]),
-      svg("text", { x: width, y: 4, fill: isMarked ? inks.ink : inks.soft, "text-anchor": "end", "font-weight": hasWon && 700 }, series.text),
-    );
-  });
-  return { nodes: [xAxis(chart.ticks, x, top, y, inks), rows], height: y + (chart.ticks.length ? 18 : 2) };
-}
+const MARKERS = [
+  "M-4-4h8v8h-8z",
+  "M0-5l5 9h-10z",
+  "M0-5.5l5.5 5.5-5.5 5.5-5.5-5.5z",
+  "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0",
+  "M0 5l5-9h-10z",
+];
 
 function meanMarks({ at: [mean, low, high] }, x, colour) {
   return [
-    low !== undefined && svg("path", { d: `M${x(low)} -4v8m0-4H${x(high)}m0-4v8`, stroke: colour, "stroke-width": 1.5, fill: "none" }),
+    low !== undefined &&
+      svg("path", { d: `M${x(low)} -4v8m0-4H${x(high)}m0-4v8`, stroke: colour, "stroke-width": 1.5, fill: "none" }),
     svg("circle", { cx: x(mean), r: 4, fill: colour }),
   ];
 }
@@ -72,29 +23,24 @@ function boxMarks({ at, outliers, text }, x, colour) {
   const pages = new Map(outliers.length ? scores.objects : []);
   return [
     svg("path", { d: `M${first} 0H${lower}M${upper} 0H${last}`, stroke: colour }),
-    svg("rect", { x: lower, y: -6, width: upper - lower, height: 12, rx: 2, fill: colour, "fill-opacity": 0.35, stroke: colour }, svg("title", {}, `median ${text}`)),
+    svg(
+      "rect",
+      { x: lower, y: -6, width: upper - lower, height: 12, rx: 2, fill: colour, "fill-opacity": 0.35, stroke: colour },
+      svg("title", {}, `median ${text}`),
+    ),
     svg("path", { d: `M${median} -7v14`, stroke: colour, "stroke-width": 3 }),
-    outliers.map(([name, value, own]) => dot(pages.get(name), { cx: x(own), r: 2.5, fill: colour }, `${name}: ${value}`)),
+    outliers.map(([name, value, own]) =>
+      dot(pages.get(name), { cx: x(own), r: 2.5, fill: colour }, `${name}: ${value}`),
+    ),
   ];
 }
 
 function dot(page, attributes, hint) {
-  return svg("a", { href: page, tabindex: -1 }, svg("circle", { ...attributes, "fill-opacity": 0.65 }, svg("title", {}, hint)));
-}
-
-// Lay out names in lines, each after its symbol.
-function legend(entries, width, top, inks) {
-  let [x, y] = [0, top];
-  const nodes = entries.map(([symbol, label]) => {
-    const lines = wrapped(label, width - 28);
-    const own = 28 + textWidth(label);
-    if (x && x + own > width) [x, y] = [0, y + 20];
-    const texts = lines.map((line, index) => svg("text", { x: 28, y: 4 + LINE_HEIGHT * index, fill: inks.ink }, line));
-    const node = svg("g", { transform: `translate(${x} ${y + 8})` }, symbol, texts);
-    [x, y] = [x + own + 16, y + LINE_HEIGHT * Math.max(0, lines.length - 1)];
-    return node;
-  });
-  return { nodes, bottom: y + 20 };
+  return svg(
+    "a",
+    { href: page, tabindex: -1 },
+    svg("circle", { ...attributes, "fill-opacity": 0.65 }, svg("title", {}, hint)),
+  );
 }
 
 // Two methods may have the same colour, and then the second takes another.
@@ -106,59 +52,89 @@ function winsChart(chart, width, inks) {
   const [first, second] = sideColours(chart.sides);
   const fills = [first, inks.soft, second];
   const labels = [`A: ${chart.sides[0].label}`, "tie", `B: ${chart.sides[1].label}`];
-  const symbol = (fill, index) => svg("rect", { x: 8, y: -6, width: 14, height: 12, fill, opacity: index === 1 && 0.3 });
-  const key = legend(fills.map((fill, index) => [symbol(fill, index), labels[index]]), width, 0, inks);
-  const bars = ({ at, standing }, x) => at.map((share, index) => {
-    const start = at.slice(0, index).reduce((sum, each) => sum + each, 0);
-    const opacity = standing === ["a", "tie", "b"][index] ? 1 : 0.3;
-    return svg("rect", { x: x(start), y: -7, width: x(start + share) - x(start), height: 14, fill: fills[index], opacity });
-  });
+  const symbol = (fill, index) =>
+    svg("rect", { x: 8, y: -6, width: 14, height: 12, fill, opacity: index === 1 && 0.3 });
+  const key = legend(
+    fills.map((fill, index) => [symbol(fill, index), labels[index]]),
+    width,
+    0,
+    inks,
+  );
+  const bars = ({ at, standing }, x) =>
+    at.map((share, index) => {
+      const start = at.slice(0, index).reduce((sum, each) => sum + each, 0);
+      const opacity = standing === ["a", "tie", "b"][index] ? 1 : 0.3;
+      return svg("rect", {
+        x: x(start),
+        y: -7,
+        width: x(start + share) - x(start),
+        height: 14,
+        fill: fills[index],
+        opacity,
+      });
+    });
   const { nodes, height } = rowChart(chart, width, inks, bars, key.bottom + 4);
   return { nodes: [key.nodes, nodes], height };
-}
-
-// Draw the rules and labels of two axes, and give the functions that place a point.
-function frame(xTicks, yTicks, titles, width, plotHeight, inks) {
-  const left = 26 + Math.max(...yTicks.map(([text]) => textWidth(text, 11)));
-  const [right, top] = [width - Math.max(8, textWidth(xTicks.at(-1)[0], 11) / 2), 8];
-  const x = (at) => left + (at / 100) * (right - left);
-  const y = (at) => top + (1 - at / 100) * plotHeight;
-  const caption = (text, room) => ({ fill: inks.ink, "text-anchor": "middle", "font-size": Math.min(12, (12 * room) / textWidth(text)) });
-  const nodes = [
-    xAxis(xTicks, x, top, y(0), inks),
-    yTicks.map(([text, at]) => [
-      svg("line", { x1: left, x2: right, y1: y(at), y2: y(at), stroke: inks.rule }),
-      svg("text", { x: left - 6, y: y(at) + 4, fill: inks.soft, "font-size": 11, "text-anchor": "end" }, text),
-    ]),
-    svg("text", { x: x(50), y: y(0) + 32, ...caption(titles[0], right - left) }, titles[0]),
-    svg("text", { transform: `translate(11 ${y(50)}) rotate(-90)`, ...caption(titles[1], plotHeight) }, titles[1]),
-  ];
-  return { nodes, x, y, bottom: y(0) + 38 };
 }
 
 // Lines that coincide stay visible: their markers lie at different places along them, and their dashes take turns.
 function curveChart(chart, width, inks) {
   const scale = [0, 20, 40, 60, 80, 100].map((at) => [String(at / 100), at]);
   const titles = ["threshold, in GT-frame units (logarithmic)", "F-score"];
-  const { nodes, x, y, bottom } = frame(chart.ticks, scale, titles, width, Math.max(240, Math.min(340, width / 2)), inks);
+  const { nodes, x, y, bottom } = frame(
+    chart.ticks,
+    scale,
+    titles,
+    width,
+    Math.max(240, Math.min(340, width / 2)),
+    inks,
+  );
   const count = chart.series.length;
   const marker = (index, across, down) => {
     const look = { d: MARKERS[index % MARKERS.length], fill: COLOURS[chart.series[index].colour], stroke: inks.card };
     return svg("path", { class: "marker", transform: `translate(${across} ${down})`, ...look });
   };
   const points = chart.series.map(({ at }) => at.map((score, step) => [x(chart.ticks[step][1]), y(score)]));
-  const line = (index, look) => svg("polyline", { points: points[index].join(" "), fill: "none", stroke: COLOURS[chart.series[index].colour], "stroke-width": 2, ...look });
-  const hint = ({ label, at }) => svg("title", {}, `${label}\n${at.map((score, step) => `F@${chart.ticks[step][0]} = ${spell(score / 100, 4)}`).join("\n")}`);
+  const line = (index, look) =>
+    svg("polyline", {
+      points: points[index].join(" "),
+      fill: "none",
+      stroke: COLOURS[chart.series[index].colour],
+      "stroke-width": 2,
+      ...look,
+    });
+  const hint = ({ label, at }) =>
+    svg(
+      "title",
+      {},
+      `${label}\n${at.map((score, step) => `F@${chart.ticks[step][0]} = ${spell(score / 100, 4)}`).join("\n")}`,
+    );
   const lines = chart.series.map((series, index) => svg("g", { class: "series" }, hint(series), line(index)));
-  const dashes = chart.series.map((_, index) => line(index, { "stroke-dasharray": `7 ${7 * (count - 1)}`, "stroke-dashoffset": -7 * index, "pointer-events": "none" }));
-  const markers = points.map((own, index) => [0, 1, 2].map((third) => {
-    const across = x((100 * (third + (index + 0.5) / count)) / 3);
-    const step = own.findIndex(([at]) => at >= across);
-    const [[x0, y0], [x1, y1]] = [own[step - 1], own[step]];
-    return marker(index, across, y0 + ((y1 - y0) * (across - x0)) / (x1 - x0));
-  }));
-  const symbol = (colour, index) => [svg("path", { d: "M0 0H22", stroke: COLOURS[colour], "stroke-width": 2 }), marker(index, 11, 0)];
-  const key = legend(chart.series.map(({ colour, label }, index) => [symbol(colour, index), label]), width, bottom + 6, inks);
+  const dashes = chart.series.map((_, index) =>
+    line(index, {
+      "stroke-dasharray": `7 ${7 * (count - 1)}`,
+      "stroke-dashoffset": -7 * index,
+      "pointer-events": "none",
+    }),
+  );
+  const markers = points.map((own, index) =>
+    [0, 1, 2].map((third) => {
+      const across = x((100 * (third + (index + 0.5) / count)) / 3);
+      const step = own.findIndex(([at]) => at >= across);
+      const [[x0, y0], [x1, y1]] = [own[step - 1], own[step]];
+      return marker(index, across, y0 + ((y1 - y0) * (across - x0)) / (x1 - x0));
+    }),
+  );
+  const symbol = (colour, index) => [
+    svg("path", { d: "M0 0H22", stroke: COLOURS[colour], "stroke-width": 2 }),
+    marker(index, 11, 0),
+  ];
+  const key = legend(
+    chart.series.map(({ colour, label }, index) => [symbol(colour, index), label]),
+    width,
+    bottom + 6,
+    inks,
+  );
   return { nodes: [nodes, lines, dashes, markers, key.nodes], height: key.bottom };
 }
 
@@ -173,10 +149,18 @@ function scatterChart(chart, width, inks) {
   const dots = scores.objects.map(([name, page], index) => {
     const [first, second] = [a.values[index], b.values[index]];
     if (!Number.isFinite(first) || !Number.isFinite(second)) return null;
-    const look = { cx: x(at(second)), cy: y(at(first)), r: 3.5, fill: colours[winnerOf(difference.values[index]) ?? 2], opacity: inks === PAGE_INKS && !listed.has(index) && 0.12 };
+    const look = {
+      cx: x(at(second)),
+      cy: y(at(first)),
+      r: 3.5,
+      fill: colours[winnerOf(difference.values[index]) ?? 2],
+      opacity: inks === PAGE_INKS && !listed.has(index) && 0.12,
+    };
     return dot(page, look, `${name}\nA ${spell(first, column.digits)}, B ${spell(second, column.digits)}`);
   });
-  const [above, below] = { lower: ["B is better", "A is better"], higher: ["A is better", "B is better"] }[column.better] ?? ["A is higher", "B is higher"];
+  const [above, below] = { lower: ["B is better", "A is better"], higher: ["A is better", "B is better"] }[
+    column.better
+  ] ?? ["A is higher", "B is higher"];
   const guides = [
     svg("line", { x1: x(0), y1: y(0), x2: x(100), y2: y(100), stroke: inks.soft, "stroke-dasharray": "4 3" }),
     svg("text", { x: x(0) + 8, y: y(100) + 16, fill: inks.soft }, above),
@@ -187,5 +171,7 @@ function scatterChart(chart, width, inks) {
 
 function drawMarks(chart, width, inks) {
   const rows = { means: meanMarks, distribution: boxMarks }[chart.kind];
-  return rows ? rowChart(chart, width, inks, rows) : { wins: winsChart, curve: curveChart, scatter: scatterChart }[chart.kind](chart, width, inks);
+  return rows
+    ? rowChart(chart, width, inks, rows)
+    : { wins: winsChart, curve: curveChart, scatter: scatterChart }[chart.kind](chart, width, inks);
 }

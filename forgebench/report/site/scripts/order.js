@@ -13,7 +13,12 @@ function chosenPair() {
 function listColumns() {
   const column = chosenColumn();
   const pair = chosenPair();
-  const ofMethod = (id, label) => ({ id, label, values: scores.methods[id].values[column.key], remarks: scores.methods[id].remarks });
+  const ofMethod = (id, label) => ({
+    id,
+    label,
+    values: scores.methods[id].values[column.key],
+    remarks: scores.methods[id].remarks,
+  });
   if (!pair) {
     const mean = { id: "mean", label: "mean of methods", values: column.means };
     return [mean, ...scores.cells.map((id) => ofMethod(id, scores.methods[id].label))];
@@ -29,7 +34,9 @@ function listColumns() {
 // The order is kept as "worst first" or its reverse, which means the same under any metric.
 function chosenSort(columns = listColumns()) {
   const byName = choices.sort === "name";
-  const by = byName ? { id: "name", label: "name", values: scores.objects.map(([name]) => name) } : columns.find(({ id }) => id === choices.sort) ?? columns[0];
+  const by = byName
+    ? { id: "name", label: "name", values: scores.objects.map(([name]) => name) }
+    : (columns.find(({ id }) => id === choices.sort) ?? columns[0]);
   const reversed = choices.order === "reversed";
   return { by, reversed, ascending: (byName || chosenColumn().better === "higher") !== reversed };
 }

@@ -2,7 +2,8 @@
 
 function pagesAround(page) {
   const pagesOf = (query) => orderedObjects(query).map((index) => scores.objects[index][1]);
-  if (!scores.objects.some(([, own]) => own === page)) return [scores.excluded.map(([, own]) => own), "excluded objects"];
+  if (!scores.objects.some(([, own]) => own === page))
+    return [scores.excluded.map(([, own]) => own), "excluded objects"];
   // A link from elsewhere may lead to an object that the filter or the pair leaves out.
   if (!pagesOf(choices.q).includes(page)) choices.q = "";
   if (!pagesOf(choices.q).includes(page)) Object.assign(choices, { a: "", b: "" });
@@ -14,7 +15,10 @@ onReady(() => {
   if (!pager) return;
   const [pages, order] = pagesAround(pager.dataset.object);
   const index = pages.indexOf(pager.dataset.object);
-  for (const [relation, page] of [["prev", pages[index - 1]], ["next", pages[index + 1]]]) {
+  for (const [relation, page] of [
+    ["prev", pages[index - 1]],
+    ["next", pages[index + 1]],
+  ]) {
     if (page) pager.querySelector(`[rel=${relation}]`).href = withChoices(page);
   }
   const position = pager.querySelector(".position");

@@ -7,11 +7,15 @@ function foundLinks(query) {
   const found = catalogue.flatMap(([title, folder, objects]) => {
     const isHere = title === window.scores?.title;
     const start = isHere ? "" : `${document.documentElement.dataset.folder}/${folder}/`;
-    return objects.filter(([name]) => matches(name)).map(([name, page]) => ({ name, title, isHere, href: start + page }));
+    return objects
+      .filter(([name]) => matches(name))
+      .map(([name, page]) => ({ name, title, isHere, href: start + page }));
   });
   if (!found.length) return [html("p", {}, `No object matches “${query.trim()}”.`)];
   found.sort((a, b) => b.isHere - a.isHere || a.name.length - b.name.length || compareValues(a.name, b.name, 1));
-  const links = found.slice(0, FOUND_SHOWN).map(({ name, title, href }) => html("a", { href }, name, html("small", {}, title)));
+  const links = found
+    .slice(0, FOUND_SHOWN)
+    .map(({ name, title, href }) => html("a", { href }, name, html("small", {}, title)));
   if (found.length > FOUND_SHOWN) links.push(html("p", {}, `and ${found.length - FOUND_SHOWN} more`));
   const listed = document.getElementById("objects")?.tBodies[0].rows.length;
   return listed > 1 ? [...links, html("a", { href: "#all-objects" }, `See the ${listed} in the list below`)] : links;
