@@ -26,7 +26,7 @@ from PIL import Image
 import forgebench
 from forgebench.protocols.protocol import Protocol
 from forgebench.workflows.claim import claim
-from forgebench.workflows.eval import register
+from forgebench.workflows.eval.run import register
 
 # In a process of its own, since torch in this one would count towards every later command's memory.
 TIME_SCORER = """

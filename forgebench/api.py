@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from forgebench.report.records import IncompleteCell, Results, open_registry
     from forgebench.workers.scheduler import Progress
     from forgebench.workflows.claim import claim
-    from forgebench.workflows.eval import Evaluation, evaluate
+    from forgebench.workflows.eval.run import Evaluation, evaluate
     from forgebench.workflows.score import PairScore, Scorer
 
 __all__ = [
@@ -32,14 +32,14 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Evaluation": "workflows.eval",
+    "Evaluation": "workflows.eval.run",
     "IncompleteCell": "report.records",
     "PairScore": "workflows.score",
     "Progress": "workers.scheduler",
     "Results": "report.records",
     "Scorer": "workflows.score",
     "claim": "workflows.claim",
-    "evaluate": "workflows.eval",
+    "evaluate": "workflows.eval.run",
     "open_registry": "report.records",
 }
 

@@ -49,17 +49,18 @@ def evaluate(
     from forgebench.protocols.loading import DEFAULT
     from forgebench.protocols.protocol import Protocol
     from forgebench.report.output.text import command
-    from forgebench.workflows import eval as workflow
+    from forgebench.workflows.claim import claim
+    from forgebench.workflows.eval.methods import read_methods
+    from forgebench.workflows.eval.naming import SETTING
+    from forgebench.workflows.eval.run import register
 
-    path, chosen, setting = registry_path(db), Protocol.named(protocol or DEFAULT, overrides or ()), workflow.SETTING
-    dataset = workflow.register(
-        path, gt, workflow.read_methods(methods), chosen, objects, place, name, say, overrides or ()
-    )
+    path, chosen = registry_path(db), Protocol.named(protocol or DEFAULT, overrides or ())
+    dataset = register(path, gt, read_methods(methods), chosen, objects, place, name, say, overrides or ())
     with scoring_display("the same command") as display:
-        done = workflow.claim(
-            path, dataset=dataset, setting=setting, gpu=gpu, cpu=cpu, on_progress=display.show, say=display.say
+        done = claim(
+            path, dataset=dataset, setting=SETTING, gpu=gpu, cpu=cpu, on_progress=display.show, say=display.say
         )
     say(summary(done) if done.seconds else "nothing new to score")
     over = ["--over", "seed"] * any(re.match(r"[^=]+:([^/]*,)?seed=", each) for each in methods)
-    say(f"for a paper: {command('table', dataset, setting, *over, '--latex')}{db_suffix()}\n")
-    table(dataset, setting, json=json, db=db)
+    say(f"for a paper: {command('table', dataset, SETTING, *over, '--latex')}{db_suffix()}\n")
+    table(dataset, SETTING, json=json, db=db)

@@ -56,7 +56,8 @@ def figure(
     Example: forge figure fb150 4v pixal3d cupid --pick median --style colour,error --out grid.pdf
     """
     from forgebench.report.output.text import plain
-    from forgebench.workflows.figure.run import FigureOptions, write_figure
+    from forgebench.workflows.figure.options import FigureOptions
+    from forgebench.workflows.figure.run import write_figure
 
     options = FigureOptions(
         objects=objects or (), pick=pick, count=count, seed=seed, metric=metric, of=of, styles=style or (),

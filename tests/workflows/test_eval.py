@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 import forgebench
-from forgebench.workflows import eval as workflow
 from forgebench.workflows.claim import claim
+from forgebench.workflows.eval import run as eval_run
+from forgebench.workflows.eval.methods import read_methods
 from tests.support.registry_kit import PROVENANCE, fake_outcome
 
 GT, OURS, BASE = "gso/{obj}/meshes/model.obj", "out/{obj}/mesh.obj", "b/{obj}_textured.glb"
@@ -37,7 +38,9 @@ def jobs(forge, monkeypatch):
             seen.extend(batch)
             return [fake_outcome(job) for job in batch]
 
-    monkeypatch.setattr(workflow, "claim", partial(claim, make_evaluator=Recorder, in_process=True))
+    in_process = partial(claim, make_evaluator=Recorder, in_process=True)
+    monkeypatch.setattr("forgebench.workflows.claim.claim", in_process)  # for the command
+    monkeypatch.setattr(eval_run, "claim", in_process)  # for `evaluate`
     for pattern in (GT, OURS, BASE):
         write(pattern)
     return seen
@@ -157,7 +160,7 @@ def test_advice_names_the_registry_that_was_given(forge, jobs):
 def test_names_may_have_tags_and_patterns_may_hold_equals_signs():
     given = ["a=lr=0.1/{obj}.glb", "b:seed=0,step=5=s{seed}/x=1/{obj}.glb", "c=d:e=f/{obj}.glb"]
     expected = {"a": "lr=0.1/{obj}.glb", "b:seed=0,step=5": "s{seed}/x=1/{obj}.glb", "c": "d:e=f/{obj}.glb"}
-    assert workflow.read_methods(given) == expected
+    assert read_methods(given) == expected
 
 
 def test_a_list_of_seeds_makes_a_cell_for_each(forge, jobs, tmp_path):

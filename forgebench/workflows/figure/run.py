@@ -1,65 +1,31 @@
 """From a registry's cells to a figure's file and its caption."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from forgebench.errors import InputError
 from forgebench.formats.outputs import OutputFile
-from forgebench.jobs import ScoreJob, View
 from forgebench.registry.db.connection import Registry
 from forgebench.registry.state.cells import CellState, cell_states
 from forgebench.registry.state.history import object_jobs
 from forgebench.registry.state.results import object_means
 from forgebench.registry.state.statuses import ObjectStatus
-from forgebench.registry.state.views import job_views
 from forgebench.registry.wording import unknown
-from forgebench.report.figure import ColourBar, GridRow, Panel, PanelGrid, figure_bytes, panel_pixels
-from forgebench.report.footnotes import footnotes
+from forgebench.report.figure import GridRow, Panel, PanelGrid, figure_bytes, panel_pixels
 from forgebench.report.output.pages import figure_format
-from forgebench.report.site.pictures import DISTANCE_RANGE, ERROR_RANGE
-from forgebench.report.table.build import judged_on, signature_line
+from forgebench.report.table.build import judged_on
 from forgebench.report.table.columns import Column, cell_columns, choose_columns, column_values, headline_columns
 from forgebench.report.table.scope import table_states
 from forgebench.workflows.figure import picking
+from forgebench.workflows.figure.caption import colour_bar, write_caption
+from forgebench.workflows.figure.options import FigureOptions, check_options, error_range, read_styles
 from forgebench.workflows.figure.picking import Picked, Rule
-from forgebench.workflows.gallery.framing import THREE_QUARTERS, UP_AXES, Angles
-from forgebench.workflows.gallery.images import heat
+from forgebench.workflows.figure.views import choose_views, registered_views, view_words
 from forgebench.workflows.gallery.run import make_evaluator
 from forgebench.workflows.gallery.styles import Style
 
 _MOST_PIXELS, _LARGEST_PANEL = 200_000_000, 2048
-_STYLE_WORDS = {
-    Style.COLOUR: "unlit colour",
-    Style.SHADED: "shaded colour",
-    Style.CLAY: "shaded clay",
-    Style.NORMALS: "normals in the camera's frame",
-    Style.ERROR: "each prediction's distance to the GT",
-    Style.MISSING: "the GT's distance to each prediction",
-    Style.OVERLAY: "each prediction (orange) over the GT (blue)",
-}
-
-
-@dataclass(frozen=True)
-class FigureOptions:
-    """The options of `forge figure`, which docs/how-to/figures.md describes."""
-
-    objects: Sequence[str] = ()
-    pick: str | None = None
-    count: int | None = None
-    seed: int = 0
-    metric: str | None = None
-    of: str | None = None
-    styles: Sequence[str] = ()
-    views: Sequence[str] = ()
-    up: str | None = None
-    error_max: float | None = None
-    width: float = 6.875
-    dpi: int = 300
-    caption: bool = True
 
 
 @dataclass(frozen=True)
@@ -83,8 +49,8 @@ def write_figure(
     say: Callable[[str], None] = lambda note: None,
 ) -> WrittenFigure:
     """Draw the cells of `methods`, or of every method but the GT ceiling."""
-    kind, file, styles = figure_format(out), OutputFile(out, force), _styles(options)
-    _check(options)
+    kind, file, styles = figure_format(out), OutputFile(out, force), read_styles(options)
+    check_options(options)
     file.check()
     states = _cells(registry, dataset, setting, methods, overrides)
     shown = headline_columns(states[0], overrides)
@@ -106,37 +72,13 @@ def write_figure(
     if column:
         rows = _with_numbers(rows, [values[state] for state in states], column, has_inputs)
 
-    caption = _caption(states, picked, styles, seen_from, column, rows)
-    bar = _colour_bar(states[0], styles, options)
+    caption = write_caption(states, picked, styles, seen_from, column, rows)
+    bar = colour_bar(states[0], styles, options)
     grid = PanelGrid(headings, rows, caption, bar)
     file.write(figure_bytes(grid, kind, options.width, options.dpi, options.caption))
     needed = picked.names if options.objects else states[0].expected
     gaps = [state for state in states if any(state.objects[name].state is not ObjectStatus.SCORED for name in needed)]
     return WrittenFigure(caption, gaps)
-
-
-def _styles(options: FigureOptions) -> list[Style]:
-    words = [word for text in options.styles for word in text.lower().replace(",", " ").split()]
-    words = [{"color": "colour", "normal": "normals"}.get(word, word) for word in words]
-    for word in words:
-        if word not in list(Style):
-            raise InputError(f"--style {word}: choose from {', '.join(Style)}")
-    return list(dict.fromkeys(map(Style, words))) or [Style.COLOUR]
-
-
-def _check(options: FigureOptions) -> None:
-    if options.pick not in (None, *Rule):
-        raise InputError(f"--pick {options.pick}: choose from {', '.join(Rule)}")
-    if options.objects and (options.pick or options.count):
-        raise InputError("give either --objects, or --pick and --count")
-    if options.of and options.pick in (None, Rule.RANDOM):
-        raise InputError("--of names the method that --pick best, median or worst ranks by")
-    if options.up not in (None, "x", "y", "z"):
-        raise InputError(f"--up {options.up}: choose from x, y, z")
-    ranges = {"count": (1, 1000), "width": (1, 100), "dpi": (30, 2400), "error_max": (1e-6, 1000)}
-    for name, (low, high) in ranges.items():
-        if (value := getattr(options, name)) is not None and not low <= value <= high:
-            raise InputError(f"--{name.replace('_', '-')} {value}: give a number from {low:g} to {high:g}")
 
 
 def _cells(
@@ -203,16 +145,16 @@ def _draw(
     from forgebench.workflows.figure.rows import RowPainter
 
     up = options.up or states[0].protocol.preset.rig.up
-    painter = RowPainter(styles, pixels, _error_range(options), up)
+    painter = RowPainter(styles, pixels, error_range(options), up)
     evaluator, rows, seen_from = make_evaluator(gpu, cpu, say), [], []
     for name in names:
         scored = [state for state in states if state.objects[name].state is ObjectStatus.SCORED]
         if not scored:
             raise InputError(f"{name} is not scored, so there is nothing to draw; `forge status` says why")
         jobs = dict(zip(scored, object_jobs(registry, scored, name), strict=True))
-        inputs, novel = _registered_views(registry, states[0], name)
-        views = _views(options.views, inputs, novel, list(jobs.values()), up)
-        seen_from += [_view_words(view) for view in views]
+        inputs, novel = registered_views(registry, states[0], name)
+        views = choose_views(options.views, inputs, novel, list(jobs.values()), up)
+        seen_from += [view_words(view) for view in views]
         with evaluator.computing():
             (files,) = evaluator.prefetch([for_viewing(job) for job in jobs.values()]).objects
             viewer = ObjectViewer(files, evaluator.device)
@@ -220,50 +162,6 @@ def _draw(
                 first = [Panel() if index else painter.inputs(inputs)] if inputs else []
                 rows.append(GridRow(name, [*first, *panels]))
     return rows, list(dict.fromkeys(seen_from))
-
-
-def _registered_views(registry: Registry, state: CellState, name: str) -> tuple[list[View], list[View]]:
-    """Give an object's input views under the cell's setting, and its novel ones."""
-    row = state.objects[name].row
-    inputs = row.input_views(state.cell.setting)
-    with registry.reading() as db:
-        views = job_views(db, [view.id for view in (*inputs, *row.novel)])
-    return [views[view.id] for view in inputs if view.id in views], [views[view.id] for view in row.novel]
-
-
-def _views(
-    wanted: Sequence[str], inputs: Sequence[View], novel: Sequence[View], jobs: Sequence[ScoreJob], up: str
-) -> list[View | Angles]:
-    """Read `--view`. Folders of images and scenes exist only from their own views, so angles cannot show them."""
-    folders = [dict(job.prediction.images) for job in jobs if job.prediction.kind == "images"]
-    by_tag = {view.tag: view for view in (*novel, *inputs) if all(view.tag in folder for folder in folders)}
-    is_free = not folders and jobs[0].gt is not None
-    if not wanted and is_free:
-        return [THREE_QUARTERS]
-    if not wanted and by_tag:
-        ahead = -UP_AXES[up] @ THREE_QUARTERS.direction
-        choices = [view for view in novel if view.tag in by_tag] or by_tag.values()
-        return [max(choices, key=lambda view: np.array(view.camera.c2w)[:3, 2] @ ahead if view.camera else -1)]
-    views: list[View | Angles] = []
-    for text in wanted or [""]:
-        angles = _angles(text) if is_free else None
-        if text not in by_tag and angles is None:
-            remedy = "give --view one of them" + ", or ELEVATION,AZIMUTH in degrees" * is_free
-            raise unknown("view", text, by_tag, remedy, jobs[0].object_name)
-        views.append(Angles(*angles) if angles and text not in by_tag else by_tag[text])
-    return views
-
-
-def _angles(text: str) -> tuple[float, float] | None:
-    try:
-        elevation, azimuth = map(float, text.split(","))
-    except ValueError:
-        return None
-    return (elevation, azimuth) if abs(elevation) <= 90 and math.isfinite(azimuth) else None
-
-
-def _view_words(view: View | Angles) -> str:
-    return view.tag if isinstance(view, View) else f"elevation {view.elevation:g}°, azimuth {view.azimuth:g}°"
 
 
 def _with_numbers(
@@ -277,44 +175,3 @@ def _with_numbers(
         return replace(row, numbers=[""] * has_inputs + numbers + [""])
 
     return [numbered(row) if row is last[row.name] else row for row in rows]
-
-
-def _has_no_meshes(state: CellState) -> bool:
-    """Tell whether the GT is pictures alone, as with scenes and folders of views."""
-    return not any(each.row.gt_path for each in state.objects.values())
-
-
-def _error_range(options: FigureOptions) -> float:
-    return DISTANCE_RANGE if options.error_max is None else options.error_max / 100
-
-
-def _colour_bar(state: CellState, styles: Sequence[Style], options: FigureOptions) -> ColourBar | None:
-    if not any(style.shows_distance for style in styles):
-        return None
-    colours = heat(np.linspace(0, 1, 256))
-    if _has_no_meshes(state):
-        return ColourBar(colours, ERROR_RANGE, "mean RGB error")
-    return ColourBar(colours, 100 * _error_range(options), "distance, % of the GT's longest side")
-
-
-def _caption(
-    states: Sequence[CellState],
-    picked: Picked,
-    styles: Sequence[Style],
-    seen_from: Sequence[str],
-    column: Column | None,
-    rows: Sequence[GridRow],
-) -> str:
-    state = states[0]
-    words = _STYLE_WORDS | ({Style.ERROR: "colour error against the photo"} if _has_no_meshes(state) else {})
-    panels = [panel for row in rows for panel in row.panels]
-    sentences = [
-        picked.sentence,
-        f"Shown: {'; '.join(words[style] for style in styles)}.",
-        f"View{'s' * (len(seen_from) > 1)}: {'; '.join(seen_from)}.",
-        "A mesh with no colour is shown as clay." * any(panel.is_stand_in for panel in panels),
-        f"Numbers: each object's {column.headed()}." if column else "",
-        *footnotes(states, [column.declaration] if column else []),
-        f"{signature_line(state)}.",
-    ]
-    return " ".join(filter(None, sentences))

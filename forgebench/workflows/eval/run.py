@@ -1,10 +1,9 @@
-"""`forge eval`: from patterns of GT meshes and of predictions to scored cells, in one call."""
+"""Registering the GT and each method, and scoring what is new."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 
 from forgebench.errors import InputError
@@ -16,29 +15,23 @@ from forgebench.generators.definitions import method_label
 from forgebench.protocols.loading import DEFAULT
 from forgebench.protocols.placements import PLACEMENTS
 from forgebench.protocols.protocol import Protocol
-from forgebench.registry.catalog import Cell, Dataset, list_cells, list_datasets, object_ids
+from forgebench.registry.catalog import Cell, list_cells, list_datasets, object_ids
 from forgebench.registry.db.connection import Registry, open_registry
 from forgebench.registry.db.home import as_given
-from forgebench.registry.files.stamps import examine, is_due, known_files, stamp_of
+from forgebench.registry.files.stamps import is_due, known_files, stamp_of
 from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
 from forgebench.registry.ingest.folders import FolderContents, ViewNames, read_folder
 from forgebench.registry.ingest.runs import AddedMeshes, add_meshes, check_name, count_supplied
 from forgebench.registry.ingest.views import folder_records
 from forgebench.registry.state.gate import read_artifacts
 from forgebench.registry.state.holds import HoldCause, stored_hold
-from forgebench.registry.state.views import select_views
-from forgebench.registry.tags import TaggedName, read_tag_options
+from forgebench.registry.tags import TaggedName
 from forgebench.report import added
-from forgebench.report.output.text import command
 from forgebench.report.records import Record, Results
 from forgebench.workers.scheduler import Progress
 from forgebench.workflows.claim import claim
-
-# A dataset of GT meshes alone has no input views to choose, so it has one setting, with this name.
-SETTING = "default"
-
-_METHOD_AND_SOURCE = re.compile(r"([^=]+:\w+=[^=,]+(?:,(?:[A-Za-z_]\w*=)?[^=,/]+)*|[^=]+)=(.+)")
-_GENERIC_FOLDERS = {"gt", "gts", "mesh", "meshes", "model", "models"}
+from forgebench.workflows.eval.methods import filled_sources
+from forgebench.workflows.eval.naming import SETTING, dataset_name
 
 
 @dataclass(frozen=True)
@@ -53,18 +46,6 @@ class Evaluation:
     @property
     def final(self) -> bool:
         return all(row["status"] == "final" for row in self.rows)
-
-
-def read_methods(arguments: Iterable[str]) -> dict[str, str]:
-    """Split arguments such as `ours=out/{obj}.glb`. The name may have tags, and the pattern may hold `=`."""
-    methods: dict[str, str] = {}
-    for argument in arguments:
-        if not (match := _METHOD_AND_SOURCE.fullmatch(argument)):
-            raise InputError(f"{argument}: expected METHOD=PATTERN, such as ours='out/{{obj}}/mesh.obj'")
-        if match[1] in methods:
-            raise InputError(f"{match[1]} is given twice; give each method a name of its own")
-        methods[match[1]] = match[2]
-    return methods
 
 
 def evaluate(
@@ -109,7 +90,7 @@ def register(
     """Do the first half of `evaluate`, and return the dataset's name. `overrides` are those that gave `protocol`."""
     listing = Path(objects).expanduser().resolve() if objects else None
     layout = find_gt_dataset(str(gt), listing)
-    sources = _filled_sources(methods)
+    sources = filled_sources(methods)
     if not sources:
         raise InputError("name a method and its meshes, such as ours='out/{obj}/mesh.obj'")
     unchanged = _unchanged_cells(db, layout, listing, protocol, name, sources, place)
@@ -118,7 +99,7 @@ def register(
     if layout.of_views or any(each.has_only_images for each in contents):
         protocol = protocol.for_view_folders().with_overrides(overrides)
     with open_registry(db, "create") as registry:
-        name = _dataset_name(registry, layout, listing, protocol, name)
+        name = dataset_name(registry, layout, listing, protocol, name)
         own = _own_metrics(registry, name)
         dataset = add_dataset(
             registry,
@@ -150,24 +131,6 @@ def register(
     return name
 
 
-def _filled_sources(methods: Mapping[str, PathLike]) -> dict[str, Path]:
-    """Give each cell its own pattern. A name such as `ours:seed=0,1,2` stands for a cell for each seed."""
-    sources: dict[str, Path] = {}
-    for method, source in methods.items():
-        base, _, tags = method.rpartition(":")
-        names = [TaggedName.parse(method)]
-        if base and "=" in tags and not names[0].tags:
-            names = TaggedName(base).each_with(read_tag_options([tags]))
-        filled = {str(name): Path(name.fill(str(source))) for name in names}
-        if len(set(filled.values())) < len(filled):
-            keys = " and ".join(f"{{{key}}}" for key in names[0].tags)
-            raise InputError(f"{method}: several cells share one folder; put {keys} in the pattern")
-        if twice := filled.keys() & sources.keys():
-            raise InputError(f"{min(twice)} is given twice; give each method a name of its own")
-        sources |= filled
-    return sources
-
-
 def _unchanged_cells(
     db: Path,
     layout: DatasetFiles,
@@ -182,7 +145,7 @@ def _unchanged_cells(
         return {}
     names, found = {each.name for each in layout.objects}, {}
     with open_registry(db, "create") as registry:
-        name = _dataset_name(registry, layout, listing, protocol, name)
+        name = dataset_name(registry, layout, listing, protocol, name)
         for cell in list_cells(registry):
             if not cell.run or (cell.dataset.name, cell.setting) != (name, SETTING) or cell.method not in sources:
                 continue
@@ -246,54 +209,6 @@ def _check_request(
                     "list the objects in a file for --objects, or keep the GTs in a folder of their own"
                 )
     return found
-
-
-def _dataset_name(
-    registry: Registry, layout: DatasetFiles, listing: Path | None, protocol: Protocol, asked: str | None
-) -> str:
-    """Find the dataset of an earlier run with these GTs and this protocol, or else a name that is free.
-
-    Other GTs, another list or another protocol make another dataset, so that no earlier table changes.
-    """
-    datasets = {each.name: each for each in list_datasets(registry)}
-    if asked:
-        if asked in datasets and not _has_these_gts(registry, datasets[asked], layout, listing):
-            repoint = command("add", "dataset", asked, "--gt", layout.gt)
-            raise InputError(f"{asked} has other GT meshes; choose another --name, or replace them with: {repoint}")
-        return asked
-    evaluated = {cell.dataset.name for cell in list_cells(registry) if cell.setting == SETTING}
-    for name, dataset in datasets.items():
-        # The options of a dataset that `forge add` registered are its user's, and must not be overwritten.
-        is_ours = name in evaluated and dataset.protocol.preset.name == protocol.preset.name
-        if (is_ours or dataset.protocol == protocol) and _has_these_gts(registry, dataset, layout, listing):
-            return name
-    base = _folder_name(layout.gt)
-    taken = datasets.get(base)
-    variant = [protocol.preset.name] if taken and taken.protocol.preset.name != protocol.preset.name else []
-    longer = "-".join([base, *([listing.stem] if listing else []), *variant])
-    return next(name for name in chain([base, longer], (f"{longer}-{n}" for n in count(2))) if name not in datasets)
-
-
-def _folder_name(gt: Path) -> str:
-    """Name a dataset after its folder. `abo/meshes/{obj}.glb` gives `abo`, unless that is the working folder."""
-    folder = Path(os.path.normpath(root_of(gt)))
-    while folder.name.lower() in _GENERIC_FOLDERS and folder.parent != Path.cwd():
-        folder = folder.parent
-    return folder.name.lstrip("- ") or "gt"
-
-
-def _has_these_gts(registry: Registry, dataset: Dataset, layout: DatasetFiles, listing: Path | None) -> bool:
-    """Tell whether the dataset came from this pattern and list, or holds the same bytes from another place."""
-    if dataset.has_photos:
-        return False
-    if (dataset.sources["gt"], dataset.sources.get("objects")) == (str(layout.gt), listing and str(listing)):
-        return True
-    with registry.reading() as db:
-        hashes = {row.name: row.gt_sha256 for row in select_views(db, dataset, dataset.protocol).values()}
-    if layout.of_views or hashes.keys() != {each.name for each in layout.objects}:
-        return False
-    files = ((each.name, str(each.gt)) for each in layout.objects)
-    return all(examine({path: "mesh"}, {})[path].sha256 == hashes[name] for name, path in files)
 
 
 def _say_what_was_added(dataset: AddedDataset, cells: Sequence[AddedMeshes], say: Callable[[str], None]) -> None:
