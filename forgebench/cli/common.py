@@ -43,9 +43,20 @@ _DEFAULT_DB = Path("forge.db")
 _chosen = {"db": _DEFAULT_DB}
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"forgebench {version('forgebench')}")
+        raise typer.Exit
+
+
 @app.callback()
 def choose_registry(
     db: Annotated[Path, typer.Option("--db", envvar="FORGE_DB", help="The registry file.")] = _DEFAULT_DB,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
 ) -> None:
     """Score image-to-3D generators. A number is final only when every object is scored under one protocol.
 

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import version
 from itertools import takewhile
 from pathlib import Path
 
@@ -99,6 +100,10 @@ def test_each_help_has_an_example_that_parses(forge, name):
     example = " ".join(COMMANDS[name].help.partition("Example:")[2].split())
     assert example.startswith(name)
     parse(next(forge_calls(example)))
+
+
+def test_the_version_is_the_installed_one(forge):
+    assert forge("--version").out == f"forgebench {version('forgebench')}\n"
 
 
 def test_the_help_lists_each_command_once_under_its_task(forge):
