@@ -34,7 +34,7 @@ Setting = Annotated[
     str,
     typer.Argument(
         metavar="SETTING",
-        help="The input setting, such as 1v or 4v. `forge status` lists them.",
+        help="Such as 1v or 4v, or `default` after `forge eval`. `forge status` lists them.",
         autocompletion=complete_cell,
     ),
 ]

@@ -283,7 +283,7 @@ def open_registry(
     """
     path = Path(path).expanduser().resolve()
     if mode != "create" and not path.is_file():
-        raise InputError(f"no registry at {path}; start one with `forge add dataset`, or name one with --db")
+        raise InputError(f"no registry at {path}; `forge eval` or `forge add dataset` starts one, and --db names one")
     registry = Registry(path, mode, on_busy, follows_moves)
     try:
         if mode == "create":

@@ -131,7 +131,7 @@ def comparison_notes(result: Comparison) -> Iterator[str]:
         yield f"† partial: {'; '.join(result.gaps)}. Only the objects that both have are compared."
     yield interval_note(found.n for found in result.differences.values())
     own = [*result.a.states, *result.b.states]
-    if failing := [f"{state.cell.method} has {state.count}" for state in own if state.failures]:
+    if failing := [f"{state.cell.method} has n = {state.count}" for state in own if state.failures]:
         yield from ("; ".join(failing) + ".", FAILED_MEANING)
     yield "p: paired permutation test over objects; Holm's correction is over the metrics shown."
     if result.unpaired:
