@@ -89,7 +89,7 @@ class Scores:
     views: dict[str, dict[str, float]]
     geometry: dict[str, float] | None = None
     f_curve: tuple[float, ...] | None = None
-    # Remarks by code: no_colour, gt_no_colour, grey_factor_ignored, other_frame.
+    # Remarks, by the codes of `metrics/remarks.py`.
     flags: dict[str, str] = field(default_factory=dict)
     # The cause, for each metric that could not be computed. Such a metric has no value in any view.
     failures: dict[str, str] = field(default_factory=dict)

@@ -47,7 +47,7 @@ def test_winding_changes_nothing():
 @pytest.mark.parametrize("most_projected", [1, 1 << 24])
 def test_a_shared_atlas_gives_the_same_maps(monkeypatch, most_projected):
     alone = draw(torus())
-    monkeypatch.setattr(maps, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
+    monkeypatch.setattr(maps, "atlas_height", lambda *_: GPU_ATLAS_HEIGHT)
     monkeypatch.setattr(projection, "_MOST_PROJECTED", most_projected)
     for first, second in zip(alone, draw(torus()), strict=True):
         torch.testing.assert_close(first.normals, second.normals)

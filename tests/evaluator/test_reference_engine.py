@@ -11,7 +11,7 @@ from tests.support.shapes import DEVICE
 
 @pytest.mark.parametrize(("library", "metrics"), [("pytorch3d", "geometry"), ("nvdiffrast", "psnr,ssim,coverage")])
 def test_the_reference_engine_matches_the_expected_scores(forge, shared, tmp_path, library, metrics):
-    pytest.importorskip(library, reason=f"{library} has no wheels; docs/reference/protocols.md says how to build it")
+    pytest.importorskip(library, reason=f"{library} has no wheels; docs/reference/rendering.md says how to build it")
     if library == "nvdiffrast" and DEVICE != "cuda":
         pytest.skip("nvdiffrast needs CUDA")
     root = add_dataset(forge, shared, "omni", "--set", "engine=reference", "--set", f"metrics={metrics}")

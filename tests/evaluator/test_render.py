@@ -86,7 +86,7 @@ def test_views_do_not_depend_on_their_atlas_or_on_piece_sizes(monkeypatch):
     mesh, cameras = lumpy(1), [camera((2, 1, 1)), camera((0, -21.6, 1), (70, 33)), camera((0.1, 0.5, 0), (20, 90))]
     alone = [picture(mesh, view) for view in cameras]
     assert all(image[..., 3].mean() > 0.1 for image in alone)
-    monkeypatch.setattr(render, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
+    monkeypatch.setattr(render, "atlas_height", lambda *_: GPU_ATLAS_HEIGHT)
     monkeypatch.setattr(projection, "_MOST_PROJECTED", 700)
     monkeypatch.setattr(scanlines, "piece_size", lambda device: 50)
     for together, image in zip(render_views(mesh, cameras, DEVICE), alone, strict=True):

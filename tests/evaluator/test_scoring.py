@@ -70,7 +70,7 @@ def test_a_score_does_not_depend_on_its_batch_or_atlas(evaluator, job, monkeypat
     front = replace(job, views=job.views[:1])
     jobs = [front, replace(job, prediction=Prediction(job.gt)), replace(job, object_name="other"), job]
     alone = [evaluator.evaluate([each])[0] for each in jobs]
-    monkeypatch.setattr(scoring, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
+    monkeypatch.setattr(scoring, "atlas_height", lambda *_: GPU_ATLAS_HEIGHT)
     for together, expected in zip(evaluator.evaluate(jobs), alone, strict=True):
         assert together.views == {tag: pytest.approx(row, abs=1e-6) for tag, row in expected.views.items()}
     assert list(alone[0].views) == ["front"]
@@ -144,7 +144,7 @@ def test_several_cores_give_the_numbers_of_one_and_the_same_each_time(shared, jo
     assert not caplog.records, "the batch fell back to single jobs"
 
 
-def test_crops_wait_for_about_one_pass_of_clip_however_many_jobs_share_a_atlas(job, torch_cores, monkeypatch):
+def test_crops_wait_for_about_one_pass_of_clip_however_many_jobs_share_an_atlas(job, torch_cores, monkeypatch):
     backlog = [0]
 
     def crops(image, atlas):
@@ -156,7 +156,7 @@ def test_crops_wait_for_about_one_pass_of_clip_however_many_jobs_share_a_atlas(j
         return torch.nn.functional.normalize(crops)
 
     torch_cores(1)
-    monkeypatch.setattr(scoring, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)
+    monkeypatch.setattr(scoring, "atlas_height", lambda *_: GPU_ATLAS_HEIGHT)
     network = Mock(large=False, batch=4, width=3, crops=crops, embed=embed, digests={})
     monkeypatch.setattr(scoring.Networks, "of", lambda *_: network)
     evaluator, job = Evaluator(DEVICE), replace(job, protocol=PIXELS_ONLY.with_overrides(["metrics=clip"]))

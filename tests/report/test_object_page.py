@@ -73,7 +73,7 @@ def test_every_object_is_drawn_as_time_allows_and_a_later_run_goes_on(forge, tmp
 
 
 def test_pictures_show_what_was_scored(forge, tmp_path, shared, page, monkeypatch):
-    monkeypatch.setattr(scoring, "atlas_height", lambda device: GPU_ATLAS_HEIGHT)  # views share a sheet, as on a GPU
+    monkeypatch.setattr(scoring, "atlas_height", lambda *_: GPU_ATLAS_HEIGHT)  # views share an atlas, as on a GPU
     fixtures, name = shared / "fixtures", "power_drill_000"
     (tmp_path / "objects.txt").write_text(name)
     forge(

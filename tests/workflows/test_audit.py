@@ -111,7 +111,7 @@ def test_any_two_sides_equal_the_evaluators_own_scores(scene, start, end, atlas_
     chosen = choose_audit([str(scene), str(scene / "poor.ply")], request, Path("absent.db"))
     plan = chosen.plan
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scoring, "atlas_height", lambda device: atlas_height)  # views share an atlas on a GPU
+        patch.setattr(scoring, "atlas_height", lambda *_: atlas_height)  # views share an atlas on a GPU
         gap, (job,) = chosen.run("cpu").gap, chosen.subjects.audited[0].jobs["val"]
     protocols = [plan.start, plan.end, *(plan.switched([axis]) for axis in plan.axes)]
     outcomes = Evaluator("cpu").evaluate([replace(job, protocol=protocol) for protocol in protocols])

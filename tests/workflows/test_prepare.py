@@ -63,8 +63,10 @@ def capture(drill_frames, tmp_path):
 def meshes(tmp_path):
     folder = tmp_path / "my scans"
     folder.mkdir()
-    trimesh.creation.icosphere(4, 30).apply_translation((5, 6, 7)).export(folder / "ball_1.ply")
-    trimesh.creation.box((0.25, 1, 0.5)).export(folder / "it's a box.glb")
+    ball, box = trimesh.creation.icosphere(4, 30).apply_translation((5, 6, 7)), trimesh.creation.box((0.25, 1, 0.5))
+    for mesh, name in ((ball, "ball_1.ply"), (box, "it's a box.glb")):
+        mesh.visual.vertex_colors = (200, 80, 40, 255)  # `check` faults a GT with no colour.
+        mesh.export(folder / name)
     return folder
 
 
