@@ -77,6 +77,8 @@ class Comparison:
 
     def infinite_values(self, side: Side) -> dict[Column, int]:
         """Count the infinite values that each of a side's means leaves out."""
+        if not side.has_infinite_values:
+            return {}
         over = cache(partial(means, side.per_object))  # Most columns are over the same objects.
         parts = {column: over(tuple(objects)).part(column.part) for column, objects in self.pairs.items()}
         return {column: n for column, part in parts.items() if (n := part.n_left_out(column.metric))}

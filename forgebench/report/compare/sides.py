@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from forgebench.registry.db.connection import Registry
@@ -34,6 +35,10 @@ class Side:
     @property
     def failures(self) -> list[str]:
         return self.entry.failures if self.entry else []
+
+    @cached_property
+    def has_infinite_values(self) -> bool:
+        return any(part.n_infinite for own in self.per_object.values() for part in (own.iv, own.nv, own.geometry))
 
     def values(self, column: Column) -> dict[str, float]:
         if column not in self._values:

@@ -16,6 +16,8 @@ from forgebench.report.table.rows import Row
 
 SEED = "seed"
 TOO_FEW = "With so few objects, not even a win on each of them would be a clear lead."
+# Up to this many methods, the leads and the pairs' pages share their tests. A sweep has too many pairs to keep.
+_FEW_METHODS = 8
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,8 @@ class Standings:
         return len(self.sides) > 1 and bool(self.columns)
 
     def comparisons(self) -> Iterator[Comparison]:
-        """Compare each pair of methods, both ways round. None is kept, since a sweep has thousands."""
-        for result in self._compare(combinations(self.sides.values(), 2)):
+        """Compare each pair of methods, both ways round."""
+        for result in self._kept or self._compare_all():
             yield from (result, result.swapped())
 
     def lead(self, table: Table, column: Column) -> Lead | None:
@@ -117,11 +119,20 @@ class Standings:
             words += ["--metrics", ",".join(column.key for column in self.columns)]
         return words + ["--common"] * (result.status == "partial")
 
+    @cached_property
+    def _kept(self) -> list[Comparison]:
+        return list(self._compare_all()) if len(self.sides) <= _FEW_METHODS else []
+
     def _against(self, method: str) -> dict[str, Comparison]:
+        """Compare a method with each of the others. It may be either side of a comparison."""
         if method not in self._challenges:
             pairs = ((self.sides[method], other) for other in self.sides.values() if other.name != method)
-            self._challenges[method] = {result.b.name: result for result in self._compare(pairs)}
+            results = [each for each in self._kept if method in (each.a.name, each.b.name)] or self._compare(pairs)
+            self._challenges[method] = {each.b.name if each.a.name == method else each.a.name: each for each in results}
         return self._challenges[method]
+
+    def _compare_all(self) -> Iterator[Comparison]:
+        return self._compare(combinations(self.sides.values(), 2))
 
     def _compare(self, pairs: Iterable[tuple[Side, Side]]) -> Iterator[Comparison]:
         return compare_many(pairs, self.section.shown[0], self.columns, self.section.partial)

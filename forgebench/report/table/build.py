@@ -73,7 +73,7 @@ class Table:
     def title(self) -> str:
         return f"{self.states[0].cell.dataset.name} {self.states[0].cell.setting}"
 
-    @property
+    @cached_property
     def convention(self) -> str:
         return convention_label(self.states[0].protocol)
 
