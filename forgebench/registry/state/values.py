@@ -5,7 +5,7 @@ A result is written once and never edited. To replace some of its values, it is 
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
@@ -16,6 +16,8 @@ from forgebench.registry.db.connection import IN_LIST, Db, as_list, find_or_inse
 from forgebench.registry.state.owed import NO_VIEW
 
 Values: TypeAlias = dict[int, dict[int, float | Features]]  # metric id → view id → value, or a set metric's features
+
+_PARAMETERS_AT_ONCE = 900  # SQLite before 3.32 takes at most 999 in a statement.
 
 
 class MetricKey(NamedTuple):
@@ -100,14 +102,27 @@ def write_result(db: Db, score_id: int, result: Result, retired: bool = False) -
             metric_ids=as_list(metric_ids), view_ids=as_list(view_ids),
             remarks=result.remarks, f_curve=result.f_curve if NO_VIEW in view_ids else None,
         )  # fmt: skip
-        rows = [(result_id, metric, view, result.values[metric][view]) for metric in metric_ids for view in view_ids]
-        db.executemany(
-            "INSERT INTO result_value (result_id, metric_id, view_id, value) VALUES (?, ?, ?, ?)",
-            [(*key, value) for *key, value in rows if not isinstance(value, bytes)],
-        )
-        if features := {view: value for *_, view, value in rows if isinstance(value, bytes)}:
+        features = {}
+        for metric_id in metric_ids:
+            by_view = result.values[metric_id]
+            if isinstance(by_view[view_ids[0]], bytes):
+                features = by_view  # The set metrics of a result share them.
+            else:
+                _write_values(db, result_id, metric_id, [each for view in view_ids for each in (view, by_view[view])])
+        if features:
             query = "INSERT INTO result_features (result_id, view_id, features) VALUES (?, ?, ?)"
             db.executemany(query, [(result_id, *row) for row in features.items()])
+
+
+def _write_values(db: Db, result_id: int, metric_id: int, views_and_values: Sequence[object]) -> None:
+    """Write many rows with each statement, which takes half the time of one for each row."""
+    for start in range(0, len(views_and_values), _PARAMETERS_AT_ONCE):
+        some = views_and_values[start : start + _PARAMETERS_AT_ONCE]
+        rows = ", ".join(["(?, ?)"] * (len(some) // 2))
+        db.execute(
+            f"INSERT INTO result_value (result_id, metric_id, view_id, value) SELECT ?, ?, * FROM (VALUES {rows})",
+            (result_id, metric_id, *some),
+        )
 
 
 def read_results(db: Db, result_ids: Collection[int]) -> dict[int, Result]:
