@@ -105,12 +105,15 @@ def paper(root: Path, count: int, options: argparse.Namespace) -> None:
 def meshes(root: Path, count: int, options: argparse.Namespace) -> None:
     print(f"\n{count} objects")
     (root / "scans").mkdir()
+    (root / "preds").mkdir()
     for number, scan in zip(range(count), cycle(sorted(options.scans.glob("*.glb")))):
         (root / f"scans/object{number}.glb").symlink_to(scan.resolve())
+        # A prediction with its GT's bytes would be held.
+        trimesh.load_mesh(scan).apply_scale(2).export(root / f"preds/object{number}.glb")
     forge(root, "prepare", "scans", "--out", "made")
     forge(root, "add", "dataset", "d", "--exp", "made/exp", "--protocol", "toys300", "--set", "metrics=geometry")
     forge(root, "check", "d")
-    forge(root, "add", "meshes", "d", "4v", "m", "scans", "--place", "align", label="add meshes")
+    forge(root, "add", "meshes", "d", "4v", "m", "preds", "--place", "align", label="add meshes")
     forge(root, "claim", "--cpu", label="claim: align, geometry")
     forge(root, "report", "--out", "site", label="report, geometry pictures")
     forge(root, "figure", "d", "4v", "--out", "figure.pdf", "--cpu")

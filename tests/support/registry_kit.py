@@ -87,6 +87,11 @@ def fake_value(*inputs):
     return int(hashlib.sha256(repr(inputs).encode()).hexdigest()[:8], 16) / 2**32
 
 
+@cache
+def _options(protocol, metric):
+    return protocol.value_options(metric)
+
+
 def fake_outcome(job):
     """Every value depends on all that a real one would."""
     if isinstance(job, PlaceJob):
@@ -95,15 +100,16 @@ def fake_outcome(job):
         return Placed(tuple(map(tuple, transform.tolist())), {"voxel_f1": 0.9})
     prediction, protocol = job.prediction, job.protocol
     shared = (prediction.source.sha256, prediction.transform, job.gt and job.gt.sha256)
-    views, options = {}, {metric: protocol.value_options(metric) for metric in protocol.metrics}
+    views, of_metric = {}, {name: fake_value(*shared, name, _options(protocol, name)) for name in protocol.metrics}
     for view in job.views:
-        inputs = fake_value(*shared, view.tag, view.camera, view.photo and view.photo.sha256)
+        # A hash for each view and metric would make this slower than the registry that it is used to time.
+        of_view = fake_value(*shared, view.tag, view.camera, view.photo and view.photo.sha256)
         metrics = [metric for metric in protocol.view_metrics if view.photo or metric != "coverage"]
-        seeds = {metric: fake_value(inputs, metric, options[metric]) for metric in metrics}
+        seeds = {metric: (of_view + of_metric[metric]) % 1 for metric in metrics}
         views[view.tag] = {metric: 15 + 10 * seed if metric == "psnr" else seed for metric, seed in seeds.items()}
     if not job.geometry:
         return Scores(views)
-    geometry = {metric: fake_value(*shared, metric, options[metric]) for metric in protocol.geometry_metrics}
+    geometry = {metric: of_metric[metric] for metric in protocol.geometry_metrics}
     return Scores(views, geometry, tuple(min(1.0, 10 * threshold) for threshold in F_CURVE_THRESHOLDS))
 
 
