@@ -18,6 +18,7 @@ from forgebench.formats.mesh.read import read_mesh
 from forgebench.workflows.prepare.frames import choose_inputs
 from forgebench.workflows.prepare.run import prepare
 
+COLOUR = (200, 80, 40)
 DRILL = "power_drill_000"
 INPUTS = ("front", "side", "back", "oside")
 HELD_OUT = ("cam00", "cam01", "cam02", "cam03")
@@ -65,7 +66,7 @@ def meshes(tmp_path):
     folder.mkdir()
     ball, box = trimesh.creation.icosphere(4, 30).apply_translation((5, 6, 7)), trimesh.creation.box((0.25, 1, 0.5))
     for mesh, name in ((ball, "ball_1.ply"), (box, "it's a box.glb")):
-        mesh.visual.vertex_colors = (200, 80, 40, 255)  # `check` faults a GT with no colour.
+        mesh.visual.vertex_colors = (*COLOUR, 255)  # `check` faults a GT with no colour.
         mesh.export(folder / name)
     return folder
 
@@ -197,7 +198,7 @@ def test_meshes_are_normalised_and_rendered(meshes, tmp_path):
     for path in (exp / "inputs").glob("ball_1_*"):
         pixels = np.array(Image.open(path))
         assert pixels[..., 3].sum() / 255 == pytest.approx(np.pi * radius**2, rel=0.01)
-        assert np.abs(pixels[pixels[..., 3] > 0, :3] - 127.5).max() < 1, "alpha is straight"
+        assert np.abs(pixels[pixels[..., 3] > 0, :3] - np.array(COLOUR)).max() < 1, "alpha is straight"
 
 
 def test_y_up_meshes_are_stood_upright(meshes, tmp_path):
