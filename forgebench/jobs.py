@@ -1,15 +1,22 @@
 """The plain, picklable data that passes between the registry and the evaluator."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from forgebench.metrics.sets import Features
 from forgebench.protocols.protocol import Protocol
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Matrix: TypeAlias = tuple[tuple[float, ...], ...]  # 4×4, row by row, acting on column vectors
 
 # The thresholds of `Scores.f_curve`, in GT-frame units.
 F_CURVE_THRESHOLDS = (0.0025, 0.005, 0.0075, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.075, 0.1)
+
+
+def as_matrix(array: "NDArray") -> Matrix:
+    return tuple(map(tuple, array.tolist()))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The Typer app, and the options and output that commands share."""
 
 import gc
-import os
 import shlex
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forgebench.cli.overview import GroupedByTask
+from forgebench.registry.db.location import DEFAULT_PATH, usual_path
 
 if TYPE_CHECKING:
     from forgebench.registry.db.connection import Mode, Registry
@@ -39,8 +39,7 @@ Methods = Annotated[
     str | None, typer.Option("--methods", metavar="LIST", help="The methods to show, in this order, such as ours,base.")
 ]
 
-_DEFAULT_DB = Path("forge.db")
-_chosen = {"db": _DEFAULT_DB}
+_chosen = {"db": DEFAULT_PATH}
 
 
 def _print_version(asked: bool) -> None:
@@ -53,7 +52,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def choose_registry(
-    db: Annotated[Path, typer.Option("--db", envvar="FORGE_DB", help="The registry file.")] = _DEFAULT_DB,
+    db: Annotated[Path, typer.Option("--db", envvar="FORGE_DB", help="The registry file.")] = DEFAULT_PATH,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
     ] = False,
@@ -77,8 +76,7 @@ def registry_path(db: Path | None) -> Path:
 
 def db_suffix() -> str:
     """Give what an advised command must end with, to reach the registry that this command has used."""
-    usual = Path(os.environ.get("FORGE_DB") or _DEFAULT_DB)
-    return "" if _chosen["db"].resolve() == usual.resolve() else f" --db {shlex.quote(str(_chosen['db']))}"
+    return "" if _chosen["db"].resolve() == usual_path().resolve() else f" --db {shlex.quote(str(_chosen['db']))}"
 
 
 def open_db(db: Path | None, mode: "Mode" = "read") -> "Registry":

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 
 from forgebench.errors import ForgeError
 from forgebench.registry.db import connection as database
+from forgebench.registry.db.location import usual_path
 from forgebench.registry.state.cells import CellState, cell_state, cell_states
 from forgebench.registry.state.gate import ObjectState
 from forgebench.registry.state.means import Means, means
@@ -190,7 +191,7 @@ class Results:
 
 def open_registry(path: str | os.PathLike[str] | None = None) -> Results:
     """Open an existing registry: `path`, else `$FORGE_DB`, else ./forge.db."""
-    return Results(database.open_registry(Path(path or os.environ.get("FORGE_DB") or "forge.db"), "read"))
+    return Results(database.open_registry(Path(path or usual_path()), "read"))
 
 
 def _joined(words: str | Sequence[str]) -> str:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from forgebench.formats.mesh.model import Mesh
-from forgebench.jobs import Camera, Matrix
+from forgebench.jobs import Camera, Matrix, as_matrix
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Frame:
         matrix = np.eye(4) if placement is None else np.array(placement, np.float64)
         matrix[:3, 3] -= self.centre
         matrix[:3] *= self.scale
-        return _as_matrix(matrix)
+        return as_matrix(matrix)
 
     def camera(self, camera: Camera) -> Camera:
         """Move a camera of the stored frame along with the meshes, so that it sees the same picture."""
@@ -31,7 +30,7 @@ class Frame:
             return camera
         c2w = np.array(camera.c2w, np.float64)
         c2w[:3, 3] = (c2w[:3, 3] - self.centre) * self.scale
-        return replace(camera, c2w=_as_matrix(c2w))
+        return replace(camera, c2w=as_matrix(c2w))
 
 
 STORED = Frame()
@@ -55,7 +54,3 @@ def transformed(points: np.ndarray, transform: Matrix | None) -> np.ndarray:
         return points
     matrix = np.array(transform)
     return np.einsum("vj,ij->vi", points, matrix[:3, :3]) + matrix[:3, 3]
-
-
-def _as_matrix(matrix: NDArray[np.float64]) -> Matrix:
-    return tuple(map(tuple, matrix.tolist()))

@@ -30,14 +30,14 @@ from forgebench.formats.image.photos import Photo, read_rendered
 from forgebench.formats.image.resize import Resizing, resized_photo, resized_prediction
 from forgebench.formats.mesh.model import Mesh
 from forgebench.formats.mesh.splats import Splats, read_splats
-from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View
+from forgebench.jobs import Camera, Job, Matrix, PlaceJob, ScoreJob, Source, View, as_matrix
 from forgebench.metrics.declaration import Input, Metric
 from forgebench.protocols.gt_frame import gt_misfit
 from forgebench.protocols.protocol import Protocol
 
 T = TypeVar("T")
 _PHOTOS_A_TASK = 12
-_NO_CAMERA = Camera(1, 1, 0, 0, tuple(map(tuple, np.eye(4).tolist())), (1, 1), (0, 1, 0, 1))
+_NO_CAMERA = Camera(1, 1, 0, 0, as_matrix(np.eye(4)), (1, 1), (0, 1, 0, 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from forgebench.evaluator.inputs.reading import checked
 from forgebench.formats.dataset.cameras import rigid_matrix
 from forgebench.formats.files import naming, parse_json, read_bytes
 from forgebench.formats.hashing import sha256_bytes
-from forgebench.jobs import Placed, PlaceJob, Source
+from forgebench.jobs import Placed, PlaceJob, Source, as_matrix
 
 _PLACEMENT_OF = {"multi_view": "cammap", "single_view": "cammap", "recentered": "cammap-recenter"}
 _LAYOUT = '{"pipeline": "multi_view" | "recentered" | "single_view", "c2w_cv": 4×4, "distance": d, "scale": s}'
@@ -19,7 +19,7 @@ def camera_map(job: PlaceJob) -> Placed:
     c2w, distance, scale = _recorded_camera(job.cams, job.placement) if job.cams else _front_camera(job)
     to_camera = np.diag([-scale, -scale, scale, 1.0])
     to_camera[2, 3] = distance
-    return Placed(tuple(map(tuple, (c2w @ to_camera).tolist())), fit={"scale": scale, "distance": distance})
+    return Placed(as_matrix(c2w @ to_camera), fit={"scale": scale, "distance": distance})
 
 
 def _front_camera(job: PlaceJob) -> tuple[NDArray[np.float64], float, float]:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
-from forgebench.jobs import Failed, Matrix, Placed, PlaceJob
+from forgebench.jobs import Failed, Placed, PlaceJob
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +24,3 @@ class PendingPlacement:
         if not all(np.isfinite(array).all() for array in arrays):
             return Failed(f"{self.job.mesh.path}: {self.job.placement} found no finite pose; check its coordinates")
         return self.finish(*arrays)
-
-
-def as_matrix(array: NDArray) -> Matrix:
-    return tuple(map(tuple, array.tolist()))

@@ -11,11 +11,11 @@ from forgebench.evaluator.pending_scores import read_back
 from forgebench.evaluator.placement.align.run import align
 from forgebench.evaluator.placement.cammap import camera_map
 from forgebench.evaluator.placement.fit.run import fit
-from forgebench.evaluator.placement.pending import PendingPlacement, as_matrix
+from forgebench.evaluator.placement.pending import PendingPlacement
 from forgebench.evaluator.placement.samples import Samples
 from forgebench.formats.files import naming
 from forgebench.formats.mesh.model import Mesh
-from forgebench.jobs import Failed, Placed, PlaceJob
+from forgebench.jobs import Failed, Placed, PlaceJob, as_matrix
 from forgebench.protocols.placements import FITS
 
 

@@ -16,7 +16,6 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize, pad
 
 from forgebench.evaluator.device import upload
 from forgebench.evaluator.placement.colours import PaintedPoints
-from forgebench.evaluator.placement.pending import as_matrix
 from forgebench.evaluator.placement.poses import Poses
 from forgebench.evaluator.placement.shapes import SampledShape
 from forgebench.evaluator.render.cameras import window_intrinsics
@@ -24,7 +23,7 @@ from forgebench.evaluator.render.mesh import render_views
 from forgebench.formats.dataset.rig import look_at
 from forgebench.formats.image.photos import Photo
 from forgebench.formats.mesh.model import Mesh
-from forgebench.jobs import Camera
+from forgebench.jobs import Camera, as_matrix
 
 InputViews = Sequence[tuple[Camera, Photo]]
 

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from forgebench.jobs import Camera, Matrix, View
+from forgebench.jobs import Camera, Matrix, View, as_matrix
 from forgebench.protocols.rig import Rig, RigCamera
 
 # Turns the Z-up world about X, so that +Y is up.
@@ -20,7 +20,7 @@ def look_at(eye: ArrayLike, target: ArrayLike = (0, 0, 0), up_at_pole: ArrayLike
     right /= np.linalg.norm(right)
     c2w = np.eye(4)
     c2w[:3] = np.column_stack([right, np.cross(forward, right), forward, eye])
-    return _as_matrix(c2w)
+    return as_matrix(c2w)
 
 
 @cache
@@ -46,8 +46,4 @@ def _c2w(pose: RigCamera, rig: Rig) -> Matrix:
         level = np.cos(elevation)
         eye = rig.distance * np.array([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)])
         c2w = look_at(eye, up_at_pole=-np.sign(elevation) * np.array([np.cos(azimuth), np.sin(azimuth), 0]))
-    return _as_matrix(turn @ c2w) if rig.up == "y" else c2w
-
-
-def _as_matrix(array: np.ndarray) -> Matrix:
-    return tuple(map(tuple, array.tolist()))
+    return as_matrix(turn @ c2w) if rig.up == "y" else c2w

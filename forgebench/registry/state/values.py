@@ -115,7 +115,7 @@ def write_result(db: Db, score_id: int, result: Result, retired: bool = False) -
 
 
 def _write_values(db: Db, result_id: int, metric_id: int, views_and_values: Sequence[object]) -> None:
-    """Write many rows with each statement, which takes half the time of one for each row."""
+    """Write many rows with each statement, since a statement for each row slows every worker down."""
     for start in range(0, len(views_and_values), _PARAMETERS_AT_ONCE):
         some = views_and_values[start : start + _PARAMETERS_AT_ONCE]
         rows = ", ".join(["(?, ?)"] * (len(some) // 2))

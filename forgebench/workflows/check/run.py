@@ -1,7 +1,6 @@
 """Running `forge check` on a registered dataset, and wording what it found."""
 
 import re
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -21,8 +20,8 @@ from forgebench.registry.wording import listing
 from forgebench.report.output.text import plain
 from forgebench.workflows.check.faults import CheckedObject, Finding, check_objects
 from forgebench.workflows.check.published import Ceiling, published_figures, published_metrics, score_ceiling
+from forgebench.workflows.progress import now_and_then
 
-_PROGRESS_SECONDS = 5.0
 _EVIDENCE_LINES = 4  # for one fault of one object; the JSON has them all
 
 # A faulty object's line with the evidence below it, or the line about those already excluded.
@@ -119,15 +118,8 @@ def check_dataset(
 
 
 def _progress(verb: str, say: Callable[[str], None]) -> Callable[[int, int], None]:
-    said = time.monotonic()
-
-    def tell(done: int, total: int) -> None:
-        nonlocal said
-        if time.monotonic() - said >= _PROGRESS_SECONDS:
-            said = time.monotonic()
-            say(f"{verb} {done:,}/{total:,} objects")
-
-    return tell
+    tell = now_and_then(say)
+    return lambda done, total: tell(f"{verb} {done:,}/{total:,} objects")
 
 
 def _comment(line: str) -> str:

@@ -1,6 +1,5 @@
 """Registering the GT and each method, and scoring what is new."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import chain
@@ -18,6 +17,7 @@ from forgebench.protocols.protocol import Protocol
 from forgebench.registry.catalog import Cell, list_cells, list_datasets, object_ids
 from forgebench.registry.db.connection import Registry, open_registry
 from forgebench.registry.db.home import as_given
+from forgebench.registry.db.location import usual_path
 from forgebench.registry.files.stamps import is_due, known_files, stamp_of
 from forgebench.registry.ingest.datasets import AddedDataset, add_dataset
 from forgebench.registry.ingest.folders import FolderContents, ViewNames, read_folder
@@ -69,7 +69,7 @@ def evaluate(
     that lists the objects to use. `place` replaces the protocol's placement, and `name` the dataset's own name.
     `db` is the registry: by default `$FORGE_DB`, or else ./forge.db.
     """
-    path = Path(db or os.environ.get("FORGE_DB") or "forge.db")
+    path = Path(db or usual_path())
     name = register(path, gt, methods, Protocol.named(protocol, settings), objects, place, name, say, settings)
     progress = claim(path, dataset=name, setting=SETTING, gpu=gpu, cpu=cpu, on_progress=on_progress, say=say)
     with Results(open_registry(path, "read")) as results:

@@ -1,6 +1,5 @@
 """Writing one cell or many into a folder."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,11 +20,11 @@ from forgebench.registry.wording import counted
 from forgebench.report.export import cell_files
 from forgebench.report.output.markup import json_text
 from forgebench.workflows.export.manifest import MANIFEST, ExportFolder, file_name
+from forgebench.workflows.progress import now_and_then
 
 if TYPE_CHECKING:
     from forgebench.workflows.export.renders import RawRender
 
-_PROGRESS_SECONDS = 5
 _MESHES_AT_ONCE = 4  # Each holds its textures in memory.
 _UNMOVED_SPLATS = "splats are not rewritten; apply the transform in placements.json to the method's own file"
 
@@ -137,14 +136,14 @@ def _write_meshes(
         return placed.caveat
 
     wanted = [(places[state], job) for state, each in jobs.items() for job in each.values()]
-    report = _progress("placed meshes", len(wanted), say)
+    report = now_and_then(say)
     caveats: dict[Path, list[str]] = defaultdict(list)
     with ThreadPoolExecutor(_MESHES_AT_ONCE) as threads:
         for index, caveat in enumerate(threads.map(lambda arguments: write(*arguments), wanted)):
             place, job = wanted[index]
             if caveat:
                 caveats[place / "meshes/NOTES.txt"].append(f"{job.object_name}: {caveat}\n")
-            report(index + 1)
+            report(f"{index + 1:,}/{len(wanted):,} placed meshes")
     # The notes travel with the meshes, since whoever receives them has not seen this command's output.
     for path, lines in caveats.items():
         folder.write({folder.file(path): "".join(lines)})
@@ -170,7 +169,7 @@ def _write_renders(
     if not by_object:
         say("note: no view is scored here, so there are no renders")
         return
-    evaluator, report = make_evaluator(options.gpu, options.cpu, say), _progress("objects drawn", len(by_object), say)
+    evaluator, report = make_evaluator(options.gpu, options.cpu, say), now_and_then(say)
 
     def write(render: "RawRender", folders: Sequence[Path]) -> None:
         folder.write(dict.fromkeys((folder.file(at / f"{file_name(render.tag)}.png") for at in folders), render.png()))
@@ -180,16 +179,4 @@ def _write_renders(
             saving = [threads.submit(write, each, alike[each.job]) for each in raw_renders(evaluator, list(alike))]
             for saved in saving:
                 saved.result()
-            report(done)
-
-
-def _progress(what: str, total: int, say: Callable[[str], None]) -> Callable[[int], None]:
-    reported = time.monotonic()
-
-    def report(done: int) -> None:
-        nonlocal reported
-        if time.monotonic() - reported > _PROGRESS_SECONDS:
-            reported = time.monotonic()
-            say(f"{done:,}/{total:,} {what}")
-
-    return report
+            report(f"{done:,}/{len(by_object):,} objects drawn")

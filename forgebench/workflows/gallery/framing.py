@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forgebench.formats.dataset.rig import look_at
-from forgebench.jobs import Camera
+from forgebench.jobs import Camera, as_matrix
 
 if TYPE_CHECKING:
     from forgebench.evaluator.viewer import Shape
@@ -33,7 +33,7 @@ class Angles(NamedTuple):
         c2w = np.array(look_at(self.direction))
         c2w[:3] = UP_AXES[up] @ c2w[:3]
         c2w[:3, 3] = gt.mesh.bounds.mean(0) + _DISTANCE * gt.mesh.extent * c2w[:3, 3]
-        return Camera(1, 1, 0, 0, tuple(map(tuple, c2w.tolist())), (2, 2), (-1, 1, -1, 1))
+        return Camera(1, 1, 0, 0, as_matrix(c2w), (2, 2), (-1, 1, -1, 1))
 
 
 THREE_QUARTERS = Angles(25.0, 315.0)

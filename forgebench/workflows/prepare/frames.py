@@ -17,7 +17,7 @@ from forgebench.formats.dataset.cameras import read_camera
 from forgebench.formats.files import PHOTO_SUFFIXES, canonical, list_files
 from forgebench.formats.image.photos import photo_size, read_photo
 from forgebench.formats.mesh.read import MESH_SUFFIXES
-from forgebench.jobs import Camera
+from forgebench.jobs import Camera, as_matrix
 from forgebench.protocols.loading import DEFAULTS, load_preset
 from forgebench.workflows.check.cameras import repeated_cameras
 from forgebench.workflows.prepare.gt import CanonicalGt, canonical_gt
@@ -139,7 +139,7 @@ def _moved(camera: Camera, gt: CanonicalGt) -> Camera:
     """The camera follows the GT's scaling and shift, so its picture stays the same."""
     c2w = np.array(camera.c2w)
     c2w[:, 3] = gt.from_source @ c2w[:, 3]
-    return replace(camera, c2w=tuple(map(tuple, c2w.tolist())))
+    return replace(camera, c2w=as_matrix(c2w))
 
 
 def _around(camera: Camera, vertices: NDArray[np.float32]) -> Camera:

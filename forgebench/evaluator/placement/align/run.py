@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from forgebench.evaluator.graphs import replayed
 from forgebench.evaluator.placement.align.boxes import PROBES, BoxedMesh, rescaled
 from forgebench.evaluator.placement.align.search import TIE, Aligned, search
-from forgebench.evaluator.placement.pending import PendingPlacement, as_matrix
+from forgebench.evaluator.placement.pending import PendingPlacement
 from forgebench.evaluator.placement.poses import APART, Poses, degrees_between, matrix_of
 from forgebench.evaluator.placement.samples import shows_colour
 from forgebench.evaluator.placement.shapes import SampledShape
@@ -19,7 +19,7 @@ from forgebench.evaluator.placement.view_tiebreak import (
     painted_by_renders,
 )
 from forgebench.formats.mesh.model import Mesh
-from forgebench.jobs import Placed, PlaceJob
+from forgebench.jobs import Placed, PlaceJob, as_matrix
 
 # The box has set a wrong scale if one this much larger or smaller leaves at most this share of the Chamfer distance.
 _WRONG_SCALE, _FAR_CLOSER = 1.03, 0.7

@@ -11,12 +11,12 @@ from forgebench.evaluator.graphs import replayed
 from forgebench.evaluator.placement.colours import COMPARED_POINTS
 from forgebench.evaluator.placement.fit.frames import frame_cores, frame_gt
 from forgebench.evaluator.placement.fit.search import COLOUR_WORTH, PROBES, search
-from forgebench.evaluator.placement.pending import PendingPlacement, as_matrix
+from forgebench.evaluator.placement.pending import PendingPlacement
 from forgebench.evaluator.placement.poses import APART, degrees_between, matrix_of
 from forgebench.evaluator.placement.samples import Samples
 from forgebench.evaluator.placement.shapes import SampledShape
 from forgebench.evaluator.placement.view_tiebreak import InputViews, painted_by_photos
-from forgebench.jobs import Placed, PlaceJob
+from forgebench.jobs import Placed, PlaceJob, as_matrix
 from forgebench.protocols.placements import MIRRORED_FIT
 
 # A pose is as good as the best if its merit is within this share of it.
